@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.22)
+project(treadle VERSION 0.1.0 LANGUAGES CXX)
+
+option(TREADLE_PYTHON "Build the Python module" ${PROJECT_IS_TOP_LEVEL})
+option(TREADLE_TESTS "Build the C++ tests and examples" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+# -O3 builds a third slower and runs no faster: the hot loops are in generated code.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+include(cmake/dependencies.cmake)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|python)/[^/]*$")
+add_library(treadle SHARED ${library_sources})
+add_library(treadle::treadle ALIAS treadle)
+target_compile_features(treadle PUBLIC cxx_std_20)
+target_include_directories(treadle PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
+target_link_libraries(treadle PRIVATE treadle_dependencies)
+target_precompile_headers(treadle PRIVATE src/precompiled.hpp)
+# Calls within the library bind at link time, which shortens both calls and loading.
+target_compile_options(treadle PRIVATE -fno-semantic-interposition)
+target_link_options(treadle PRIVATE -Wl,-Bsymbolic-functions)
+
+file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+if(command_sources)
+  add_executable(treadle_command ${command_sources})
+  set_target_properties(treadle_command PROPERTIES OUTPUT_NAME treadle)
+  target_include_directories(treadle_command PRIVATE src)
+  target_link_libraries(treadle_command PRIVATE treadle fmt::fmt)
+endif()
+
+if(TREADLE_PYTHON)
+  include(cmake/python.cmake)
+endif()
+if(TREADLE_TESTS)
+  include(cmake/tests.cmake)
+endif()

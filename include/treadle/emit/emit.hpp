@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "treadle/lower/program.hpp"
+
+namespace treadle {
+
+/// How to run one launch of a program. Launches that differ only in their names may share a
+/// function.
+///
+/// An OpenCL or CUDA function takes the launch's parameters in order. A `cpu` function is
+///
+///   void name(void* const* arguments, int64_t first, int64_t last, void* scratch)
+///
+/// where `arguments[k]` is the array itself or points to the value. It runs the groups numbered
+/// [first, last), with axis 0 fastest, on one thread. An image is a dense array.
+struct EntryPoint {
+  std::string name;
+  /// On `cpu`, each thread's `scratch`, aligned to 64 bytes. On CUDA, dynamic shared memory.
+  std::int64_t scratch_bytes = 0;
+};
+
+struct Source {
+  std::string text;
+  std::vector<EntryPoint> entry_points;  ///< One for each launch.
+  std::vector<std::string> compiler_flags{};
+};
+
+/// Runs the passes of the program's target and prints the result in its dialect.
+/// The same program gives the same bytes.
+[[nodiscard]] Source emit(const lowered::Program& program);
+
+}  // namespace treadle

@@ -1,0 +1,1 @@
+"""Treadle: loop kernels, scheduled, checked and run on CPUs, OpenCL and CUDA."""
