@@ -27,10 +27,18 @@ struct Source {
   std::string text;
   std::vector<EntryPoint> entry_points;  ///< One for each launch.
   std::vector<std::string> compiler_flags{};
+  /// CUDA source that needs its architecture's own instructions, as in `sm_90a`.
+  bool architecture_specific = false;
+};
+
+struct EmitOptions {
+  /// For source that others launch: each launch has a function of its own, under its own name.
+  /// In C it takes the launch's parameters and runs every group, on OpenMP's threads if enabled.
+  bool exported = false;
 };
 
 /// Runs the passes of the program's target and prints the result in its dialect.
 /// The same program gives the same bytes.
-[[nodiscard]] Source emit(const lowered::Program& program);
+[[nodiscard]] Source emit(const lowered::Program& program, const EmitOptions& options = {});
 
 }  // namespace treadle
