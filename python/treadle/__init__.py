@@ -1,1 +1,17 @@
 """Treadle: loop kernels, scheduled, checked and run on CPUs, OpenCL and CUDA."""
+
+import importlib
+from typing import Any
+
+# Names that are imported at their first use, each with its module. A submodule names itself.
+_LAZY = {
+    "version": "version",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'treadle' has no attribute '{name}'")
+    module = importlib.import_module(f".{_LAZY[name]}", __name__)
+    globals()[name] = module if _LAZY[name] == name else getattr(module, name)
+    return globals()[name]
