@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "treadle/schedule/auto_schedule.hpp"
+
+namespace treadle::schedule {
+
+/// A kernel that has no schedule yet, and what it is to run on.
+struct Problem {
+  Kernel kernel;  ///< Rules are expanded. Apply public transformations to it, so they are recorded.
+  Kernel typed;   ///< The same with every variable typed. Only to be looked at.
+  Target target;
+  Sizes sizes;  ///< Size classes. They guide choices: a schedule must be right for any sizes.
+
+  /// The usual value of an integer expression of the sizes.
+  [[nodiscard]] std::int64_t estimate(const Expr& expr) const;
+  /// The usual number of iterations of one of `kernel`'s loops.
+  [[nodiscard]] std::int64_t trip_count(Symbol iname) const;
+};
+
+/// The order in which strategies are asked.
+enum class Rank : std::uint8_t { fixed_arrays, contraction, pattern, general, last_resort };
+
+/// One way to schedule kernels of some form. Define one at namespace scope, in its own file:
+///
+///   const Strategy strategy{"contraction", Rank::contraction, schedule, candidates};
+///
+/// The first strategy that gives a kernel which passes the checks wins. One that throws Error
+/// counts as one that does not apply.
+struct Strategy {
+  /// Nothing if the strategy does not apply to this kernel or target.
+  using Schedule = std::optional<Kernel> (*)(const Problem&);
+  /// Other schedules for `tune` to measure, the most promising first.
+  using Candidates = std::vector<Kernel> (*)(const Problem&);
+
+  Strategy(std::string_view name, Rank rank, Schedule schedule, Candidates candidates = nullptr);
+
+  std::string_view name;
+  Rank rank;
+  Schedule schedule;
+  Candidates candidates;
+};
+
+/// By rank, then by name.
+[[nodiscard]] std::vector<const Strategy*> strategies();
+
+[[nodiscard]] Problem make_problem(const Kernel& kernel, const Target& target, const Sizes& sizes);
+
+}  // namespace treadle::schedule
