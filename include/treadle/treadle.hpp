@@ -2,6 +2,7 @@
 
 // All of Treadle's C++ interface.
 
+#include "treadle/analysis/call.hpp"
 #include "treadle/analysis/functions.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/emit/emit.hpp"
@@ -15,11 +16,14 @@
 #include "treadle/parse/match.hpp"
 #include "treadle/runtime/array.hpp"
 #include "treadle/runtime/cache.hpp"
+#include "treadle/runtime/executor.hpp"
 #include "treadle/runtime/image.hpp"
 #include "treadle/runtime/module.hpp"
+#include "treadle/schedule/auto_schedule.hpp"
 #include "treadle/support/error.hpp"
 #include "treadle/transform/callees.hpp"
 #include "treadle/transform/loops.hpp"
+#include "treadle/transform/reductions.hpp"
 #include "treadle/transform/registry.hpp"
 #include "treadle/transform/rules.hpp"
 #include "treadle/transform/settings.hpp"
