@@ -3,9 +3,7 @@ find_package(fmt REQUIRED)
 find_package(TBB REQUIRED)
 find_package(Threads REQUIRED)
 find_library(ISL_LIBRARY isl REQUIRED)
-find_path(IMMER_INCLUDE_DIR immer/map.hpp REQUIRED)
 
 add_library(treadle_dependencies INTERFACE IMPORTED)
 target_link_libraries(treadle_dependencies INTERFACE
   fmt::fmt TBB::tbb Threads::Threads ${ISL_LIBRARY} ${CMAKE_DL_LIBS})
-target_include_directories(treadle_dependencies INTERFACE ${IMMER_INCLUDE_DIR})
