@@ -1,0 +1,65 @@
+#include "treadle/support/host_array.hpp"
+
+#include <cstdlib>
+#include <cstring>
+#include <functional>
+#include <numeric>
+
+#include "support/format.hpp"
+#include "treadle/support/error.hpp"
+
+namespace treadle {
+
+HostArray::HostArray(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)) {
+  constexpr std::size_t alignment = 64;
+  std::int64_t needed = dtype.bytes();
+  for (const std::int64_t extent : shape_) {
+    if (extent < 0 || __builtin_mul_overflow(needed, extent, &needed)) {
+      throw Error(ErrorCode::argument_value,
+                  fmt::format("no array can have the shape ({})", fmt::join(shape_, ", ")));
+    }
+  }
+  // calloc gets fresh pages without touching them; aligned_alloc and memset would not.
+  std::size_t room = static_cast<std::size_t>(needed) + alignment;
+  const std::shared_ptr<void> block(std::calloc(room, 1), std::free);
+  void* start = block.get();
+  if (start == nullptr) {
+    throw Error(ErrorCode::out_of_memory,
+                fmt::format("cannot allocate {} bytes of host memory", needed));
+  }
+  data_ = {block, static_cast<std::byte*>(std::align(alignment, 1, start, room))};
+}
+
+HostArray::HostArray(DType dtype, Shape shape, const void* data)
+    : HostArray(dtype, std::move(shape)) {
+  if (bytes() > 0) {
+    std::memcpy(data_.get(), data, static_cast<std::size_t>(bytes()));
+  }
+}
+
+HostArray::HostArray(DType dtype, Shape shape, const void* data, std::size_t count)
+    : HostArray(dtype, std::move(shape)) {
+  if (static_cast<std::size_t>(size()) != count) {
+    throw Error(ErrorCode::argument_value, fmt::format("{} values do not fill the shape ({})",
+                                                       count, fmt::join(shape_, ", ")));
+  }
+  std::copy_n(static_cast<const std::byte*>(data), bytes(), data_.get());
+}
+
+std::int64_t HostArray::size() const {
+  return std::accumulate(shape_.begin(), shape_.end(), std::int64_t{1}, std::multiplies<>());
+}
+
+void HostArray::expect(DType dtype) const {
+  if (dtype != dtype_) {
+    throw Error(ErrorCode::argument_type, fmt::format("the array holds {}, not {}", dtype_, dtype));
+  }
+}
+
+bool operator==(const HostArray& a, const HostArray& b) {
+  return a.dtype_ == b.dtype_ && a.shape_ == b.shape_ &&
+         (a.data_ == b.data_ ||
+          std::memcmp(a.data(), b.data(), static_cast<std::size_t>(a.bytes())) == 0);
+}
+
+}  // namespace treadle
