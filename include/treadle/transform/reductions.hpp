@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "treadle/ir/kernel.hpp"
 
@@ -25,22 +24,17 @@ struct ReductionOptions {
 /// A reduction over `l.N` becomes a tree in local memory, and one over `g.N` leaves a partial
 /// result for each group that a second launch combines. A scan carries its accumulator from one
 /// iteration of the sweep to the next. The last statement keeps the id. A statement whose types
-/// are not known yet is left for `lower`, unless it is to become a scan.
+/// are not known yet is checked, and left for `lower` to finish.
 ///
 /// Cost: linear in the statements; the kernel itself is returned if it has no reduction.
 [[nodiscard]] Kernel realize_reduction(const Kernel& kernel, const ReductionOptions& options = {});
 
 /// `sum((i, j), e)` with `inames = "i"` becomes `sum(j, sum(i, e))`.
 [[nodiscard]] Kernel split_reduction_inward(const Kernel& kernel, const Names& inames,
-                                            std::string_view within = {});
+                                            const std::string& within = {});
 
 /// `sum((i, j), e)` with `inames = "i"` becomes `sum(i, sum(j, e))`.
 [[nodiscard]] Kernel split_reduction_outward(const Kernel& kernel, const Names& inames,
-                                             std::string_view within = {});
-
-/// Gives each reduction its own copy of the loops that it shares with another. Only `inames` are
-/// copied, if any are given.
-[[nodiscard]] Kernel make_reduction_inames_unique(const Kernel& kernel, const Names& inames = {},
-                                                  std::string_view within = {});
+                                             const std::string& within = {});
 
 }  // namespace treadle
