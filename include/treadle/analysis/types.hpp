@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "treadle/ir/kernel.hpp"
 
 namespace treadle {
@@ -20,5 +22,8 @@ namespace treadle {
 
 /// The type of `expr`; unknown if that of a variable in it is.
 [[nodiscard]] DType type_of(const Kernel& kernel, const Expr& expr);
+
+/// The type of each result of a reduction or a call; of any other expression, its own.
+[[nodiscard]] std::vector<DType> result_types(const Kernel& kernel, const Expr& expr);
 
 }  // namespace treadle

@@ -40,6 +40,8 @@ struct Variable {
   bool for_atomic = false;
   std::int64_t alignment = 0;      ///< In bytes; 0 for the element's own.
   std::int64_t approximately = 0;  ///< A size's usual value; 0 if not given.
+  /// A value that was passed as a Python scalar: like a literal, it takes the other operand's type.
+  bool is_weak = false;
 
   AddressSpace address_space = AddressSpace::automatic;  ///< Of a temporary.
   HostArray initializer{};
