@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "treadle/analysis/call.hpp"
 #include "treadle/schedule/auto_schedule.hpp"
 
 namespace treadle::schedule {
@@ -49,5 +52,17 @@ struct Strategy {
 [[nodiscard]] std::vector<const Strategy*> strategies();
 
 [[nodiscard]] Problem make_problem(const Kernel& kernel, const Target& target, const Sizes& sizes);
+
+/// The classes of those sizes of a call that can change its schedule.
+[[nodiscard]] Sizes size_classes(const Call& call);
+
+struct Choice {
+  std::optional<Kernel> kernel;  ///< Nothing if no strategy gave one that was accepted.
+  std::string_view strategy{};
+  std::vector<std::string> refusals{};  ///< Why earlier strategies failed, each with its name.
+};
+
+/// The first schedule for which `accept` throws no Error.
+Choice choose(const Problem& problem, const std::function<void(const Kernel&)>& accept);
 
 }  // namespace treadle::schedule

@@ -34,6 +34,7 @@ struct CallArgument {
   /// Of an array, with an entry for each axis in `strides`: as given, or as the kernel declares
   /// it if it was left out.
   ArrayLayout layout{};
+  Shape declared_strides{};  ///< Those that the kernel declares for an array of this shape.
 };
 
 struct Call {
@@ -59,6 +60,7 @@ struct ArgumentUse {
   bool is_input = false;  ///< A call must give it, unless it is a size that the shapes decide.
   bool is_output = false;
   bool is_written = false;
+  bool is_used = false;  ///< An argument that the kernel never names may be left out.
   bool is_size = false;  ///< A value that shapes, loops, subscripts or conditions name.
 };
 

@@ -43,7 +43,7 @@ struct Results {
 
 namespace runtime {
 class Plans;
-struct Plan;
+struct Prepared;
 }  // namespace runtime
 
 /// A call whose arguments are checked and whose outputs exist. It holds its arrays.
@@ -60,10 +60,11 @@ class BoundCall {
 
  private:
   friend class Executor;
-  BoundCall(CommandQueue queue, std::shared_ptr<const runtime::Plan> plan, Arguments arguments);
+  BoundCall(CommandQueue queue, std::shared_ptr<const runtime::Prepared> prepared,
+            Arguments arguments);
 
   CommandQueue queue_;
-  std::shared_ptr<const runtime::Plan> plan_;
+  std::shared_ptr<const runtime::Prepared> prepared_;
   Arguments arguments_;
   Results results_;
 };

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "runtime/executor/variant.hpp"
+#include "treadle/runtime/executor.hpp"
+
+namespace treadle::runtime {
+
+/// Where a launch's parameter comes from.
+struct Slot {
+  enum class Kind : std::uint8_t {
+    constant,   ///< `Plan::constants[index]`
+    converted,  ///< The given number that `Plan::conversions[index]` names.
+    host_loop,  ///< The present value of the loop `Plan::host_loops[index]`.
+    given,      ///< The array or image that is given argument `index`.
+    output,     ///< The array that was made for `Results::outputs[index]`.
+    temporary,  ///< `Plan::temporaries[index]`
+    absent,
+  };
+  Kind kind = Kind::absent;
+  std::size_t index = 0;
+};
+
+struct PlannedLaunch {
+  std::vector<Slot> slots;
+  Grid grid;
+  bool grid_varies = false;  ///< With the loops of the host.
+  bool can_fault = false;
+};
+
+/// All that follows from a call's types, shapes, strides and sizes.
+struct Plan {
+  struct Conversion {
+    Symbol name;
+    std::size_t given = 0;
+    DType type;
+  };
+  struct Output {
+    Symbol name;
+    int given = -1;
+    Layout layout{};  ///< Of the array to make.
+    bool starts_as_zeros = false;
+  };
+  struct Temporary {
+    std::int64_t bytes = 0;
+    Buffer initial{};
+    bool read_only = false;
+  };
+  /// A given array that the kernel can use only through a copy, always or if it is misaligned.
+  struct Demand {
+    std::size_t given = 0;
+    std::int64_t alignment = 0;  ///< 0 if always.
+    Layout layout{};             ///< Of the copy.
+  };
+
+  std::shared_ptr<Variant> variant;  ///< Null if a copy is always needed.
+  std::unordered_map<Symbol, std::int64_t> sizes;
+  std::vector<Number> constants;
+  std::vector<Conversion> conversions;
+  std::vector<std::pair<Symbol, DType>> host_loops;
+  std::vector<Output> outputs;
+  std::vector<Temporary> temporaries;
+  std::vector<Demand> demands;
+  std::vector<PlannedLaunch> launches;
+  bool passes_offsets = false;  ///< In parameters, since the device's pointers cannot carry them.
+  bool is_long = false;         ///< It keeps the calling thread for more than a moment.
+};
+
+/// What `match_call` needs to know of the arguments.
+[[nodiscard]] std::vector<GivenArgument> describe(const Kernel& kernel, const Arguments& arguments);
+
+/// Checks the call and compiles what it needs. Every array is in the queue's context.
+[[nodiscard]] Plan make_plan(const Kernel& kernel, const CommandQueue& queue,
+                             const Arguments& arguments, bool auto_schedule);
+
+/// The outputs of a call: the given arrays, and new ones.
+[[nodiscard]] Results make_outputs(const Plan& plan, const CommandQueue& queue,
+                                   const Arguments& arguments);
+
+/// Starts the launches.
+Event run_plan(const Plan& plan, const CommandQueue& queue, const Arguments& arguments,
+               const Results& results);
+
+[[nodiscard]] Grid grid_of(const lowered::Launch& launch,
+                           const std::function<std::int64_t(Symbol)>& value_of);
+
+}  // namespace treadle::runtime

@@ -1,0 +1,198 @@
+#include <optional>
+#include <utility>
+
+#include "runtime/executor/plan.hpp"
+#include "support/format.hpp"
+#include "treadle/ir/linear.hpp"
+#include "treadle/support/error.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+/// One run of a plan.
+class Run {
+ public:
+  Run(const Plan& plan, const CommandQueue& queue, const Arguments& arguments,
+      const Results& results)
+      : plan_(plan), queue_(queue), arguments_(arguments), results_(results) {
+    converted_.reserve(plan.conversions.size());
+    for (const Plan::Conversion& conversion : plan.conversions) {
+      convert(conversion);
+    }
+    temporaries_.reserve(plan.temporaries.size());
+    for (const Plan::Temporary& temporary : plan.temporaries) {
+      temporaries_.push_back(provide(temporary));
+    }
+    loop_arguments_.resize(plan.host_loops.size());
+  }
+
+  Event run() {
+    run(plan_.variant->program().host);
+    if (!last_) {
+      return queue_.marker();
+    }
+    return first_ ? Event::spanning(*first_, *last_) : *std::move(last_);
+  }
+
+ private:
+  void convert(const Plan::Conversion& conversion) {
+    try {
+      converted_.push_back(
+          std::get<Number>(arguments_[conversion.given].value).as(conversion.type));
+    } catch (const Error& error) {
+      throw Error(error.code(),
+                  fmt::format("kernel '{}': argument '{}': {}", plan_.variant->kernel().name(),
+                              conversion.name, error.diagnostic().message));
+    }
+  }
+
+  [[nodiscard]] Buffer provide(const Plan::Temporary& temporary) const {
+    if (temporary.initial && temporary.read_only) {
+      return temporary.initial;
+    }
+    Buffer buffer = MemoryPool::of(queue_.context()).allocate(temporary.bytes);
+    if (temporary.initial) {
+      enqueue_copy(queue_, buffer, temporary.initial);
+    }
+    return buffer;
+  }
+
+  [[nodiscard]] std::int64_t value_of(Symbol name) const {
+    const auto loop = loops_.find(name);
+    return loop != loops_.end() ? loop->second : plan_.sizes.at(name);
+  }
+
+  [[nodiscard]] std::int64_t evaluate(const Expr& expr) const {
+    return treadle::evaluate(expr, [&](Symbol name) {
+      if (!loops_.contains(name) && !plan_.sizes.contains(name)) {
+        throw Error(
+            ErrorCode::unsupported,
+            fmt::format("'{}' decides which launches run, but is no integer argument", name),
+            "move the condition or the loop inside the global barriers");
+      }
+      return value_of(name);
+    });
+  }
+
+  void run(const lowered::Block& block) {
+    for (const lowered::Node& node : block) {
+      if (const auto* start = std::get_if<lowered::Start>(&node.kind())) {
+        launch(start->index);
+      } else if (const auto* branch = std::get_if<lowered::If>(&node.kind())) {
+        run(evaluate(branch->condition) != 0 ? branch->then_body : branch->else_body);
+      } else {
+        const auto& loop = std::get<lowered::For>(node.kind());
+        const std::int64_t end = evaluate(loop.end);
+        for (std::int64_t value = evaluate(loop.begin); value < end; value += loop.step) {
+          loops_[loop.iname] = value;
+          run(loop.body);
+        }
+      }
+    }
+  }
+
+  [[nodiscard]] LaunchArgument memory(const Array& array) const {
+    return LaunchArgument::memory(array.buffer(), plan_.passes_offsets ? 0 : array.offset());
+  }
+
+  LaunchArgument argument_for(const Slot& slot) {
+    const auto value = [](const Number& number) {
+      return LaunchArgument::value(number.data(), number.dtype().bytes());
+    };
+    switch (slot.kind) {
+      case Slot::Kind::constant:
+        return value(plan_.constants[slot.index]);
+      case Slot::Kind::converted:
+        return value(converted_[slot.index]);
+      case Slot::Kind::host_loop: {
+        const auto& [name, type] = plan_.host_loops[slot.index];
+        return value(loop_arguments_[slot.index] = Number(loops_[name]).as(type));
+      }
+      case Slot::Kind::given: {
+        const auto& given = arguments_[slot.index].value;
+        const auto* array = std::get_if<Array>(&given);
+        return array != nullptr ? memory(*array) : LaunchArgument::image(std::get<Image>(given));
+      }
+      case Slot::Kind::output:
+        return memory(results_.outputs[slot.index].second);
+      case Slot::Kind::temporary:
+        return LaunchArgument::memory(temporaries_[slot.index]);
+      case Slot::Kind::absent:
+        break;
+    }
+    return LaunchArgument::memory(absent_);
+  }
+
+  void launch(std::size_t index) {
+    const Variant& variant = *plan_.variant;
+    const PlannedLaunch& planned = plan_.launches[index];
+    launch_arguments_.clear();
+    launch_arguments_.reserve(planned.slots.size());
+    for (const Slot& slot : planned.slots) {
+      launch_arguments_.push_back(argument_for(slot));
+    }
+    const Grid grid = planned.grid_varies ? grid_of(variant.program().launches[index],
+                                                    [&](Symbol name) { return value_of(name); })
+                                          : planned.grid;
+    if (last_ && !first_) {
+      first_ = last_;
+    }
+    last_ = variant.function(index).launch(queue_, grid, launch_arguments_,
+                                           planned.can_fault ? variant.faults() : no_faults_);
+  }
+
+  const Plan& plan_;
+  const CommandQueue& queue_;
+  const Arguments& arguments_;
+  const Results& results_;
+  std::vector<Number> converted_;
+  std::vector<Number> loop_arguments_;
+  std::vector<Buffer> temporaries_;
+  std::vector<LaunchArgument> launch_arguments_;
+  std::unordered_map<Symbol, std::int64_t> loops_;
+  const Buffer absent_;
+  const FaultMessages no_faults_;
+  std::optional<Event> first_;
+  std::optional<Event> last_;
+};
+
+}  // namespace
+
+Grid grid_of(const lowered::Launch& launch, const std::function<std::int64_t(Symbol)>& value_of) {
+  Grid grid{.group_size = launch.group_size};
+  for (std::size_t axis = 0; axis < grid.groups.size(); ++axis) {
+    if (!launch.groups[axis].null()) {
+      grid.groups[axis] = evaluate(launch.groups[axis], value_of);
+    }
+  }
+  if (!launch.work.null()) {
+    grid.work = evaluate(launch.work, value_of);
+  }
+  return grid;
+}
+
+Results make_outputs(const Plan& plan, const CommandQueue& queue, const Arguments& arguments) {
+  Results results;
+  results.outputs.reserve(plan.outputs.size());
+  for (const Plan::Output& output : plan.outputs) {
+    if (output.given >= 0) {
+      results.outputs.emplace_back(
+          output.name, std::get<Array>(arguments[static_cast<std::size_t>(output.given)].value));
+      continue;
+    }
+    const Array& array =
+        results.outputs.emplace_back(output.name, Array(queue, output.layout)).second;
+    if (output.starts_as_zeros && array.size() > 0) {
+      const std::array<std::byte, 1> zero{};
+      enqueue_fill_buffer(queue, array.buffer(), zero, 0, array.layout().range().last);
+    }
+  }
+  return results;
+}
+
+Event run_plan(const Plan& plan, const CommandQueue& queue, const Arguments& arguments,
+               const Results& results) {
+  return Run(plan, queue, arguments, results).run();
+}
+
+}  // namespace treadle::runtime

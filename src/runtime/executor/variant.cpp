@@ -1,0 +1,125 @@
+#include "runtime/executor/variant.hpp"
+
+#include <cstdio>
+#include <iterator>
+#include <map>
+#include <utility>
+
+#include "schedule/strategy.hpp"
+#include "support/format.hpp"
+#include "treadle/transform/registry.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+struct Variants {
+  std::mutex mutex;
+  /// Under a request with its size classes, and under the request with the schedule it got.
+  std::map<std::string, std::shared_ptr<Variant>> known;
+};
+
+std::string key_of(const VariantRequest& request, const Context& context) {
+  std::string key = fmt::format("{} {} {}", context.id(), request.lowering.wide_offsets,
+                                request.lowering.flat_grid);
+  for (const Placement& placement : request.placements) {
+    fmt::format_to(std::back_inserter(key), " {}[{}]{}", placement.array,
+                   fmt::join(placement.strides, ","), placement.offset.null());
+  }
+  return key;
+}
+
+std::string steps_text(const Kernel& kernel) {
+  std::string text;
+  for (const Step& step : kernel.steps()) {
+    text += to_string(step);
+  }
+  return text;
+}
+
+}  // namespace
+
+Variant::Variant(Kernel scheduled, const Target& target, const LowerOptions& options)
+    : kernel_(std::move(scheduled)),
+      program_(lower(kernel_, target, options)),
+      source_(emit(program_)),
+      faults_(std::make_shared<const std::vector<std::string>>(program_.faults)) {}
+
+void Variant::load(const CommandQueue& queue) {
+  std::call_once(loaded_, [&] {
+    if (kernel_.options().write_code) {
+      fmt::print("{}\n", source_.text);
+      std::fflush(stdout);
+    }
+    if (!program_.launches.empty()) {
+      functions_ = Module(queue.context(), source_).functions();
+    }
+    tables_.clear();
+    for (const lowered::Storage& temporary : program_.temporaries) {
+      const HostArray& values = temporary.initializer;
+      tables_.push_back(values ? Buffer(queue.context(),
+                                        {values.data(), static_cast<std::size_t>(values.bytes())})
+                               : Buffer());
+    }
+  });
+}
+
+Kernel placed_kernel(const Call& call, const std::vector<Placement>& placements) {
+  KernelEditor editor(call.kernel);
+  const auto declare = [&](const Expr& size) {
+    if (size.is(Op::variable)) {
+      editor.set(Variable{.name = size->name, .kind = VariableKind::value, .dtype = int64});
+    }
+  };
+  for (const Placement& placement : placements) {
+    Variable array = call.kernel.variable(placement.array);
+    array.any_offset = false;
+    array.offset = placement.offset;
+    declare(placement.offset);
+    for (std::size_t axis = 0; axis < placement.strides.size(); ++axis) {
+      array.axes[axis].stride = placement.strides[axis];
+      array.axes[axis].kind = Axis::Kind::strided;
+      declare(placement.strides[axis]);
+    }
+    editor.set(std::move(array));
+  }
+  return editor.finish();
+}
+
+std::shared_ptr<Variant> variant_for(const Call& call, const VariantRequest& request,
+                                     const Context& context) {
+  const std::string base = key_of(request, context);
+  const bool is_automatic = request.auto_schedule && !has_schedule(call.kernel);
+  Sizes classes;
+  std::string key = base;
+  if (is_automatic) {
+    classes = schedule::size_classes(call);
+    key += " for";
+    for (const auto& [name, size] : classes) {
+      fmt::format_to(std::back_inserter(key), " {}", size);
+    }
+  }
+  auto& variants = call.kernel.attachment<Variants>();
+  const std::scoped_lock lock(variants.mutex);
+  if (const auto found = variants.known.find(key); found != variants.known.end()) {
+    return found->second;
+  }
+  std::shared_ptr<Variant> variant;
+  const auto build = [&](const Kernel& scheduled) {
+    const std::string scheduled_key = base + steps_text(scheduled);
+    const auto found = variants.known.find(scheduled_key);
+    variant = found != variants.known.end()
+                  ? found->second
+                  : std::make_shared<Variant>(scheduled, context.target(), request.lowering);
+    variants.known[scheduled_key] = variant;
+  };
+  const Kernel placed = placed_kernel(call, request.placements);
+  if (is_automatic) {
+    schedule::choose(schedule::make_problem(placed, context.target(), classes), build);
+  }
+  if (!variant) {
+    build(placed);
+  }
+  return variants.known[key] = variant;
+}
+
+}  // namespace treadle::runtime
