@@ -6,6 +6,10 @@ from typing import Any
 # Names that are imported at their first use, each with its module. A submodule names itself.
 _LAZY = {
     "version": "version",
+    "auto_test": "auto_test",
+    "auto_test_vs_ref": "auto_test",
+    "interpret": "auto_test",
+    "random_arguments": "auto_test",
 }
 
 

@@ -20,19 +20,23 @@ class CommandQueue;
                                              std::uint64_t seed = 0);
 
 /// Nothing if `got` agrees with `expected`; otherwise the worst element, in words. Integers must
-/// be equal. Floats may differ by `tolerance` times the largest finite magnitude in `expected`,
-/// and must be infinite or NaN at the same places. The default tolerance suits the type.
+/// be equal. A float may be off by `tolerance` times the sum of its own magnitude and the mean
+/// one, and must be infinite or NaN where the other is. The default tolerance suits the type.
 [[nodiscard]] std::optional<std::string> find_mismatch(const HostArray& got,
                                                        const HostArray& expected,
                                                        std::optional<double> tolerance = {});
 
+/// What `find_mismatch` allows by default.
+[[nodiscard]] double tolerance_of(DType type);
+
 struct AutoTestOptions {
   /// Sizes, scalars and arrays to use. The other inputs are drawn by `random_arguments`.
   HostArguments parameters{};
+  Symbols weak{};  ///< As `interpret` takes them.
   /// Amounts of work in one call, each with its unit in `op_label`, such as "GFlops".
   std::vector<double> op_count{};
   std::vector<std::string> op_label{};
-  /// Takes the place of `find_mismatch`.
+  /// Takes the place of `find_mismatch` at the tolerance of the kernel's least precise type.
   std::function<std::optional<std::string>(const HostArray& got, const HostArray& expected)>
       check_result{};
   bool do_check = true;
@@ -54,10 +58,10 @@ struct AutoTestResult {
 /// Runs `test` on the queue's device, compares every output with that of `reference`, and times
 /// it. The reference is interpreted; past `interpreted_operations` it is compiled for one thread,
 /// without its schedule. Throws Error, naming the worst element, if an output differs.
-AutoTestResult auto_test_vs_ref(const Kernel& reference, CommandQueue& queue, const Kernel& test,
-                                const AutoTestOptions& options = {});
+AutoTestResult auto_test_vs_ref(const Kernel& reference, const CommandQueue& queue,
+                                const Kernel& test, const AutoTestOptions& options = {});
 
-inline constexpr double interpreted_operations = 2e9;
+inline constexpr double interpreted_operations = 5e8;
 
 /// One line such as "1.52 ms a call, 176 GFlops/s".
 [[nodiscard]] std::string to_string(const AutoTestResult& result);

@@ -14,10 +14,12 @@ using HostArguments = std::map<Symbol, HostArray>;
 /// Runs the kernel as first written, without its schedule, one statement instance at a time in
 /// the reference order and with NumPy's arithmetic. It shares nothing with code generation.
 ///
-/// Sizes that are not passed follow from shapes, and untyped arguments take the type passed.
+/// Sizes that are not passed follow from shapes, and untyped arguments take the type passed,
+/// except that the scalars named in `weak` take that of what they are combined with.
 /// Returns the outputs; one that is not passed starts as zeros. `arguments` are left as they are.
 /// Throws Error for a subscript outside its array, and for arguments that do not fit the kernel.
 /// Cost: some nanoseconds an operation.
-[[nodiscard]] HostArguments interpret(const Kernel& kernel, const HostArguments& arguments);
+[[nodiscard]] HostArguments interpret(const Kernel& kernel, const HostArguments& arguments,
+                                      const Symbols& weak = {});
 
 }  // namespace treadle
