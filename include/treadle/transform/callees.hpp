@@ -12,8 +12,8 @@ namespace treadle {
 [[nodiscard]] Kernel merge(const std::vector<Kernel>& kernels);
 
 /// Replaces each call of one callee by its statements, on the caller's arrays.
-/// Throws Error if arguments and parameters do not agree in number or shape, if a callee calls
-/// itself, or if an output overlaps an input that is another parameter.
+/// An input that an output overlaps is copied first. Throws Error if arguments and parameters do
+/// not agree in number, size or type, or if a callee calls itself.
 /// Cost: linear in the kernel and in the statements made.
 [[nodiscard]] Kernel inline_callable_kernel(const Kernel& kernel, Symbol function_name);
 

@@ -125,10 +125,6 @@ struct RenameOptions {
 [[nodiscard]] Kernel add_inames_for_unused_hw_axes(const Kernel& kernel,
                                                    const std::string& within = {});
 
-/// Gives each reduction over `inames`, or over any loop, a loop of its own.
-[[nodiscard]] Kernel make_reduction_inames_unique(const Kernel& kernel, const Names& inames = {},
-                                                  const std::string& within = {});
-
 /// Arguments for `duplicate_inames` that each mend a pair of loops that cannot be nested: a loop
 /// and a match string. Empty if there is no such pair. Cost: linear in the kernel.
 [[nodiscard]] std::vector<std::pair<Symbol, std::string>> get_iname_duplication_options(

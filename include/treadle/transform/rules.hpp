@@ -16,8 +16,8 @@ namespace treadle {
 /// `expr` with every rule expanded.
 [[nodiscard]] Expr expand_rules(const Kernel& kernel, const Expr& expr);
 
-/// Makes a rule of what fits `pattern`, in which `parameters` stand for any expression and `*x`
-/// or any other unknown name for one that is the same everywhere:
+/// Makes a rule of what fits `pattern`, in which `parameters` stand for any expression and `*`
+/// for one that is the same everywhere:
 ///
 ///   y[i] = a[i + 1]  =>  f(p) := a[p];  y[i] = f(i + 1)
 ///

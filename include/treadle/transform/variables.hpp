@@ -10,9 +10,8 @@
 /// statements that use the variables named and in the rules.
 namespace treadle {
 
-/// Gives `axes` the layout that tags such as "c,sep,vec", "N1,N0" or "stride:n,stride:1" describe.
+/// Gives arrays the layout that tags such as "c,sep,vec", "N1,N0" or "stride:n,stride:1" describe.
 /// Throws Error for an unknown tag or a wrong number of them.
-void apply_axis_tags(std::vector<Axis>& axes, const std::string& dim_tags);
 [[nodiscard]] Kernel tag_array_axes(const Kernel& kernel, const Names& ary_names,
                                     const std::string& dim_tags);
 [[nodiscard]] Kernel set_array_axis_names(const Kernel& kernel, const Names& ary_names,

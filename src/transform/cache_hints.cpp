@@ -1,0 +1,131 @@
+#include <algorithm>
+
+#include "support/format.hpp"
+#include "transform/definition.hpp"
+#include "transform/placement.hpp"
+#include "treadle/analysis/iteration.hpp"
+#include "treadle/ir/linear.hpp"
+#include "treadle/transform/staging.hpp"
+
+namespace treadle {
+namespace {
+
+constexpr std::int64_t cache_line_bytes = 64;
+
+struct PrefetchArguments {
+  Symbol array;
+  Symbol iname;
+  std::int64_t distance = 0;
+};
+
+/// Whether `a` and `b` differ by less than a cache line along the last axis alone.
+bool share_a_line(const Variable& array, const Expr& a, const Expr& b) {
+  const std::int64_t bytes = array.dtype.known() ? array.dtype.bytes() : 8;
+  for (std::size_t k = 0; k < a->operands.size(); ++k) {
+    const std::optional<std::int64_t> apart = constant_index(a.operand(k) - b.operand(k));
+    const std::int64_t most = k + 1 == a->operands.size() ? (cache_line_bytes - 1) / bytes : 0;
+    if (!apart || std::abs(*apart) > most) {
+      return false;
+    }
+  }
+  return true;
+}
+
+/// The element that a use reads `distance` iterations later. Lanes that walk along the last axis
+/// read neighbours, so only the first of them is asked for.
+Expr element_ahead(const Kernel& kernel, const Use& use, Symbol iname, std::int64_t distance) {
+  Substitution values{{iname, variable(iname) + distance}};
+  for (const Symbol other : use.loops) {
+    if (other != iname && kernel.loop(other).tag.kind == TagKind::vector &&
+        std::abs(linear_of(use.indices.back()).coefficient(other)) == 1) {
+      values.emplace(other, extent_of(kernel, other).first);
+    }
+  }
+  return simplify_subscripts(substitute(subscript(use.expr->name, use.indices), values));
+}
+
+Kernel add_hints(const Kernel& kernel, const PrefetchArguments& arguments) {
+  const Variable& array = kernel.variable(arguments.array);
+  const Symbol iname = whole_loop(kernel, arguments.iname).name;
+  Uses uses(kernel, array.name, Uses::Writes::included);
+  uses.keep_if([&](const Use& use) { return mentions(all_of(use.indices), iname); });
+  if (uses.chosen().empty()) {
+    refuse(kernel, fmt::format("no subscript of '{}' depends on loop '{}'", array.name, iname));
+  }
+  KernelEditor editor(kernel);
+  Exprs asked;
+  for (const Use& use : uses.chosen()) {
+    const Expr element = element_ahead(kernel, use, iname, arguments.distance);
+    if (any_node(all_of(element->operands), [&](const Expr& node) {
+          return (node.is(Op::subscript) || node.is(Op::flat)) && mentions(node, iname);
+        })) {
+      refuse(kernel, *use.statement,
+             fmt::format("a subscript of '{}' would have to be read ahead itself", array.name));
+    }
+    if (std::ranges::any_of(asked, [&](const Expr& e) { return share_a_line(array, e, element); })) {
+      continue;
+    }
+    asked.push_back(element);
+    Uses own = uses;
+    own.keep_if([&](const Use& each) { return each.statement == use.statement && each.expr == use.expr; });
+    const Symbols named = free_names(all_of(element->operands));
+    const Placement place = place_ahead(kernel, own, {.wanted = named, .reads = named});
+    const Statement hint{.id = editor.fresh_id(array.name.str() + "_cache_prefetch"),
+                         .kind = StatementKind::prefetch,
+                         .value = element,
+                         .within = place.loops,
+                         .depends_on = place.depends_on,
+                         .derived = true,
+                         .line = use.statement->line};
+    Statement user = editor.finish().statement(use.statement->id);
+    user.depends_on.push_back(hint.id);
+    editor.insert_before(user.id, hint);
+    editor.set(std::move(user));
+  }
+  return editor.finish();
+}
+
+const Definition<PrefetchArguments> prefetch_definition{
+    "add_cache_prefetch",
+    Role::schedule,
+    "Asks the cache for the elements that a loop needs some iterations later.",
+    add_hints,
+    {{"array", &PrefetchArguments::array, Need::required},
+     {"iname", &PrefetchArguments::iname, Need::required},
+     {"distance", &PrefetchArguments::distance, Need::required}}};
+
+struct StreamArguments {
+  Names names;
+};
+
+Kernel stream(const Kernel& kernel, const StreamArguments& arguments) {
+  KernelEditor editor(kernel);
+  for (const Symbol name : arguments.names) {
+    Variable array = kernel.variable(name);
+    if (!kernel.is_written(name)) {
+      refuse(kernel, fmt::format("nothing is stored to '{}'", name));
+    }
+    array.streaming = true;
+    editor.set(std::move(array));
+  }
+  return editor.finish();
+}
+
+const Definition<StreamArguments> stream_definition{
+    "stream_stores",
+    Role::schedule,
+    "Makes the stores to arrays bypass the cache.",
+    stream,
+    {{"names", &StreamArguments::names, Need::required}}};
+
+}  // namespace
+
+Kernel add_cache_prefetch(const Kernel& kernel, Symbol array, Symbol iname, std::int64_t distance) {
+  return prefetch_definition(kernel, {array, iname, distance});
+}
+
+Kernel stream_stores(const Kernel& kernel, const Names& names) {
+  return stream_definition(kernel, {names});
+}
+
+}  // namespace treadle

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "transform/editing.hpp"
+
+namespace treadle {
+
+/// New loops for old ones, one to one in their iterations.
+struct LoopChange {
+  /// Whatever runs over all of `from` comes to run over `to`.
+  struct Group {
+    Symbols from;
+    std::vector<Loop> to;
+  };
+  std::vector<Group> groups{};
+  Substitution values{};  ///< Each old loop in terms of the new ones.
+  Exprs constraints{};    ///< On the new loops, beside those that the old ones hand down.
+  std::string within{};
+};
+
+/// Rewrites the statements, rules and domains. An old loop stays for the statements that `within`
+/// leaves out and those inside only a part of a group; otherwise it is retired. New loops that
+/// exist already keep their domains. Throws Error if some statements have the old loops and none
+/// can change.
+[[nodiscard]] Kernel change_loops(const Kernel& kernel, const LoopChange& change);
+
+/// A loop that takes the place of `old` in the nest, or of its part number `part`.
+[[nodiscard]] Loop successor(const Loop& old, Symbol name, Tag tag, std::optional<int> part = {});
+
+/// The sets of loops that parts of a statement run in: its own, and with those of each reduction.
+[[nodiscard]] std::vector<Symbols> nests_of(const Statement& statement);
+
+/// Drops loops that nothing uses from their domains, keeping the bounds that they gave the others.
+[[nodiscard]] Kernel without_loops(const Kernel& kernel, const Symbols& inames);
+
+}  // namespace treadle

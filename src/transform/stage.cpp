@@ -1,0 +1,481 @@
+#include "transform/stage.hpp"
+
+#include <algorithm>
+
+#include "support/format.hpp"
+#include "transform/definition.hpp"
+#include "transform/placement.hpp"
+#include "transform/rule_uses.hpp"
+#include "transform/stated_footprint.hpp"
+#include "treadle/analysis/iteration.hpp"
+#include "treadle/ir/linear.hpp"
+#include "treadle/transform/rules.hpp"
+
+namespace treadle {
+namespace {
+
+/// An axis of the temporary: a parameter of the rule, or else a swept loop.
+struct StorageAxis {
+  Symbol name;
+  std::optional<std::size_t> parameter;
+};
+
+class Stager {
+ public:
+  Stager(const Kernel& kernel, StageRequest request)
+      : kernel_(kernel),
+        request_(std::move(request)),
+        options_(request_.options),
+        uses_(kernel, request_.used),
+        editor_(kernel) {}
+
+  Kernel run() {
+    choose_axes();
+    choose_uses();
+    const Footprint footprint(kernel_, request_.used, projected(generators_), still_loops());
+    Statement fill{.id = fill_id(), .value = value_over(footprint), .derived = true};
+    const Expr value = expand_rules(kernel_, fill.value);
+    if (!request_.footprints.empty()) {
+      keep_covered(footprint, value);
+    }
+    Placement placement = place(footprint, value);
+    const Exprs cover = footprint.cover(placement.loops, value);
+    fill.within = std::move(placement.loops);
+    fill.depends_on = std::move(placement.depends_on);
+    fill.predicates = common_data_guards(fill.within);
+    fill.line = uses_.chosen().front().statement->line;
+
+    temporary_ = declare_temporary(footprint);
+    fill.targets = {element_of(temporary_, footprint.stored_at(footprint.indices()))};
+    const std::optional<Statement> barrier = barrier_after(fill);
+    const std::vector<Loop> loops = fill_loops(footprint, fill.within);
+    spread_over(kernel_, editor_, footprint, cover, loops, fill);
+    replace_uses(footprint, cover, fill.id, barrier ? barrier->id : fill.id);
+    const Symbol first_user = uses_.chosen().front().statement->id;
+    editor_.insert_before(first_user, fill);
+    if (barrier) {
+      editor_.insert_before(first_user, *barrier);
+    }
+    return shared_in_turn(without_unused_rules(editor_.finish(), uses_.carriers()), fill);
+  }
+
+ private:
+  [[nodiscard]] Symbols hidden_parameters() const {
+    Symbols names;
+    for (const Symbol parameter : request_.rule.parameters) {
+      names.emplace_back("#" + parameter.str());
+    }
+    return names;
+  }
+
+  void choose_axes() {
+    const Symbols& parameters = request_.rule.parameters;
+    const auto axis_named = [&](Symbol name) {
+      const auto found = std::ranges::find(parameters, name);
+      if (found != parameters.end()) {
+        axes_.push_back({name, found - parameters.begin()});
+        return;
+      }
+      for (const Symbol iname : present_loops(kernel_, {name})) {
+        add_unique(request_.swept, iname);
+        axes_.push_back({iname, {}});
+      }
+    };
+    if (options_.storage_axes.empty()) {
+      const Symbols named = free_names(expand_rules(
+          kernel_, instantiate(kernel_, request_.rule, variables_named(hidden_parameters()))));
+      for (const Symbol iname : request_.swept) {
+        if (contains(named, iname)) {
+          axes_.push_back({iname, {}});
+        }
+      }
+    }
+    std::ranges::for_each(options_.storage_axes.empty() ? parameters : options_.storage_axes,
+                          axis_named);
+  }
+
+  void expect_uses() const {
+    if (uses_.chosen().empty()) {
+      refuse(kernel_, fmt::format("no use of '{}' is found", request_.used),
+             "check the name, its tag, the footprint and 'within'");
+    }
+  }
+
+  void choose_uses() {
+    uses_.keep_matching(options_.within, request_.tag);
+    const auto is_swept = [&](const Use& use) { return contains_any(use.loops, request_.swept); };
+    if (request_.footprints.empty() && std::ranges::any_of(uses_.chosen(), is_swept)) {
+      uses_.keep_if(is_swept);
+    }
+    uses_.keep_if([&](const Use& use) {
+      return std::ranges::all_of(axes_, [&](const StorageAxis& axis) {
+        return axis.parameter || contains(use.loops, axis.name);
+      });
+    });
+    expect_uses();
+    for (const Use& use : uses_.chosen()) {
+      static_cast<void>(instantiate(kernel_, request_.rule, use.indices));
+    }
+    generators_ = request_.footprints.empty()
+                      ? uses_.chosen()
+                      : stated_footprint(kernel_, request_.used, request_.footprints, uses_.chosen());
+    for (Use& use : generators_) {
+      for (const StorageAxis& axis : axes_) {
+        add_all(use.loops, axis.parameter ? Symbols{} : Symbols{axis.name});
+      }
+    }
+  }
+
+  [[nodiscard]] Exprs coordinates(const Exprs& arguments) const {
+    Exprs all;
+    for (const StorageAxis& axis : axes_) {
+      all.push_back(axis.parameter ? arguments[*axis.parameter] : variable(axis.name));
+    }
+    return all;
+  }
+
+  [[nodiscard]] std::vector<Use> projected(std::vector<Use> uses) const {
+    for (Use& use : uses) {
+      use.indices = coordinates(use.indices);
+    }
+    return uses;
+  }
+
+  [[nodiscard]] Symbols still_loops() const {
+    Symbols loops = generators_.front().loops;
+    std::erase_if(loops, [&](Symbol iname) {
+      return contains(request_.swept, iname) ||
+             !std::ranges::all_of(generators_,
+                                  [&](const Use& use) { return contains(use.loops, iname); });
+    });
+    return loops;
+  }
+
+  [[nodiscard]] bool is_stored(std::size_t parameter) const {
+    return std::ranges::find(axes_, parameter, &StorageAxis::parameter) != axes_.end();
+  }
+
+  /// The rule's value in terms of the footprint's offsets.
+  [[nodiscard]] Expr value_over(const Footprint& footprint) const {
+    const Exprs indices = footprint.indices();
+    Exprs arguments = generators_.front().indices;
+    for (const Use& use : uses_.chosen()) {
+      for (std::size_t k = 0; k < arguments.size(); ++k) {
+        if (!is_stored(k) && simplify_index(use.indices[k]) != simplify_index(arguments[k])) {
+          refuse(kernel_, *use.statement,
+                 fmt::format("the uses of '{}' differ in '{}', which is not a storage axis",
+                             request_.used, request_.rule.parameters[k]));
+        }
+      }
+    }
+    Substitution swept;
+    for (std::size_t k = 0; k < axes_.size(); ++k) {
+      if (axes_[k].parameter) {
+        arguments[*axes_[k].parameter] = indices[k];
+      } else {
+        swept.emplace(axes_[k].name, indices[k]);
+      }
+    }
+    const Expr body = instantiate(kernel_, request_.rule, arguments);
+    Expr value = simplify_subscripts(
+        substitute(expand_only(kernel_, body, rules_naming(kernel_, request_.swept)), swept));
+    for (const Symbol name : free_names(value)) {
+      if (contains(request_.swept, name)) {
+        refuse(kernel_, fmt::format("'{}' varies with the swept loop '{}', which is not a storage axis",
+                                    request_.used, name));
+      }
+    }
+    return value;
+  }
+
+  [[nodiscard]] Symbols loops_named(const Footprint& footprint, const Expr& value) const {
+    Symbols names = free_names(value);
+    add_all(names, free_names(all_of(footprint.indices())));
+    std::erase_if(names, [&](Symbol name) { return kernel_.find_loop(name) == nullptr; });
+    return names;
+  }
+
+  /// Leaves alone the uses outside a stated footprint.
+  void keep_covered(const Footprint& footprint, const Expr& value) {
+    const Symbols needed = loops_named(footprint, value);
+    const Exprs cover = footprint.cover(needed, value);
+    uses_.keep_if([&](const Use& use) {
+      return contains_all(use.loops, needed) && footprint.holds_at(cover, projected({use}).front());
+    });
+    expect_uses();
+  }
+
+  [[nodiscard]] Placement place(const Footprint& footprint, const Expr& value) const {
+    PlacementRequest request{
+        .swept = request_.swept,
+        .wanted = loops_named(footprint, value),
+        .reads = free_names(value),
+        .is_for_all_groups = options_.temporary_address_space == AddressSpace::global};
+    const Symbols common = uses_.common_loops();
+    for (const Symbol iname : request.wanted) {
+      if (!contains(common, iname)) {
+        refuse(kernel_, fmt::format("'{}' varies with loop '{}', which is not around all its uses",
+                                    request_.used, iname),
+               "sweep that loop, or select the uses with 'within'");
+      }
+    }
+    add_all(request.wanted, present_loops(kernel_, options_.precompute_outer_inames));
+    add_all(request.reads, free_names(all_of(footprint.indices())));
+    return place_ahead(kernel_, uses_, request);
+  }
+
+  /// The conditions on unchanging data under which every use lies, as far as they can be tested
+  /// in `loops`. They may be what keeps a subscript in bounds.
+  [[nodiscard]] Exprs common_data_guards(const Symbols& loops) const {
+    Exprs guards;
+    for (const Expr& guard : uses_.chosen().front().guards) {
+      const auto is_known = [&](Symbol name) {
+        return kernel_.find_loop(name) == nullptr ? !kernel_.is_written(name) : contains(loops, name);
+      };
+      const auto has_it = [&](const Use& use) {
+        return std::ranges::find(use.guards, guard) != use.guards.end();
+      };
+      if (!std::ranges::all_of(free_names(guard), is_known) ||
+          !std::ranges::all_of(uses_.chosen(), has_it)) {
+        break;  // Those that follow may be safe to evaluate only under this one.
+      }
+      guards.push_back(guard);
+    }
+    return guards;
+  }
+
+  Symbol fill_id() {
+    const Symbol given = options_.compute_insn_id;
+    if (kernel_.find_statement(given) != nullptr) {
+      refuse(kernel_, fmt::format("there is a statement '{}' already", given));
+    }
+    return editor_.fresh_id((given.empty() ? request_.rule.name : given).str());
+  }
+
+  [[nodiscard]] Variable widened(Variable existing, const Variable& needed) const {
+    const auto differ = [](auto a, auto b, auto none) { return a != none && b != none && a != b; };
+    if (existing.is_argument() || existing.read_only || existing.axes.size() != needed.axes.size() ||
+        differ(existing.dtype, needed.dtype, DType{}) ||
+        differ(existing.address_space, needed.address_space, AddressSpace::automatic)) {
+      refuse(kernel_, fmt::format("'{}' exists, and is not a temporary of the type, address space "
+                                  "and {} axes that '{}' needs",
+                                  existing.name, needed.axes.size(), request_.used));
+    }
+    for (std::size_t k = 0; k < needed.axes.size(); ++k) {
+      Expr& extent = existing.axes[k].extent;
+      extent = simplify_under(maximum(extent, needed.axes[k].extent), kernel_.settings().assumptions);
+    }
+    if (existing.address_space == AddressSpace::automatic) {
+      existing.address_space = needed.address_space;
+    }
+    return existing;
+  }
+
+  Symbol declare_temporary(const Footprint& footprint) {
+    Variable temporary{.kind = VariableKind::temporary,
+                       .dtype = options_.dtype,
+                       .axes = axes_of(footprint.shape()),
+                       .address_space = options_.temporary_address_space};
+    if (const Variable* existing = kernel_.find_variable(options_.temporary_name)) {
+      temporary = widened(*existing, temporary);
+    } else {
+      temporary.name =
+          new_name(kernel_, editor_, options_.temporary_name, request_.usual_temporary.str());
+    }
+    editor_.set(temporary);
+    return temporary.name;
+  }
+
+  [[nodiscard]] Tag tag_for(Symbol axis, Symbol iname) const {
+    for (const auto& [name, tag] : options_.storage_axis_to_tag) {
+      if (name == axis.str() || name == iname.str()) {
+        return resolve_tag(kernel_, tag);
+      }
+    }
+    return resolve_tag(kernel_, options_.default_tag);
+  }
+
+  std::vector<Loop> fill_loops(const Footprint& footprint, Symbols nest) {
+    std::vector<Loop> loops(axes_.size());
+    Substitution offsets;
+    for (std::size_t k = 0; k < axes_.size(); ++k) {
+      const StorageAxis& axis = axes_[k];
+      const Symbol given =
+          k < options_.precompute_inames.size() ? options_.precompute_inames[k] : Symbol();
+      if (footprint.sides()[k].is_trivial()) {
+        continue;
+      }
+      if (const Loop* existing = kernel_.find_loop(given)) {
+        loops[k] = *existing;
+        nest.push_back(given);
+        offsets.emplace(given, variable(Footprint::offset(k)));
+        continue;
+      }
+      const std::string usual = axis.parameter
+                                    ? axis.name.str()
+                                    : fmt::format("{}_{}", request_.rule.name, axis.name);
+      const Symbol name = new_name(kernel_, editor_, given, usual);
+      loops[k] = {.name = name, .tag = tag_for(axis.name, name), .cause = current_step()};
+    }
+    if (!offsets.empty()) {
+      check_existing(footprint, nest, offsets);
+    }
+    return loops;
+  }
+
+  /// Refuses unless the loops that exist already reach every use.
+  void check_existing(const Footprint& footprint, const Symbols& nest, const Substitution& offsets) const {
+    Exprs constraints = iteration_constraints(kernel_, nest);
+    for (Expr& constraint : constraints) {
+      constraint = substitute(constraint, offsets);
+    }
+    for (const Use& use : projected(uses_.chosen())) {
+      const auto is_given = [&](Symbol iname) { return offsets.contains(iname); };
+      if (std::ranges::any_of(use.loops, is_given) || !footprint.holds_at(constraints, use)) {
+        refuse(kernel_, *use.statement,
+               fmt::format("the loops {} cannot fill all that this statement needs of '{}'",
+                           join(options_.precompute_inames), request_.used),
+               "let precompute make loops of its own");
+      }
+    }
+  }
+
+  /// Groups that did not write a global temporary can read it only in a later launch.
+  std::optional<Statement> barrier_after(const Statement& fill) {
+    const auto runs_on_host = [&](Symbol iname) {
+      const Tag tag = kernel_.loop(iname).tag;
+      return !tag.is_hardware() && !tag.is_lane() &&
+             contains(uses_.chosen().front().statement->within, iname);
+    };
+    if (options_.temporary_address_space != AddressSpace::global ||
+        !std::ranges::all_of(fill.within, runs_on_host)) {
+      return std::nullopt;
+    }
+    return Statement{.id = editor_.fresh_id(fill.id.str() + "_barrier"),
+                     .kind = StatementKind::global_barrier,
+                     .within = fill.within,
+                     .depends_on = {fill.id},
+                     .derived = true};
+  }
+
+  void replace_uses(const Footprint& footprint, const Exprs& cover, Symbol fill, Symbol ready) {
+    Exprs layout = cover;
+    append(layout, footprint.indices());
+    Symbols introduced = free_names(all_of(footprint.indices()));
+    for (const StorageAxis& axis : axes_) {
+      add_all(introduced, axis.parameter ? Symbols{} : Symbols{axis.name});
+    }
+    std::unordered_map<Symbol, Exprs> moved;
+    for (const Use& use : uses_.chosen()) {
+      moved[use.statement->id].push_back(instantiate(kernel_, request_.rule, use.indices));
+    }
+    const auto stored = [&](const Expr& use) {
+      return element_of(temporary_, footprint.stored_at(coordinates(use->operands)));
+    };
+    uses_.replace(editor_, stored, introduced, [&](Statement& user) {
+      add_unique(user.depends_on, ready);
+      Exprs& values = moved[user.id];
+      append(values, layout);
+      std::unordered_set<Expr> recorded;
+      for (const Expr& value : values) {
+        for (const Expr& access : changing_reads(kernel_, expand_rules(kernel_, value))) {
+          if (recorded.insert(access).second) {
+            user.moved.push_back({access, false, fill});
+          }
+        }
+      }
+    });
+  }
+
+  /// Whether two fills store the same values at the same places, whenever they run.
+  [[nodiscard]] bool is_same_fill(const Statement& a, const Statement& b) const {
+    Substitution renamed;
+    for (std::size_t k = 0; a.derived && k < a.targets[0]->operands.size(); ++k) {
+      renamed.emplace(a.targets[0].operand(k)->name, b.targets[0].operand(k));
+    }
+    const Expr value = expand_rules(kernel_, a.value);
+    return a.derived && changing_reads(kernel_, value).empty() &&
+           substitute(value, renamed) == expand_rules(kernel_, b.value);
+  }
+
+  /// Orders the new values after those that the temporary held before.
+  [[nodiscard]] Kernel shared_in_turn(const Kernel& result, const Statement& fill) const {
+    const auto is_same = [&](const Statement* writer) { return is_same_fill(*writer, fill); };
+    if (std::ranges::all_of(kernel_.writers_of(temporary_), is_same)) {
+      return result;
+    }
+    Symbols later = ids_of(uses_.statements());
+    later.push_back(fill.id);
+    return take_turns(result, temporary_, ids_of(users_through_rules(kernel_, {temporary_})), later);
+  }
+
+  const Kernel& kernel_;
+  StageRequest request_;
+  const PrecomputeOptions& options_;
+  Uses uses_;
+  KernelEditor editor_;
+  std::vector<StorageAxis> axes_;
+  std::vector<Use> generators_;
+  Symbol temporary_;
+};
+
+}  // namespace
+
+Kernel stage(const Kernel& kernel, StageRequest request) {
+  return Stager(kernel, std::move(request)).run();
+}
+
+void parse_use(const Kernel& kernel, const std::string& text, StageRequest& request) {
+  const std::size_t open = text.find_first_of("([");
+  const std::vector<std::string> head = split_outside_brackets(text.substr(0, open), '$');
+  const Symbol tag = head.size() > 1 ? Symbol(head[1]) : Symbol();
+  if (!request.used.empty() && (request.used.str() != head[0] || request.tag != tag)) {
+    refuse(kernel, fmt::format("'{}' and '{}' are not uses of one name and tag", request.used, text));
+  }
+  request.used = head[0];
+  request.tag = tag;
+  if (open != std::string::npos) {
+    const std::size_t close = text.find_last_not_of(" \t\r\n");
+    if (text[close] != (text[open] == '(' ? ')' : ']')) {
+      refuse(kernel, fmt::format("the bracket in '{}' is not closed at its end", text));
+    }
+    request.footprints.push_back(split_outside_brackets(text.substr(open + 1, close - open - 1), ','));
+  }
+}
+
+void spread_over(const Kernel& kernel, KernelEditor& editor, const Footprint& footprint,
+                 const Exprs& cover, const std::vector<Loop>& loops, Statement& statement) {
+  Substitution offsets;
+  Domain domain;
+  for (std::size_t k = 0; k < loops.size(); ++k) {
+    if (!footprint.sides()[k].is_trivial()) {
+      offsets.emplace(Footprint::offset(k), variable(loops[k].name));
+      statement.within.push_back(loops[k].name);
+      add_all(domain.inames, kernel.find_loop(loops[k].name) == nullptr ? Symbols{loops[k].name}
+                                                                        : Symbols{});
+    }
+  }
+  statement = map_expressions(std::move(statement),
+                              [&](const Expr& expr) { return substitute(expr, offsets); });
+  Symbols known = statement.within;
+  std::erase_if(known, [&](Symbol iname) { return contains(domain.inames, iname); });
+  Exprs conditions;
+  for (const Expr& each : cover) {
+    const Expr condition = substitute(each, offsets);
+    (mentions_any(condition, domain.inames) ? domain.constraints : conditions).push_back(condition);
+  }
+  if (!conditions.empty()) {
+    conditions = without_implied(conditions, facts_within(kernel, known));
+    statement.predicates.insert(statement.predicates.begin(), conditions.begin(), conditions.end());
+  }
+  if (!domain.inames.empty()) {
+    editor.add_domain(domain);
+  }
+  for (const Loop& loop : loops) {
+    if (contains(domain.inames, loop.name)) {
+      editor.set(loop);
+    }
+  }
+}
+
+}  // namespace treadle
