@@ -6,6 +6,7 @@
 #include "treadle/analysis/functions.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/emit/emit.hpp"
+#include "treadle/emit/generate.hpp"
 #include "treadle/io/matrix_market.hpp"
 #include "treadle/io/npy.hpp"
 #include "treadle/ir/kernel.hpp"

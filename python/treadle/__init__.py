@@ -6,6 +6,11 @@ from typing import Any
 # Names that are imported at their first use, each with its module. A submodule names itself.
 _LAZY = {
     "version": "version",
+    "CodeGenerationResult": "_core",
+    "generate_code": "_core",
+    "generate_code_v2": "_core",
+    "generate_header": "_core",
+    "runtime_source": "_core",
     "auto_test": "auto_test",
     "auto_test_vs_ref": "auto_test",
     "interpret": "auto_test",

@@ -36,6 +36,10 @@ struct Code {
 [[nodiscard]] std::string enclosed(Code code, Precedence least);
 /// `left symbol right`, for an operator that groups from the left.
 [[nodiscard]] Code infix(Code left, std::string_view symbol, Code right, Precedence precedence);
+/// `(type)operand`
+[[nodiscard]] Code c_cast(std::string_view type, Code operand);
+/// An expression that prints as `text`, which must bind as tightly as a name.
+[[nodiscard]] Expr verbatim(std::string_view text, DType type);
 /// A type as part of an identifier, such as "float32x4".
 [[nodiscard]] std::string mangled(DType type);
 
@@ -57,7 +61,6 @@ class Printer {
   /// Unless the source is exported, launches that differ only in names share a function.
   [[nodiscard]] Source print();
 
- protected:
   // Hooks for whole functions.
 
   /// Prints the function of `launch`, and gives its `EntryPoint::scratch_bytes`.
@@ -104,6 +107,8 @@ class Printer {
   [[nodiscard]] virtual Code reinterpret(Code value, DType from, DType to) = 0;
   /// Between float16 and float32, and from float64 to float16.
   [[nodiscard]] virtual Code convert_half(Code value, DType from, DType to) = 0;
+  /// Positive infinity, or else a NaN, as a constant expression.
+  [[nodiscard]] virtual Code non_finite(double value, DType type);
   /// The name of a function of C's or OpenCL's library on `type`; empty if the dialect lacks it.
   [[nodiscard]] virtual std::string builtin(std::string_view function, DType type) = 0;
 
@@ -117,7 +122,7 @@ class Printer {
   [[nodiscard]] virtual std::string_view helper_qualifier() = 0;
   [[nodiscard]] virtual std::string_view table_qualifier() = 0;
 
-  // For dialects.
+  // For dialects, and for the parts of the printer in parts.hpp.
 
   [[nodiscard]] const lowered::Program& program() const { return program_; }
   [[nodiscard]] const EmitOptions& options() const { return options_; }
@@ -142,6 +147,12 @@ class Printer {
   [[nodiscard]] std::string text(const Expr& expr) { return expression(expr).text; }
   /// As `expression`, for integer arithmetic that cannot overflow and so need not wrap around.
   [[nodiscard]] Code index(const Expr& expr);
+  /// False inside `index`.
+  [[nodiscard]] bool wraps_around() const { return wraps_around_; }
+  /// `index` for a condition on loops and sizes alone, and otherwise `expression`.
+  [[nodiscard]] Code condition(const Expr& expr);
+  /// Where the variable or the element lies.
+  [[nodiscard]] AddressSpace space_of(const Expr& access) const;
   /// `&element`
   [[nodiscard]] std::string address(const Expr& element);
   /// `function(operands...)`
@@ -159,14 +170,38 @@ class Printer {
   /// Puts the text that `make` gives at the top of the source, once for each `key`, after whatever
   /// `make` itself defines.
   void define(const std::string& key, const std::function<std::string()>& make);
+  [[nodiscard]] bool is_defined(const std::string& key) const { return defined_.contains(key); }
+  /// A number that is the same for equal descriptions, to name what has no short name.
+  [[nodiscard]] std::size_t number_of(const std::string& description);
   /// Defines the helper `result tr_<key>(parameters) { body }` and gives its name.
   std::string helper(const std::string& key, DType result, std::string_view parameters,
                      std::string_view body);
 
  private:
+  /// What starts afresh with each launch.
+  struct Function {
+    std::string text;
+    int depth = 0;
+    int fresh_names = 0;
+    Symbols names;
+    std::unordered_map<Symbol, std::string> tokens;
+    std::unordered_map<Symbol, AddressSpace> spaces;
+    std::unordered_set<Symbol> assigned_scalars;
+  };
+
+  void begin(const lowered::Launch& launch);
+  [[nodiscard]] std::string with_names(const std::string& function_name) const;
+  void branch(const lowered::If& node);
+  void trace(const lowered::Assign& node);
+
   const lowered::Program& program_;
   EmitOptions options_;
   const lowered::Launch* launch_ = nullptr;
+  Function function_;
+  bool wraps_around_ = true;
+  std::string definitions_;
+  std::unordered_set<std::string> defined_;
+  std::unordered_map<std::string, std::size_t> numbers_;
 };
 
 }  // namespace treadle::printing

@@ -21,6 +21,7 @@ struct EntryPoint {
   std::string name;
   /// On `cpu`, each thread's `scratch`, aligned to 64 bytes. On CUDA, dynamic shared memory.
   std::int64_t scratch_bytes = 0;
+  std::string declaration{};  ///< The function's head and a semicolon, if the source is exported.
 };
 
 struct Source {
@@ -35,6 +36,10 @@ struct EmitOptions {
   /// For source that others launch: each launch has a function of its own, under its own name.
   /// In C it takes the launch's parameters and runs every group, on OpenMP's threads if enabled.
   bool exported = false;
+  /// For OpenCL and CUDA launches whose groups have one work item: they may be started in groups
+  /// of any size, and `Op::group_id` is the work item's number in the whole grid. The launch must
+  /// guard against work items past its end.
+  bool any_group_size = false;
 };
 
 /// Runs the passes of the program's target and prints the result in its dialect.

@@ -52,6 +52,7 @@ struct Variable {
 
   bool streaming = false;  ///< Stores bypass the cache.
   int swizzle_bytes = 0;   ///< The period of a local array's bank swizzle; 0 for none.
+  int stages = 1;          ///< The copies that a GPU rotates a local array through.
 
   [[nodiscard]] bool is_argument() const { return kind != VariableKind::temporary; }
 };
