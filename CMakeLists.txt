@@ -37,6 +37,7 @@ if(command_sources)
   set_target_properties(treadle_command PROPERTIES OUTPUT_NAME treadle)
   target_include_directories(treadle_command PRIVATE src)
   target_link_libraries(treadle_command PRIVATE treadle fmt::fmt)
+  target_compile_definitions(treadle_command PRIVATE TREADLE_VERSION="${PROJECT_VERSION}")
 endif()
 
 if(TREADLE_PYTHON)

@@ -38,7 +38,7 @@ __all__ = [
 
 
 class Bench:
-    def __init__(self, device: str, only: Sequence[str], *, quick: bool, check_only: bool):
+    def __init__(self, device: str, only: Sequence[str], *, quick: bool, check_only: bool) -> None:
         self.device = device
         self.queue = tr.CommandQueue(device)
         self.is_cuda = device.startswith("cuda")

@@ -23,7 +23,9 @@ def show_seconds(seconds: float) -> str:
 class Table:
     """Contenders named `treadle...` are ours. A ratio is the best peer's time over such a one's."""
 
-    def __init__(self, title: str, unit: str, measure: Callable[..., dict[str, Measurement]]):
+    def __init__(
+        self, title: str, unit: str, measure: Callable[..., dict[str, Measurement]]
+    ) -> None:
         self.title = title
         self.unit = unit
         self.rows: list[dict[str, Any]] = []

@@ -6,6 +6,8 @@ from typing import Any
 # Names that are imported at their first use, each with its module. A submodule names itself.
 _LAZY = {
     "version": "version",
+    "gimmik": "gimmik",
+    "make_constant_matmul": "operators",
     "CodeGenerationResult": "_core",
     "generate_code": "_core",
     "generate_code_v2": "_core",
