@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "emit/c_dialect.hpp"
+#include "emit/cpu_vectors.hpp"
+#include "emit/dialects.hpp"
+#include "lower/cpu/intrinsics.hpp"
+#include "lower/cpu/pipeline.hpp"
+#include "support/format.hpp"
+
+namespace treadle::printing {
+namespace {
+
+using cpu::Intrinsic;
+using lowered::Parameter;
+using lowered::Storage;
+
+constexpr std::int64_t scratch_alignment = 64;
+
+/// The work is in a function of its own, since compilers heed `restrict` only on parameters.
+class CpuDialect final : public CDialect {
+ public:
+  CpuDialect(const lowered::Program& program, std::vector<std::vector<cpu::Part>> parts)
+      : CDialect(program, {}), parts_(std::move(parts)) {}
+
+ private:
+  [[nodiscard]] const std::vector<cpu::Part>& parts() const {
+    return parts_[static_cast<std::size_t>(&launch() - program().launches.data())];
+  }
+
+  [[nodiscard]] std::string parameter(const Storage& storage) {
+    const bool is_array = !storage.size.null();
+    return fmt::format("{}{}{} {}", !is_array || storage.read_only ? "const " : "", type_name(storage.type), is_array ? "* __restrict__" : "", name(storage.name));
+  }
+
+  void print_parts() {
+    for (std::size_t number = 0; number < parts().size(); ++number) {
+      std::vector<std::string> parameters;
+      for (const Storage& storage : parts()[number].parameters) {
+        parameters.push_back(parameter(storage));
+      }
+      open(fmt::format("__attribute__((noinline)) static void {}_part{}({})", function_name_, number, fmt::join(parameters, ", ")));
+      body(parts()[number].body);
+      close();
+      line("");
+    }
+  }
+
+  std::int64_t function(const lowered::Launch& launch, const std::string& function_name) override {
+    function_name_ = function_name;
+    streams_ = false;
+    tables();
+    print_parts();
+    std::vector<std::string> parameters{"const long tr_first", "const long tr_last"};
+    std::vector<std::string> arguments{"tr_first", "tr_last"};
+    for (const Parameter& each : launch.parameters) {
+      const bool is_value = each.kind == Parameter::Kind::value;
+      const bool is_faults = each.kind == Parameter::Kind::faults;
+      parameters.push_back(parameter({.name = each.name, .type = is_faults ? int32 : each.type, .size = is_value ? Expr{} : Expr(0), .read_only = !each.is_written && !is_faults}));
+      arguments.push_back(fmt::format("{}tr_arguments[{}]", is_value ? fmt::format("*(const {}*)", type_name(each.type)) : "", arguments.size() - 2));
+    }
+    std::int64_t scratch_bytes = 0;
+    for (Storage storage : launch.storage) {
+      if (!storage.initializer) {
+        storage.size = storage.size.null() ? Expr(1) : storage.size;
+        parameters.push_back(parameter(storage));
+        arguments.push_back(fmt::format("(void*)((char*)tr_scratch + {})", scratch_bytes));
+        scratch_bytes += cpu::round_up(storage.size->integer * storage.type.bytes(), scratch_alignment);
+      }
+    }
+    open(fmt::format("static inline void {}_groups({})", function_name, fmt::join(parameters, ", ")));
+    body(launch.body);
+    close();
+    line("");
+    open(fmt::format("void {}(void* const* tr_arguments, long tr_first, long tr_last, void* tr_scratch)", function_name));
+    line(fmt::format("{}_groups({});", function_name, fmt::join(arguments, ", ")));
+    if (streams_) {
+      line(R"(__asm__ volatile("sfence" ::: "memory");)");
+    }
+    close();
+    return scratch_bytes;
+  }
+
+  [[nodiscard]] std::vector<std::string> compiler_flags() override {
+    // The code is in vectors and unrolled already.
+    std::vector<std::string> flags{"-fno-tree-vectorize", "-fno-tree-slp-vectorize", "-w"};
+    if (is_defined(std::string(vector_library_key))) {
+      flags.insert(flags.end(), {"-Wl,--no-as-needed", "-lmvec"});
+    }
+    return flags;
+  }
+
+  void assign(const lowered::Assign& node) override {
+    lowered::Assign own = node;
+    // One thread runs a whole group.
+    own.atomic = node.atomic && space_of(node.target) == AddressSpace::global;
+    CDialect::assign(own);
+  }
+
+  [[nodiscard]] Code expression(const Expr& expr) override {
+    auto code = cpu_arithmetic(*this, expr);
+    return code ? std::move(*code) : CDialect::expression(expr);
+  }
+
+  [[nodiscard]] Code intrinsic(const Expr& expr) override {
+    if (is(expr, Intrinsic::first_group) || is(expr, Intrinsic::last_group)) {
+      return {is(expr, Intrinsic::first_group) ? "tr_first" : "tr_last"};
+    }
+    if (is(expr, Intrinsic::part)) {
+      std::vector<std::string> arguments;
+      for (const Storage& storage : parts()[static_cast<std::size_t>(expr.operand(0)->integer)].parameters) {
+        arguments.push_back(name(storage.name));
+      }
+      return {fmt::format("{}_part{}({})", function_name_, expr.operand(0)->integer, fmt::join(arguments, ", "))};
+    }
+    streams_ = streams_ || (is(expr, Intrinsic::stream) && fits_x86_register(program().target, expr.operand(1)->type));
+    return cpu_intrinsic(*this, expr);
+  }
+
+  std::vector<std::vector<cpu::Part>> parts_;
+  std::string function_name_;
+  bool streams_ = false;
+};
+
+}  // namespace
+
+Source emit_cpu(const lowered::Program& program) {
+  lowered::Program optimized = program;
+  auto parts = cpu::optimize(optimized);
+  return CpuDialect(optimized, std::move(parts)).print();
+}
+
+}  // namespace treadle::printing

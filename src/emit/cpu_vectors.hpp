@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "emit/printer.hpp"
+
+/// The vector operations of the `cpu` dialect. Where gcc and clang have no common builtin, x86
+/// instructions are inline assembly, which needs no header and compiles quickly. Every operation
+/// also has a form in plain C for any other processor or length.
+namespace treadle::printing {
+
+#if defined __GLIBC__ && defined __x86_64__
+inline constexpr bool has_vector_library = true;
+#else
+inline constexpr bool has_vector_library = false;
+#endif
+
+/// What `Printer::is_defined` knows once the source calls libmvec.
+inline constexpr std::string_view vector_library_key = "libmvec";
+
+/// An operator, a cast or a call on vectors, or a comparison that gives a mask; nothing if the
+/// general printer is to take it.
+[[nodiscard]] std::optional<Code> cpu_arithmetic(Printer& printer, const Expr& expr);
+
+/// Any `cpu::Intrinsic` that works on vectors, masks or memory.
+[[nodiscard]] Code cpu_intrinsic(Printer& printer, const Expr& expr);
+
+/// Whether one x86 instruction of the target works on the whole vector.
+[[nodiscard]] bool fits_x86_register(const Target& target, DType type);
+/// The signed integers of the same size and number.
+[[nodiscard]] DType integers_like(DType type);
+
+/// Calls a helper on the operands of `expr`, which `body` knows as `a`, `b`, `c` and `d`. An element
+/// in first place is passed by its address. In the body `$T` is `type`, `$E` its element, `$I` the
+/// integers like it, `$N` its lanes and `$R` the type of the result.
+[[nodiscard]] Code call_helper(Printer& printer, std::string_view stem, const Expr& expr, DType type,
+                               std::string_view body, bool by_address = false);
+
+}  // namespace treadle::printing

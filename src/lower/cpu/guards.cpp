@@ -1,0 +1,195 @@
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+#include "lower/cpu/nest.hpp"
+#include "lower/cpu/passes.hpp"
+
+namespace treadle::cpu {
+namespace {
+
+/// A tile whose text is longer keeps its guards, which cost little beside the rest.
+constexpr std::int64_t largest_copied_tile = 300;
+/// The copy with guards is unrolled only up to this size.
+constexpr std::int64_t largest_unrolled_remainder = 100;
+/// A dividend is taken to stay within one period of a divisor that is at least this large.
+constexpr std::int64_t shortest_period = 64;
+
+/// What holds throughout most tiles of one loop.
+class Assumptions {
+ public:
+  Assumptions(const Context& context, const Node& loop) : context_(context), indices_(context.indices()) {
+    visit_nodes(loop, [this](const Node& node) {
+      const auto* inner = as<For>(node);
+      (inner != nullptr && is_tile(*inner) ? tiles_ : changing_).insert(written_name(node));
+      if (inner != nullptr && inner->tag == Tag{TagKind::vector, partial_tile}) {
+        is_too_far_out_ = true;
+      }
+    });
+    if (!tiles_.empty() && !is_too_far_out_) {
+      visit_parts(loop, [this](const Expr& part) { examine(part); });
+    }
+  }
+
+  /// Whether something could be assumed only for a part of the loop.
+  [[nodiscard]] bool is_too_far_out() const { return is_too_far_out_; }
+  [[nodiscard]] const Exprs& conditions() const { return conditions_; }
+
+  [[nodiscard]] Expr apply(const Expr& expr) const {
+    const auto found = replacements_.find(expr);
+    return map_operands(found != replacements_.end() ? found->second : expr, [this](const Expr& operand) { return apply(operand); });
+  }
+
+ private:
+  void examine(const Expr& part) {
+    const bool is_index = part->type == int64 && part->operands.size() == 2;
+    if ((!is_index && !is_comparison(part->op)) || replacements_.contains(part) || !mentions_any(part, tiles_) || reads_memory(part)) {
+      return;
+    }
+    const Expr& a = part.operand(0);
+    const Expr& b = part.operand(1);
+    if (part.is(Op::equal) || part.is(Op::not_equal)) {
+      if (const auto slack = indices_.slack(a < b); slack && assume(is_likely(*slack) ? *slack : *indices_.slack(b < a))) {
+        replacements_.emplace(part, truth(part.is(Op::not_equal)));
+      }
+    } else if (is_comparison(part->op)) {
+      if (const auto outcome = usual_outcome(part)) {
+        replacements_.emplace(part, truth(*outcome));
+      }
+    } else if (part.is(Op::minimum) || part.is(Op::maximum)) {
+      if (const auto outcome = usual_outcome(a <= b)) {
+        replacements_.emplace(part, *outcome == part.is(Op::minimum) ? a : b);
+      }
+    } else if (part.is(Op::remainder) || part.is(Op::modulo) || part.is(Op::quotient) || part.is(Op::floor_divide)) {
+      examine_division(part);
+    }
+  }
+
+  void examine_division(const Expr& division) {
+    const Expr& dividend = division.operand(0);
+    const Expr& divisor = division.operand(1);
+    const auto lowest = indices_.bound(indices_.expand(dividend), tiles_, Indices::Side::lower);
+    if (!lowest || mentions_any(divisor, tiles_) || as_integer(divisor).value_or(shortest_period) < shortest_period) {
+      return;
+    }
+    const Expr whole = floor_divide(index_of(*lowest), maximum(divisor, index_literal(1)));
+    const Expr rest = dividend - whole * divisor;
+    if (assume(indices_.expand(divisor - rest - index_literal(1))) && assume(indices_.expand(divisor - index_literal(1)))) {
+      replacements_.emplace(division, division.is(Op::remainder) || division.is(Op::modulo) ? rest : whole);
+    }
+  }
+
+  std::optional<bool> usual_outcome(const Expr& condition) {
+    const auto slack = indices_.slack(condition);
+    if (!slack) {
+      return std::nullopt;
+    }
+    const bool holds = is_likely(*slack);
+    return assume(holds ? *slack : difference({.constant = -1}, *slack)) ? std::optional(holds) : std::nullopt;
+  }
+
+  /// Whether `slack` is mostly not negative, taking sizes to be large.
+  [[nodiscard]] bool is_likely(const Linear& slack) const {
+    const Interval values = indices_.range(slack);
+    if (values.lowest + values.highest != 0) {
+      return values.lowest + values.highest > 0;
+    }
+    std::int64_t of_sizes = 0;
+    for (const Linear::Term& term : slack.terms) {
+      const bool is_size = term.atom.is(Op::variable) && !context_.is_private(term.atom->name);
+      of_sizes += is_size ? term.coefficient : 0;
+    }
+    return of_sizes >= 0;
+  }
+
+  /// Adds the condition that `slack` is not negative throughout the tile, unless it never is.
+  bool assume(const Linear& slack) {
+    const auto least = indices_.bound(slack, tiles_, Indices::Side::lower);
+    if (!least) {
+      return false;
+    }
+    const Expr condition = indices_.not_negative(*least);
+    if (condition.is(Op::integer)) {
+      return condition->integer != 0;
+    }
+    if (mentions_any(condition, changing_)) {
+      is_too_far_out_ = true;
+      return false;
+    }
+    if (std::ranges::find(conditions_, condition) == conditions_.end()) {
+      conditions_.push_back(condition);
+    }
+    return true;
+  }
+
+  const Context& context_;
+  const Indices& indices_;
+  NameSet tiles_;
+  NameSet changing_;
+  bool is_too_far_out_ = false;
+  Exprs conditions_;
+  std::unordered_map<Expr, Expr> replacements_;
+};
+
+std::int64_t unrolled_size(const Node& node) {
+  const auto* loop = as<For>(node);
+  std::int64_t size = loop == nullptr && as<If>(node) == nullptr ? size_of(node) : 0;
+  for_each_body(node, [&](const Block& body) {
+    for (const Node& inner : body) {
+      size += unrolled_size(inner);
+    }
+  });
+  const bool unrolls = loop != nullptr && is_tile(*loop) && loop->tag.kind != TagKind::vector;
+  return std::min<std::int64_t>(unrolls ? size * *trip_count(*loop) : size, std::int64_t{1} << 30);
+}
+
+void roll_up(Block& block) {
+  map_nodes(block, [](Node&& node, Block& result) {
+    if (auto* loop = as<For>(node); loop != nullptr && loop->tag.kind != TagKind::vector) {
+      loop->tag = {};
+    }
+    result.push_back(std::move(node));
+  });
+}
+
+void separate(Context& context, Block& block) {
+  Block result;
+  std::optional<std::size_t> latest;  // Where the last pair of copies is, if nothing follows it.
+  for (Node& node : block) {
+    const auto assumptions = as<For>(node) != nullptr ? std::optional(Assumptions(context, node)) : std::nullopt;
+    const auto* loop = as<For>(node);
+    if (!assumptions || assumptions->conditions().empty() || size_of(node) > largest_copied_tile ||
+        (assumptions->is_too_far_out() && !is_tile(*loop))) {
+      for_each_body(node, [&](Block& body) { separate(context, body); });
+      result.push_back(std::move(node));
+      latest.reset();
+      continue;
+    }
+    const bool is_large = unrolled_size(node) > largest_unrolled_remainder;
+    Block partial = block_of(std::move(node));
+    Block full = partial;
+    lowered::map_expressions(full, [&](const Expr& expr) { return assumptions->apply(expr); });
+    full = context.instantiate(std::move(full), {});
+    if (is_large) {
+      roll_up(partial);
+    }
+    const Expr condition = all_of(assumptions->conditions());
+    if (latest && as<If>(result[*latest])->condition == condition && !any_node(condition, [&](const Expr& part) {
+          return is_access(part) && context.is_private(part->name) && !context.indices().is_loop(part->name);
+        })) {
+      append(as<If>(result[*latest])->then_body, std::move(full));
+      append(as<If>(result[*latest])->else_body, std::move(partial));
+    } else {
+      latest = result.size();
+      result.emplace_back(If{condition, std::move(full), std::move(partial)});
+    }
+  }
+  block = std::move(result);
+}
+
+}  // namespace
+
+void separate_full_tiles(Context& context) { separate(context, context.body()); }
+
+}  // namespace treadle::cpu

@@ -1,0 +1,183 @@
+#include <algorithm>
+#include <cstdlib>
+#include <unordered_map>
+#include <utility>
+
+#include "lower/cpu/passes.hpp"
+
+namespace treadle::cpu {
+namespace {
+
+constexpr int largest_substituted_index = 48;
+constexpr std::int64_t largest_plain_literal = 1 << 20;
+
+class Normalizer {
+ public:
+  explicit Normalizer(Context& context) : context_(context) {}
+
+  void run(Block& block) {
+    place_declarations(block);
+    Block result;
+    result.reserve(block.size());
+    for (Node& node : block) {
+      map_own_expressions(node, [this](const Expr& expr) { return translate(expr); });
+      if (auto* declare = as<Declare>(node); declare != nullptr && !bind(*declare)) {
+        continue;
+      }
+      if (auto* loop = as<For>(node)) {
+        bind(*loop);
+      }
+      for_each_body(node, [this](Block& body) { run(body); });
+      result.push_back(std::move(node));
+    }
+    block = std::move(result);
+  }
+
+ private:
+  /// Moves each declaration that has no value down to its first use, and joins the two if that is
+  /// the only assignment.
+  static void place_declarations(Block& block) {
+    const auto is_bare = [](const Node& node) {
+      return as<Declare>(node) != nullptr && as<Declare>(node)->value.null();
+    };
+    if (std::ranges::none_of(block, is_bare)) {
+      return;
+    }
+    std::unordered_map<Symbol, int> writes;
+    lowered::visit(block, [&](const Node& node) { ++writes[written_name(node)]; });
+    std::unordered_map<Symbol, Declare> waiting;
+    Block result;
+    for (Node& node : block) {
+      if (is_bare(node)) {
+        waiting.emplace(written_name(node), *as<Declare>(node));
+        continue;
+      }
+      if (const auto* assign = as<Assign>(node); assign != nullptr && assign->target.is(Op::variable)) {
+        const Symbol name = assign->target->name;
+        if (waiting.contains(name) && writes[name] == 2 && !mentions(assign->value, name)) {
+          node = Declare{waiting.extract(name).mapped().storage, assign->value};
+        }
+      }
+      visit_parts(node, [&](const Expr& part) {
+        if (is_access(part) && waiting.contains(part->name)) {
+          result.emplace_back(waiting.extract(part->name).mapped());
+        }
+      });
+      result.push_back(std::move(node));
+    }
+    block = std::move(result);
+  }
+
+  [[nodiscard]] Expr translate(const Expr& expr) const {
+    return context_.indices().fold(rewrite(expr, [this](const Expr& part) {
+      if (part.is(Op::group_id) || part.is(Op::local_id)) {
+        const auto axis = static_cast<std::size_t>(part->integer);
+        const Symbol id = part.is(Op::group_id) ? context_.group(axis) : context_.item(axis);
+        return narrowed(part->type, index_variable(id));
+      }
+      if (!is_access(part)) {
+        return part;
+      }
+      if (const auto found = indices_.find(part->name); found != indices_.end()) {
+        return narrowed(part->type, found->second);
+      }
+      const auto found = names_.find(part->name);
+      return found != names_.end() && found->second != part->name ? with_name(part, found->second) : part;
+    }));
+  }
+
+  Symbol unique_name(Symbol name) {
+    indices_.erase(name);
+    const auto [entry, is_new] = names_.try_emplace(name, name);
+    return entry->second = is_new ? name : context_.fresh(name);
+  }
+
+  /// Whether `value` is short arithmetic on loops and sizes, too tame to wrap around.
+  [[nodiscard]] bool is_plain_index(const Expr& value) const {
+    int size = 0;
+    return !any_node(value, [&](const Expr& part) {
+      if (++size > largest_substituted_index || !is_index_type(part->type)) {
+        return true;
+      }
+      switch (part->op) {
+        case Op::integer:
+          return part->integer > largest_plain_literal || part->integer < -largest_plain_literal;
+        case Op::variable:
+          return !context_.indices().is_loop(part->name) && context_.is_private(part->name);
+        case Op::cast:
+          return !is_narrowed(part) && part->type != int64;
+        case Op::floor_divide:
+        case Op::modulo:
+          return as_integer(part.operand(1)) <= 0;
+        default:
+          return !is_index_operator(part->op);
+      }
+    });
+  }
+
+  static bool is_index_operator(Op op) {
+    return op == Op::add || op == Op::subtract || op == Op::multiply || op == Op::negate ||
+           op == Op::minimum || op == Op::maximum || op == Op::quotient || op == Op::remainder;
+  }
+
+  /// Gives false if the declaration is no longer needed.
+  bool bind(Declare& declare) {
+    const Symbol name = declare.storage.name;
+    declare.storage.name = unique_name(name);
+    if (declare.value.null() || !is_index_type(declare.storage.type) ||
+        (context_.kernel().find_loop(name) == nullptr && !is_plain_index(declare.value)) ||
+        any_node(declare.value, [this](const Expr& part) {
+          return is_access(part) && !context_.indices().is_loop(part->name) &&
+                 (!part.is(Op::variable) || context_.is_private(part->name));
+        })) {
+      return true;
+    }
+    indices_[name] = context_.indices().simplify(declare.value);
+    return false;
+  }
+
+  void bind(For& loop) {
+    const Symbol name = loop.iname;
+    loop.iname = unique_name(name);
+    Indices& indices = context_.indices();
+    loop.begin = indices.simplify(loop.begin);
+    loop.end = indices.simplify(loop.end);
+    Expr value = index_variable(loop.iname);
+    if (loop.step != 1 || (trip_count(loop) && as_integer(loop.begin) != 0)) {
+      const Expr step = index_literal(std::exchange(loop.step, 1));
+      value = loop.begin + step * value;
+      loop.end = indices.simplify(floor_divide(loop.end - loop.begin + step - index_literal(1), step));
+      loop.begin = index_literal(0);
+    }
+    indices.add_loop(loop.iname, loop.begin, loop.end);
+    indices_[name] = value;
+  }
+
+  Context& context_;
+  std::unordered_map<Symbol, Symbol> names_;  ///< The latest copy of each name.
+  Substitution indices_;
+};
+
+/// Drops the loops of one iteration, whose variables are constants by now, and dead branches.
+void remove_trivial(Block& block) {
+  map_nodes(block, [](Node&& node, Block& result) {
+    For* loop = as<For>(node);
+    If* branch = as<If>(node);
+    if (loop != nullptr && trip_count(*loop) && trip_count(*loop) <= 1) {
+      append(result, trip_count(*loop) == 1 ? std::move(loop->body) : Block{});
+    } else if (branch != nullptr && branch->condition.is(Op::integer)) {
+      append(result, std::move(branch->condition->integer != 0 ? branch->then_body : branch->else_body));
+    } else {
+      result.push_back(std::move(node));
+    }
+  });
+}
+
+}  // namespace
+
+void normalize(Context& context) {
+  Normalizer(context).run(context.body());
+  remove_trivial(context.body());
+}
+
+}  // namespace treadle::cpu

@@ -1,0 +1,61 @@
+#include "lower/cpu/pipeline.hpp"
+
+#include <array>
+#include <span>
+#include <utility>
+
+namespace treadle::cpu {
+namespace {
+
+constexpr std::array to_loops{normalize, loop_over_work_items, loop_over_groups, move_to_scratch};
+
+constexpr std::array to_vectors{
+    normalize,
+    split_components,
+    unroll_short_loops,
+    loop_over_work_items,
+    loop_over_groups,
+    privatize_atomics,
+    form_tiles,
+    lay_out_private_arrays,
+    assign_lanes,
+    separate_full_tiles,
+    unroll_tiles,
+    widen,
+    lower_strides,
+    promote_to_registers,
+    move_to_scratch,
+};
+
+}  // namespace
+
+void serialize_work_items(lowered::Program& program) {
+  program.offset_type = int64;
+  for (lowered::Launch& launch : program.launches) {
+    Context context(program, launch);
+    normalize(context);
+    loop_over_work_items(context);
+    Substitution ids;
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      ids.emplace(context.group(axis), Expr(ExprNode{.op = Op::group_id, .type = int64, .integer = static_cast<std::int64_t>(axis)}));
+    }
+    lowered::map_expressions(launch.body, [&](const Expr& expr) { return substitute(expr, ids); });
+  }
+}
+
+std::vector<std::vector<Part>> optimize(lowered::Program& program) {
+  std::vector<std::vector<Part>> parts;
+  for (lowered::Launch& launch : program.launches) {
+    Context context(program, launch);
+    const bool is_traced = program.kernel.options().trace_assignments || program.kernel.options().trace_assignment_values;
+    using Passes = std::span<void (*const)(Context&)>;
+    for (const auto pass : is_traced ? Passes(to_loops) : Passes(to_vectors)) {
+      pass(context);
+    }
+    parts.push_back(outline(context));
+  }
+  program.offset_type = int64;
+  return parts;
+}
+
+}  // namespace treadle::cpu

@@ -1,0 +1,240 @@
+#include "lower/cpu/survey.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include "treadle/analysis/functions.hpp"
+
+namespace treadle::cpu {
+namespace {
+
+constexpr std::size_t deepest_loop = 63;
+constexpr double usual_trips = 256;
+constexpr double usual_trips_from_data = 10;
+
+bool is_division(const Expr& expr) {
+  return expr.is(Op::quotient) || expr.is(Op::remainder) || expr.is(Op::floor_divide) ||
+         expr.is(Op::modulo);
+}
+
+Work cost_of(const Expr& expr) {
+  static const NameSet cheap{"fabs", "fmin", "fmax", "fma", "abs", "floor", "ceil", "trunc", "rint", "copysign", "isnan"};
+  static const NameSet roots{"sqrt", "rsqrt"};
+  if (expr.is(Op::divide) || (expr.is(Op::call) && roots.contains(expr->name))) {
+    return {.scalar = 3, .vector = 5};
+  }
+  if (is_division(expr)) {
+    const bool by_constant = expr.operand(1).is(Op::integer);
+    return by_constant && expr->type.bytes() <= 4 ? Work{.scalar = 1.5, .vector = 4}
+           : by_constant                          ? Work{.scalar = 1.5, .per_lane = 2}
+                                                  : Work{.scalar = 8, .per_lane = 9};
+  }
+  if ((expr.is(Op::call) && !cheap.contains(expr->name)) ||
+      (expr.is(Op::power) && !is_literal(expr.operand(1)))) {
+    return {.scalar = 20, .vector = 30};
+  }
+  return expr.is(Op::select) ? Work{.scalar = 1.5, .vector = 0.5} : Work{.scalar = 0.35, .vector = 0.35};
+}
+
+class Surveyor {
+ public:
+  explicit Surveyor(const Context& context) : context_(context) {}
+
+  std::vector<Leaf> run(const For& root) {
+    enter(root, Leaf{});
+    return std::move(leaves_);
+  }
+
+ private:
+  void enter(const For& loop, const Leaf& outer) {
+    Leaf leaf{.loops = outer.loops,
+              .executions = outer.executions * expected_trips(context_, loop),
+              .divergent = outer.divergent | through_data(loop.begin) | through_data(loop.end)};
+    leaf.has_vector_form = leaf.loops.size() < deepest_loop;
+    loops_of_[loop.iname] = LoopSet{1} << std::min(leaf.loops.size(), deepest_loop);
+    leaf.loops.push_back(&loop);
+    seen_.emplace_back();
+    add(loop.body, leaf);
+    seen_.pop_back();
+    if (!leaf.sites.empty() || !leaf.work.empty()) {
+      leaves_.push_back(std::move(leaf));
+    }
+  }
+
+  static LoopSet all_loops(const Leaf& leaf) {
+    return (LoopSet{1} << std::min(leaf.loops.size(), deepest_loop)) - 1;
+  }
+
+  [[nodiscard]] LoopSet loops_of(const Expr& expr) const {
+    const auto found = is_access(expr) ? loops_of_.find(expr->name) : loops_of_.end();
+    LoopSet loops = found != loops_of_.end() ? found->second : 0;
+    for (const Expr& operand : expr->operands) {
+      loops |= loops_of(operand);
+    }
+    return loops;
+  }
+
+  [[nodiscard]] LoopSet through_data(const Expr& expr) const {
+    if (is_access(expr)) {
+      return context_.indices().is_loop(expr->name) ? 0 : loops_of(expr);
+    }
+    LoopSet loops = 0;
+    for (const Expr& operand : expr->operands) {
+      loops |= through_data(operand);
+    }
+    return loops;
+  }
+
+  static void add_work(Leaf& leaf, LoopSet loops, const Work& cost) {
+    auto entry = std::ranges::find(leaf.work, loops, &Work::loops);
+    if (entry == leaf.work.end()) {
+      entry = leaf.work.insert(entry, {.loops = loops});
+    }
+    entry->scalar += cost.scalar;
+    entry->vector += cost.vector;
+    entry->per_lane += cost.per_lane;
+  }
+
+  static void add_type(Leaf& leaf, DType type) {
+    if (is_lane_type(type)) {
+      leaf.widest_bytes = std::max(leaf.widest_bytes, static_cast<int>(type.bytes()));
+    }
+  }
+
+  void add_site(const Expr& access, bool is_store, Leaf& leaf) {
+    Site site{.name = access->name,
+              .loops = loops_of(access),
+              .is_store = is_store,
+              .is_private = context_.is_private(access->name)};
+    if (site.loops != 0) {
+      add_type(leaf, access->type);
+    }
+    if (!is_store && !seen_.back().insert(access).second) {
+      return;
+    }
+    if (access.is(Op::flat)) {
+      site.index = context_.indices().expand(access.operand(0));
+      site.irregular = through_data(access.operand(0));
+      for (const Linear::Term& term : site.index.terms) {
+        for (const Expr& factor : factors_of(term.atom)) {
+          site.is_checked = site.is_checked || factor.is(Op::checked);
+          if (through_data(factor) != 0) {
+            add(factor, leaf);
+          }
+        }
+      }
+    }
+    leaf.sites.push_back(std::move(site));
+  }
+
+  LoopSet add(const Expr& expr, Leaf& leaf) {
+    if (expr.is(Op::flat)) {
+      add_site(expr, false, leaf);
+      return loops_of(expr);
+    }
+    if (expr->operands.empty() || is_narrowed(expr) || context_.indices().slack(expr)) {
+      return loops_of(expr);
+    }
+    LoopSet loops = 0;
+    for (const Expr& operand : expr->operands) {
+      loops |= add(operand, leaf);
+    }
+    if (loops != 0) {
+      add_type(leaf, expr->type);
+    }
+    add_work(leaf, loops, cost_of(expr));
+    return loops;
+  }
+
+  void add(const Block& block, Leaf& leaf) {
+    for (const Node& node : block) {
+      if (const auto* loop = as<For>(node)) {
+        enter(*loop, leaf);
+        continue;
+      }
+      add_statement(node, leaf);
+      for_each_body(node, [&](const Block& body) { add(body, leaf); });
+    }
+  }
+
+  void add_statement(const Node& node, Leaf& leaf) {
+    const auto* declare = as<Declare>(node);
+    const auto* assign = as<Assign>(node);
+    if (declare != nullptr) {
+      const Storage& storage = declare->storage;
+      loops_of_[storage.name] = declare->value.null() ? all_loops(leaf) : loops_of(declare->value);
+      leaf.has_vector_form = leaf.has_vector_form && is_lane_type(storage.type) && !storage.read_only;
+      if (loops_of_[storage.name] != 0) {
+        add_type(leaf, storage.type);
+      }
+    }
+    if (!is_lane_wise(node)) {
+      const bool gives_mask = (declare != nullptr && declare->storage.type.is_bool()) ||
+                              (assign != nullptr && assign->target->type.is_bool());
+      leaf.has_vector_form = leaf.has_vector_form && !gives_mask && as<If>(node) == nullptr;
+      const auto cycles = static_cast<double>(as<If>(node) == nullptr ? size_of(node) : 1);
+      add_work(leaf, all_loops(leaf), {.scalar = cycles, .per_lane = cycles + 2});
+      return;
+    }
+    if (assign != nullptr) {
+      add(assign->value, leaf);
+      add_site(assign->target, true, leaf);
+      
+    } else if (const auto* branch = as<If>(node)) {
+      const LoopSet loops = add(branch->condition, leaf);
+      const bool is_random = through_data(branch->condition) != 0;
+      add_work(leaf, loops, {.scalar = is_random ? 4 : 0.3, .vector = is_random ? 1 : 0.1});
+    } else if (declare != nullptr && !declare->value.null()) {
+      add(declare->value, leaf);
+    }
+  }
+
+  const Context& context_;
+  std::unordered_map<Symbol, LoopSet> loops_of_;
+  std::vector<std::unordered_set<Expr>> seen_;  ///< The loads of each leaf that is open.
+  std::vector<Leaf> leaves_;
+};
+
+}  // namespace
+
+std::vector<Leaf> survey(const Context& context, const For& root) {
+  return Surveyor(context).run(root);
+}
+
+double expected_trips(const Context& context, const For& loop) {
+  if (const auto trips = trip_count(loop)) {
+    return static_cast<double>(std::max<std::int64_t>(*trips, 1));
+  }
+  const Indices& indices = context.indices();
+  const Expr count = indices.simplify(loop.end - loop.begin);
+  const bool is_from_data = any_node(count, [&](const Expr& part) {
+    return part.is(Op::flat) || (part.is(Op::variable) && !indices.is_loop(part->name) && context.is_private(part->name));
+  });
+  const auto most = static_cast<double>(indices.range(indices.expand(count)).highest);
+  return std::clamp(most, 1.0, is_from_data ? usual_trips_from_data : usual_trips);
+}
+
+bool is_lane_type(DType type) {
+  return type.known() && !type.is_vector() && !type.is_complex() && !type.is_record();
+}
+
+bool is_lane_wise(const Expr& expr) {
+  // A field is fetched for each lane, which needs no vector of records.
+  const Expr& whole = base_access(expr);
+  const bool is_opaque = whole.is(Op::subscript) || (expr.is(Op::member) && !is_access(whole)) ||
+                         (expr.is(Op::intrinsic) && !expr->operands.empty()) ||
+                         (expr.is(Op::call) && find_builtin(expr->name) == nullptr);
+  return is_lane_type(expr->type) && !is_opaque &&
+         std::ranges::all_of(whole->operands, [](const Expr& operand) { return is_lane_wise(operand); });
+}
+
+bool is_lane_wise(const Node& node) {
+  const auto* assign = as<Assign>(node);
+  bool result = as<Effect>(node) == nullptr && (assign == nullptr || (!assign->atomic && is_access(assign->target)));
+  lowered::for_each_expression(node, [&](const Expr& expr) { result = result && is_lane_wise(expr); });
+  return result;
+}
+
+}  // namespace treadle::cpu

@@ -1,0 +1,66 @@
+#include <algorithm>
+#include <utility>
+
+#include "lower/cpu/passes.hpp"
+
+namespace treadle::cpu {
+namespace {
+
+constexpr std::int64_t most_short_trips = 4;
+constexpr std::int64_t largest_short_loop = 64;
+/// A tile that would give more operations than this stays a loop: the code would not fit the
+/// processor's cache of decoded instructions, and would take seconds to compile.
+constexpr std::int64_t largest_tile = 2000;
+
+Block unrolled(Context& context, const For& loop) {
+  Block copies;
+  for (std::int64_t value = loop.begin->integer; value < loop.end->integer; ++value) {
+    append(copies, context.instantiate(loop.body, {{loop.iname, index_literal(value)}}));
+  }
+  return copies;
+}
+
+void unroll_where(Context& context, const std::function<bool(const For&)>& test) {
+  map_nodes(context.body(), [&](Node&& node, Block& result) {
+    if (const auto* loop = as<For>(node); loop != nullptr && trip_count(*loop) && test(*loop)) {
+      append(result, unrolled(context, *loop));
+    } else {
+      result.push_back(std::move(node));
+    }
+  });
+}
+
+bool has_rolled_loop(const Block& block) {
+  return std::ranges::any_of(block, [](const Node& node) {
+    return any_of_nodes(node, [](const Node& inner) {
+      return as<For>(inner) != nullptr && as<For>(inner)->tag.kind != TagKind::vector;
+    });
+  });
+}
+
+}  // namespace
+
+void unroll_short_loops(Context& context) {
+  unroll_where(context, [](const For& loop) {
+    const std::int64_t trips = *trip_count(loop);
+    return !loop.independent && trips <= most_short_trips && !has_loop(loop.body) &&
+           trips * size_of(loop.body) <= largest_short_loop;
+  });
+}
+
+void unroll_tiles(Context& context) {
+  unroll_where(context, [](const For& loop) {
+    return is_tile(loop) && loop.tag.kind != TagKind::vector && !has_rolled_loop(loop.body) &&
+           *trip_count(loop) * size_of(loop.body) <= largest_tile;
+  });
+  // The printer would unroll what is left.
+  map_nodes(context.body(), [](Node&& node, Block& result) {
+    auto* loop = as<For>(node);
+    if (loop != nullptr && loop->tag.kind != TagKind::vector && loop->tag.kind != TagKind::unroll_hint) {
+      loop->tag = {};
+    }
+    result.push_back(std::move(node));
+  });
+}
+
+}  // namespace treadle::cpu
