@@ -1,0 +1,273 @@
+#include "analysis/lifetimes.hpp"
+
+#include <algorithm>
+
+#include "analysis/conflict.hpp"
+#include "support/format.hpp"
+#include "treadle/ir/linear.hpp"
+
+namespace treadle {
+namespace {
+
+using Writes = std::vector<const Site*>;
+
+bool includes(const Symbols& all, const Symbols& some) {
+  return std::ranges::all_of(some, [&](Symbol name) { return contains(all, name); });
+}
+
+/// Conditions under which a write has given a read its element, in terms of the read's loops.
+class Coverage {
+ public:
+  Coverage(Survey& survey, const Site& read) : survey_(survey), read_(read) {
+    model_.assume(survey.kernel().settings().assumptions);
+    model_.assume(read.nest->constraints);
+    for (const Expr& guard : read.guards) {
+      model_.assume(as_condition(guard));
+    }
+  }
+
+  /// Whether writes in the read's own iteration of `loops` always cover it.
+  bool holds_within(const Symbols& loops, const Writes& writes) {
+    constexpr std::size_t most_alternatives = 64;
+    const IntegerModel::Scope scope(model_);
+    std::size_t alternatives = 0;
+    for (const Site* write : writes) {
+      const Symbols shared = shared_loops(*read_.nest, *write->nest);
+      for (std::size_t level = shared.size() + 1;
+           includes(shared, loops) && level-- > loops.size();) {
+        const auto condition = written_at(*write, shared, level);
+        if (!condition || (alternatives > most_alternatives && !model_.implies(*condition))) {
+          continue;
+        }
+        ++alternatives;
+        model_.assume(!*condition);
+        if (model_.contradictory()) {
+          return true;
+        }
+      }
+    }
+    return false;
+  }
+
+ private:
+  /// A guard on data becomes a flag, so that an `if` and its `else` add up.
+  Expr as_condition(const Expr& guard) {
+    if (is_static(survey_.kernel(), guard)) {
+      return guard;
+    }
+    if (guard.is(Op::logical_not) || guard.is(Op::logical_and) || guard.is(Op::logical_or)) {
+      return map_operands(guard, [&](const Expr& part) { return as_condition(part); });
+    }
+    const auto number = std::ranges::find(flags_, guard) - flags_.begin();
+    if (number == std::ssize(flags_)) {
+      flags_.push_back(guard);
+    }
+    return variable(fmt::format("flag.{}", number)) > 0;
+  }
+
+  /// Whether an expression on data means the same at the write as at the read.
+  [[nodiscard]] bool is_steady(const Expr& expr, const Symbols& same_loops,
+                               bool same_iteration) const {
+    const Kernel& kernel = survey_.kernel();
+    return is_static(kernel, expr) || std::ranges::all_of(free_names(expr), [&](Symbol name) {
+             return contains(same_loops, name) || survey_.is_invariant(name) ||
+                    (same_iteration && kernel.writers_of(name).size() == 1 &&
+                     includes(same_loops, kernel.writers_of(name)[0]->within));
+           });
+  }
+
+  /// The write happened in an earlier iteration of `shared[level]`; past the last level, earlier
+  /// in the same iteration of them all.
+  std::optional<Expr> written_at(const Site& write, const Symbols& shared, std::size_t level) {
+    const bool is_tie = level == shared.size();
+    if ((is_tie && !survey_.graph().depends(read_.statement, write.statement)) ||
+        write.expr->op != read_.expr->op ||
+        write.expr->operands.size() != read_.expr->operands.size()) {
+      return std::nullopt;
+    }
+    const Symbols same(shared.begin(), shared.begin() + static_cast<std::ptrdiff_t>(level));
+    Substitution renamed;
+    Symbols unknown;
+    for (const Symbol iname : write.nest->inames) {
+      if (!contains(same, iname)) {
+        renamed[iname] = variable(unknown.emplace_back(iname.str() + "'"));
+      }
+    }
+    Exprs conditions;
+    for (std::size_t k = 0; k < write.expr->operands.size(); ++k) {
+      if (!is_steady(write.expr.operand(k), same, is_tie)) {
+        return std::nullopt;
+      }
+      conditions.push_back(
+          equal(substitute(write.expr.operand(k), renamed), read_.expr.operand(k)));
+    }
+    for (const Expr& constraint : write.nest->constraints) {
+      conditions.push_back(substitute(constraint, renamed));
+    }
+    for (const Expr& guard : write.guards) {
+      if (!is_steady(guard, same, is_tie)) {
+        return std::nullopt;
+      }
+      conditions.push_back(substitute(as_condition(guard), renamed));
+    }
+    if (!is_tie) {
+      conditions.push_back(renamed[shared[level]] < variable(shared[level]));
+    }
+    const auto exists = eliminate_exists(conditions, unknown);
+    return exists ? std::optional(all_of(*exists)) : std::nullopt;
+  }
+
+  Survey& survey_;
+  const Site& read_;
+  IntegerModel model_;
+  Exprs flags_;
+};
+
+/// The outermost loops in whose every iteration a temporary is accessed in the same pattern. A
+/// value that passed between two iterations would be missing in the first.
+Symbols repeating_loops(Survey& survey, const Sites& sites) {
+  Symbols all = sites.front().nest->inames;
+  std::vector<const Nest*> nests;
+  for (const Site& site : sites) {
+    if (std::ranges::find(nests, site.nest) == nests.end()) {
+      nests.push_back(site.nest);
+      std::erase_if(all, [&](Symbol iname) { return !contains(site.nest->inames, iname); });
+    }
+  }
+  std::size_t count = all.size();
+  const auto depends_on = [&](const Expr& expr) {
+    for (const Symbol name : free_names(expr)) {
+      const auto level = static_cast<std::size_t>(std::ranges::find(all, name) - all.begin());
+      count = survey.kernel().is_written(name) ? 0 : std::min(count, level);
+    }
+  };
+  for (const Site& site : sites) {
+    std::ranges::for_each(site.expr->operands, depends_on);
+    std::ranges::for_each(site.guards, depends_on);
+  }
+  for (const Nest* nest : nests) {
+    Symbols inner = nest->inames;
+    std::erase_if(inner, [&](Symbol iname) { return contains(all, iname); });
+    for (const Expr& constraint : nest->constraints) {
+      if (mentions_any(constraint, inner)) {
+        depends_on(constraint);
+      }
+    }
+  }
+  all.resize(count);
+  return all;
+}
+
+/// A transformation's own fill or accumulator starts afresh in each iteration of the loops that
+/// all its writers share with the read and do not index it by.
+std::optional<Symbols> trusted_loops(Survey& survey, const Variable& temporary, const Site& read,
+                                     const Writes& writes) {
+  const auto is_fill = [&](const Site* write) { return survey.graph()[write->statement].derived; };
+  if (!temporary.is_accumulator && std::ranges::none_of(writes, is_fill)) {
+    return std::nullopt;
+  }
+  Symbols loops = read.nest->inames;
+  for (const Site* write : writes) {
+    std::erase_if(loops, [&](Symbol iname) {
+      return !contains(write->nest->inames, iname) || mentions(write->expr, iname);
+    });
+  }
+  return loops;
+}
+
+}  // namespace
+
+Writes writes_among(const Sites& sites) {
+  Writes writes;
+  for (const Site& site : sites) {
+    if (site.is_write && !site.is_moved()) {
+      writes.push_back(&site);
+    }
+  }
+  return writes;
+}
+
+std::optional<Symbols> covering_loops(Survey& survey, const Site& read, const Writes& writes) {
+  const StatementGraph& graph = survey.graph();
+  Writes whole;
+  std::optional<Symbols> best;
+  std::size_t most = 0;
+  for (const Site* write : writes) {
+    if (graph[write->statement].targets[0].is(Op::member) &&
+        survey.kernel().variable(read.expr->name).is_argument()) {
+      continue;
+    }
+    whole.push_back(write);
+    const Symbols shared = shared_loops(*read.nest, *write->nest);
+    most = std::max(most, shared.size());
+    const bool is_plainly_before = write->expr == read.expr && write->guards.empty() &&
+                                   shared.size() == write->nest->inames.size() &&
+                                   is_static(survey.kernel(), all_of(read.expr->operands)) &&
+                                   graph.depends(read.statement, write->statement);
+    if (is_plainly_before && (!best || shared.size() > best->size())) {
+      best = shared;
+    }
+    if (best && best->size() == read.nest->inames.size()) {
+      return best;
+    }
+  }
+  if (whole.empty() || (best && best->size() == most)) {
+    return best;
+  }
+  Coverage coverage(survey, read);
+  for (std::size_t count = most + 1; count-- > (best ? best->size() + 1 : 0);) {
+    const Symbols outer(read.nest->inames.begin(),
+                        read.nest->inames.begin() + static_cast<std::ptrdiff_t>(count));
+    if (coverage.holds_within(outer, whole)) {
+      return outer;
+    }
+  }
+  return best;
+}
+
+std::vector<Symbols> confining_loops(Survey& survey, Symbol temporary) {
+  const Sites& sites = survey.sites(temporary);
+  const Variable& declared = survey.kernel().variable(temporary);
+  if (sites.empty() || declared.is_argument() || declared.initializer) {
+    return std::vector<Symbols>(sites.size());
+  }
+  const Symbols repeating = repeating_loops(survey, sites);
+  const Writes writes = writes_among(sites);
+  Symbols written_in;
+  for (const Site* write : writes) {
+    for (const Symbol iname : write->nest->inames) {
+      add_unique(written_in, iname);
+    }
+  }
+  std::vector<Symbols> confining(sites.size(), repeating);
+  if (written_in.size() == repeating.size()) {
+    return confining;
+  }
+  std::vector<Symbols> distinct;
+  for (std::size_t k = 0; k < sites.size(); ++k) {
+    const Site& read = sites[k];
+    if (read.is_write) {
+      continue;
+    }
+    auto more = trusted_loops(survey, declared, read, writes);
+    more = more ? more : covering_loops(survey, read, writes);
+    for (const Symbol iname : more.value_or(Symbols{})) {
+      add_unique(confining[k], iname);
+    }
+    if (std::ranges::find(distinct, confining[k]) == distinct.end()) {
+      distinct.push_back(confining[k]);
+    }
+  }
+  for (const Site* write : writes) {
+    Symbols loops = write->nest->inames;
+    for (const Symbols& of_read : distinct) {
+      if (includes(write->nest->inames, of_read)) {
+        std::erase_if(loops, [&](Symbol iname) { return !contains(of_read, iname); });
+      }
+    }
+    confining[static_cast<std::size_t>(write - sites.data())] = loops;
+  }
+  return confining;
+}
+
+}  // namespace treadle

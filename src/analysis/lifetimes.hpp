@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "analysis/survey.hpp"
+
+namespace treadle {
+
+/// Loops in each iteration of which, at the latest, the element that `read` takes has been written
+/// by one of `writes`: as many as can be proved. Nothing if it may never have been written.
+[[nodiscard]] std::optional<Symbols> covering_loops(Survey& survey, const Site& read,
+                                                    const std::vector<const Site*>& writes);
+
+/// For each of a temporary's sites, loops across whose iterations no value passes through it: a
+/// read takes a value from its own iteration of these, and a write is read only in its own.
+/// Iterations of such a loop may run in any order, if each has the temporary to itself.
+[[nodiscard]] std::vector<Symbols> confining_loops(Survey& survey, Symbol temporary);
+
+/// The sites that write, and were not moved.
+[[nodiscard]] std::vector<const Site*> writes_among(const Sites& sites);
+
+}  // namespace treadle
