@@ -186,15 +186,8 @@ IntegerModel& Conflict::model() {
       }
     }
   }
-  // Narrow and unsigned types wrap around, so arithmetic on data says nothing.
-  const auto is_plain = [&](const Expr& index) {
-    return !any_node(index, [&](const Expr& node) {
-      const Variable* data = is_access(node) ? kernel.find_variable(node->name) : nullptr;
-      return data != nullptr && data->dtype.known() && data->dtype != int32 && data->dtype != int64;
-    });
-  };
   for (const auto& [a, b] : subscript_pairs(kernel, first_.expr, second_.expr)) {
-    if (is_plain(a) && is_plain(b)) {
+    if (never_wraps(kernel, a) && never_wraps(kernel, b)) {
       assume_equal(a, b);
     }
   }
@@ -231,6 +224,13 @@ Symbols shared_loops(const Nest& a, const Nest& b) {
     std::erase_if(shared, [&](Symbol iname) { return !contains(b.inames, iname); });
   }
   return shared;
+}
+
+bool never_wraps(const Kernel& kernel, const Expr& index) {
+  return !any_node(index, [&](const Expr& node) {
+    const Variable* data = is_access(node) ? kernel.find_variable(node->name) : nullptr;
+    return data != nullptr && data->dtype.known() && data->dtype != int32 && data->dtype != int64;
+  });
 }
 
 bool commute(const StatementGraph& graph, const Site& a, const Site& b) {

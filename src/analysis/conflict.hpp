@@ -44,6 +44,10 @@ class Conflict {
 /// The loops that both nests have, in the reference order.
 [[nodiscard]] Symbols shared_loops(const Nest& a, const Nest& b);
 
+/// Whether `index` is free of narrow and unsigned data. Such types wrap around, so what is proved
+/// about integers need not hold for them.
+[[nodiscard]] bool never_wraps(const Kernel& kernel, const Expr& index);
+
 /// Whether both sites are part of atomic updates that may happen in either order.
 [[nodiscard]] bool commute(const StatementGraph& graph, const Site& a, const Site& b);
 
