@@ -36,3 +36,4 @@
 #include "treadle/transform/variables.hpp"
 #include "treadle/verify/auto_test.hpp"
 #include "treadle/verify/interpret.hpp"
+#include "treadle/transform/kernels.hpp"

@@ -29,7 +29,7 @@ namespace treadle {
                                                  std::int64_t align_bytes,
                                                  double allowed_waste = 0.1);
 
-/// Makes temporaries that agree in type and in their other axes parts of one.
+/// Makes arrays that agree in type and in their other axes parts of one.
 [[nodiscard]] Kernel concatenate_arrays(const Kernel& kernel, const Names& array_names,
                                         Symbol new_name = {}, int axis_nr = 0);
 
@@ -63,7 +63,8 @@ struct AliasOptions {
 [[nodiscard]] Kernel alias_temporaries(const Kernel& kernel, const Names& names,
                                        const AliasOptions& options = {});
 
-/// Carries the private and local temporaries that live across a global barrier in global ones.
+/// Moves the private and local temporaries that live across a global barrier to global memory, with
+/// an axis for each hardware axis along which they differ.
 /// Cost: linear in the kernel.
 [[nodiscard]] Kernel save_and_reload_temporaries(const Kernel& kernel);
 
