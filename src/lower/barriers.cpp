@@ -27,7 +27,8 @@ class Separator {
       is_separated = uses_one_before(sink_[depth]);
     }
     if (!is_separated) {
-      plan_.scopes[to.scope].items[to.item].barrier_before = lowered::Barrier{hazard_.in_global_memory};
+      plan_.scopes[to.scope].items[to.item].barrier_before =
+          lowered::Barrier{hazard_.in_global_memory};
     }
   }
 
@@ -60,8 +61,8 @@ void place_barriers(Plan& plan, std::vector<Hazard> hazards) {
   // Inner scopes first, since their barriers can serve outer hazards; then by the sink, which makes
   // the greedy choice the best for intervals.
   std::ranges::sort(hazards, {}, [&](const Hazard& hazard) {
-    return std::tuple(~hazard.depth, hazard.is_carried, plan.positions[hazard.sink].order, hazard.source,
-                      hazard.in_global_memory);
+    return std::tuple(~hazard.depth, hazard.is_carried, plan.positions[hazard.sink].order,
+                      hazard.source, hazard.in_global_memory);
   });
   for (const Hazard& hazard : hazards) {
     Separator(plan, hazard).run();
@@ -69,7 +70,8 @@ void place_barriers(Plan& plan, std::vector<Hazard> hazards) {
   // A scope comes before those inside it.
   for (auto scope = plan.scopes.rbegin(); scope != plan.scopes.rend(); ++scope) {
     scope->has_barrier = std::ranges::any_of(scope->items, [&](const Item& item) {
-      return item.barrier_before || (item.kind == Item::Kind::scope && plan.scopes[item.index].has_barrier);
+      return item.barrier_before ||
+             (item.kind == Item::Kind::scope && plan.scopes[item.index].has_barrier);
     });
   }
 }

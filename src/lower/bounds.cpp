@@ -23,18 +23,20 @@ Range range_of_entries(const HostArray& table) {
 
 Range range_of_entries(const HostArray& table) {
   const DType type = table.dtype();
-  return type == int32   ? range_of_entries<std::int32_t>(table)
-         : type == int64 ? range_of_entries<std::int64_t>(table)
-         : type == int16 ? range_of_entries<std::int16_t>(table)
+  return type == int32    ? range_of_entries<std::int32_t>(table)
+         : type == int64  ? range_of_entries<std::int64_t>(table)
+         : type == int16  ? range_of_entries<std::int16_t>(table)
          : type == uint16 ? range_of_entries<std::uint16_t>(table)
-         : type == uint8 ? range_of_entries<std::uint8_t>(table)
-                         : Range{};
+         : type == uint8  ? range_of_entries<std::uint8_t>(table)
+                          : Range{};
 }
 
 bool has_a_choice(const Expr& condition) {
   return any_node(condition, [](const Expr& node) {
-    return node.is(Op::not_equal) || node.is(Op::logical_or) || node.is(Op::select) || node.is(Op::minimum) ||
-           node.is(Op::maximum) || (node.is(Op::logical_not) && (node.operand(0).is(Op::equal) || !is_comparison(node.operand(0)->op)));
+    return node.is(Op::not_equal) || node.is(Op::logical_or) || node.is(Op::select) ||
+           node.is(Op::minimum) || node.is(Op::maximum) ||
+           (node.is(Op::logical_not) &&
+            (node.operand(0).is(Op::equal) || !is_comparison(node.operand(0)->op)));
   });
 }
 
@@ -45,8 +47,8 @@ std::string describe(const Expr& access, const Verdict& verdict) {
     values[name] = value;
     parts.push_back(fmt::format("{} = {}", name, value));
   }
-  return fmt::format("{}{}{}it is {}", parts.empty() ? "" : "with ", fmt::join(parts, ", "), parts.empty() ? "" : ", ",
-                     simplify_subscripts(substitute(access, values)));
+  return fmt::format("{}{}{}it is {}", parts.empty() ? "" : "with ", fmt::join(parts, ", "),
+                     parts.empty() ? "" : ", ", simplify_subscripts(substitute(access, values)));
 }
 
 }  // namespace
@@ -56,8 +58,9 @@ bool ExpressionLowerer::checks_at_run_time() const {
 }
 
 std::int64_t ExpressionLowerer::add_fault(const Expr& access) {
-  program_.faults.push_back(fmt::format("kernel '{}': {} is outside the array '{}'\n  {}", kernel_.name(), access,
-                                        access->name, place_of(plan_.statement(statement_))));
+  program_.faults.push_back(fmt::format("kernel '{}': {} is outside the array '{}'\n  {}",
+                                        kernel_.name(), access, access->name,
+                                        place_of(plan_.statement(statement_))));
   return std::ssize(program_.faults) - 1;
 }
 
@@ -104,19 +107,26 @@ bool ExpressionLowerer::require(const Expr& access, const Expr& claim) {
     all.push_back(!claim);
     return without_implied(project_out(all, nest.inames), kernel_.settings().assumptions);
   }();
-  const bool is_exact = std::ranges::none_of(facts, [&](auto& f) { return has_a_choice(f) && mentions_any(f, nest.inames); }) &&
-                        !has_a_choice(claim);
+  const bool is_exact =
+      std::ranges::none_of(
+          facts, [&](auto& f) { return has_a_choice(f) && mentions_any(f, nest.inames); }) &&
+      !has_a_choice(claim);
   const bool is_reached = std::ranges::all_of(guards_, is_known);
-  const bool is_certain = is_exact ? treadle::implies(project_out(facts, nest.inames), all_of(violation))
-                                   : std::ranges::all_of(verdict.witness, [&](auto& v) { return contains(nest.inames, v.first); });
+  const bool is_certain =
+      is_exact ? treadle::implies(project_out(facts, nest.inames), all_of(violation))
+               : std::ranges::all_of(verdict.witness,
+                                     [&](auto& v) { return contains(nest.inames, v.first); });
   const bool has_known_extent = !completed_.contains(access->name);
   const std::string shape = fmt::format("({})", fmt::join(limits_of(access), ", "));
-  if (verdict.answer == Answer::refuted && is_reached && (is_certain || (plan_.options.exported && has_known_extent))) {
+  if (verdict.answer == Answer::refuted && is_reached &&
+      (is_certain || (plan_.options.exported && has_known_extent))) {
     throw Error({.code = ErrorCode::bounds,
-                 .message = fmt::format("kernel '{}': {} is outside the array '{}' of shape {}", kernel_.name(), access, access->name, shape),
+                 .message = fmt::format("kernel '{}': {} is outside the array '{}' of shape {}",
+                                        kernel_.name(), access, access->name, shape),
                  .place = place_of(plan_.statement(statement_)),
                  .witness = describe(access, verdict),
-                 .help = "narrow the loop's domain, guard the statement, enlarge the array or state an assumption"});
+                 .help = "narrow the loop's domain, guard the statement, enlarge the array or "
+                         "state an assumption"});
   }
   if (!is_exact || !is_reached) {
     return false;
@@ -124,7 +134,8 @@ bool ExpressionLowerer::require(const Expr& access, const Expr& claim) {
   const Expr condition = !all_of(violation);
   if (std::ranges::count(program_.requirements, condition, &lowered::Requirement::condition) == 0) {
     program_.requirements.push_back(
-        {condition, fmt::format("{} is outside the array '{}' of shape {} when {}", access, access->name, shape, all_of(violation))});
+        {condition, fmt::format("{} is outside the array '{}' of shape {} when {}", access,
+                                access->name, shape, all_of(violation))});
   }
   return true;
 }
@@ -153,7 +164,9 @@ Expr ExpressionLowerer::checked(const Expr& access, std::size_t axis, const Expr
   Expr lowered = is_index_arithmetic(subscript) ? index(subscript) : value(subscript);
   // A wide subscript is checked before it is narrowed.
   const DType type = lowered->type.bytes() == 8 ? int64 : program_.offset_type;
-  const auto widened = [&](const Expr& expr) { return expr->type == type ? expr : cast(type, expr); };
+  const auto widened = [&](const Expr& expr) {
+    return expr->type == type ? expr : cast(type, expr);
+  };
   return Expr(ExprNode{.op = Op::checked,
                        .type = type,
                        .operands = {widened(lowered), widened(index(limit))},

@@ -18,7 +18,9 @@ void find_carriers(const SitePair& pair) {
       equal.push_back(scope->iname);
     }
   }
-  if (std::ranges::all_of(scopes, [&](auto& s) { return !s.second->independent || contains(equal, s.second->iname); })) {
+  if (std::ranges::all_of(scopes, [&](auto& s) {
+        return !s.second->independent || contains(equal, s.second->iname);
+      })) {
     return;
   }
   // Work items are another matter: only those at the same hardware loops count here.
@@ -35,7 +37,8 @@ void find_carriers(const SitePair& pair) {
     }
     // The promise covers the loops that are tagged as parallel, and no others.
     const bool is_promised = kernel.loop(scope->iname).tag.is_lane() && pair.is_promised_apart();
-    if (scope->independent && scope->grid && !is_promised && (pair.first.expr.is(Op::variable) || conflict.may_differ(iname, iname))) {
+    if (scope->independent && scope->grid && !is_promised &&
+        (pair.first.expr.is(Op::variable) || conflict.may_differ(iname, iname))) {
       scope->independent = false;
     }
     if (scope != scopes.back().second && !pair.first.expr.is(Op::variable)) {
@@ -59,7 +62,8 @@ void check_variable(Plan& plan, Symbol name, Hazards& hazards) {
     const Statement& first = plan.statement(a.statement);
     const Statement& second = plan.statement(b.statement);
     return is_plain(a) && is_plain(b) && first.derived == second.derived &&
-           plan.positions[a.statement].path.back().scope == plan.positions[b.statement].path.back().scope &&
+           plan.positions[a.statement].path.back().scope ==
+               plan.positions[b.statement].path.back().scope &&
            std::ranges::equal(first.origins, second.origins, {}, &Origin::value, &Origin::value) &&
            (home == nullptr || confining(a) == confining(b));
   };
@@ -103,7 +107,8 @@ std::vector<std::pair<std::size_t, Scope*>> SitePair::shared_scopes() const {
 bool SitePair::is_waived(SyncScope scope) const {
   const auto waives = [&](const Statement& from, const Statement& other) {
     return std::ranges::any_of(from.no_sync_with, [&](const NoSync& promise) {
-      return promise.statement == other.id && (promise.scope == scope || promise.scope == SyncScope::any);
+      return promise.statement == other.id &&
+             (promise.scope == scope || promise.scope == SyncScope::any);
     });
   };
   return waives(statement(first), statement(second)) || waives(statement(second), statement(first));
@@ -112,18 +117,23 @@ bool SitePair::is_waived(SyncScope scope) const {
 bool SitePair::is_promised_apart() const {
   const Kernel& kernel = plan.kernel();
   const auto is_silenced = [&](const Site& site) {
-    return site.is_write && std::ranges::any_of(kernel.settings().silenced_warnings, [&](const std::string& pattern) {
-      const Symbol id = statement(site).id;
-      return pattern == "write_race" || fits_glob(pattern, fmt::format("write_race({})", id)) ||
-             fits_glob(pattern, fmt::format("write_race_local({})", id)) ||
-             fits_glob(pattern, fmt::format("write_race_global({})", id));
-    });
+    return site.is_write &&
+           std::ranges::any_of(
+               kernel.settings().silenced_warnings, [&](const std::string& pattern) {
+                 const Symbol id = statement(site).id;
+                 return pattern == "write_race" ||
+                        fits_glob(pattern, fmt::format("write_race({})", id)) ||
+                        fits_glob(pattern, fmt::format("write_race_local({})", id)) ||
+                        fits_glob(pattern, fmt::format("write_race_global({})", id));
+               });
   };
   const auto is_affine = [&](const Site& site) {
-    return std::ranges::all_of(site.expr->operands, [&](const Expr& e) { return is_static(kernel, e); });
+    return std::ranges::all_of(site.expr->operands,
+                               [&](const Expr& e) { return is_static(kernel, e); });
   };
   // The promise is about data, or about a statement's own writes; the rest can be proved.
-  return (is_silenced(first) || is_silenced(second)) && plan.space_of(name()) != AddressSpace::private_ &&
+  return (is_silenced(first) || is_silenced(second)) &&
+         plan.space_of(name()) != AddressSpace::private_ &&
          (!is_affine(first) || !is_affine(second) || &first == &second);
 }
 

@@ -40,14 +40,16 @@ class Checker {
       if (!axis.axis->is_group || agrees(conflict, axis)) {
         continue;
       }
-      if (space_ == AddressSpace::global && !pair_.is_waived(SyncScope::global) && !pair_.is_promised_apart()) {
+      if (space_ == AddressSpace::global && !pair_.is_waived(SyncScope::global) &&
+          !pair_.is_promised_apart()) {
         where_ids_differ(conflict, axis, [&] { return refuse_between_groups(conflict, axis); });
       }
       if (!axis.first.null() && !axis.second.null()) {
         conflict.assume_equal(axis.first, axis.second);
       }
     }
-    std::erase_if(axes_, [&](const AxisPair& axis) { return axis.axis->is_group || agrees(conflict, axis); });
+    std::erase_if(
+        axes_, [&](const AxisPair& axis) { return axis.axis->is_group || agrees(conflict, axis); });
     if (!pair_.is_waived(SyncScope::local) && between_items(conflict)) {
       find_hazards(conflict);
     }
@@ -62,7 +64,8 @@ class Checker {
       return everywhere ? Expr() : Expr(0);
     }
     add_unique(entry.loops, iname);
-    const Expr& first = std::ranges::find(entry.axis->loops, iname, &std::pair<Symbol, Expr>::first)->second;
+    const Expr& first =
+        std::ranges::find(entry.axis->loops, iname, &std::pair<Symbol, Expr>::first)->second;
     return as_integer(first) == 0 ? variable(iname) : variable(iname) - first;
   }
 
@@ -74,7 +77,8 @@ class Checker {
       }
     }
     for (const AxisPair& axis : axes_) {
-      if (axis.axis->is_group && space_ == AddressSpace::local && axis.loops.size() == 1 && axis.first == axis.second) {
+      if (axis.axis->is_group && space_ == AddressSpace::local && axis.loops.size() == 1 &&
+          axis.first == axis.second) {
         equal.push_back(axis.loops[0]);
       }
     }
@@ -113,16 +117,22 @@ class Checker {
       const Symbol root = plan_.kernel().loop(iname).root;
       add_unique(roots, root.empty() ? iname : root);
     }
-    return roots.empty() ? "run the kernel sequentially" : fmt::format("leave '{}' sequential", join(roots, "' and '"));
+    return roots.empty() ? "run the kernel sequentially"
+                         : fmt::format("leave '{}' sequential", join(roots, "' and '"));
   }
 
-  void refuse(Conflict& conflict, const AxisPair& axis, ErrorCode code, std::string message, std::string_view remedy) const {
+  void refuse(Conflict& conflict, const AxisPair& axis, ErrorCode code, std::string message,
+              std::string_view remedy) const {
     refuse_if_real(plan_.survey, conflict, pair_.first, pair_.second, axis.loops,
-                   {.code = code, .message = std::move(message), .help = fmt::format("{}, or {}", remedy, sequential_remedy(axis))});
+                   {.code = code,
+                    .message = std::move(message),
+                    .help = fmt::format("{}, or {}", remedy, sequential_remedy(axis))});
   }
 
   [[nodiscard]] std::string_view race_remedy() const {
-    return pair_.first.expr == pair_.second.expr ? "mark the update {atomic}, write it as a reduction" : "write to a second array";
+    return pair_.first.expr == pair_.second.expr
+               ? "mark the update {atomic}, write it as a reduction"
+               : "write to a second array";
   }
 
   /// A private or local temporary has a copy for each work item or group, and no value passes from
@@ -138,7 +148,8 @@ class Checker {
     }
     for (const AxisPair& axis : axes_) {
       const bool varies = !(pair_.first.is_write ? axis.first : axis.second).null();
-      const bool is_confined = axis.first == axis.second && axis.loops.size() == 1 && contains(pair_.confined, axis.loops[0]);
+      const bool is_confined = axis.first == axis.second && axis.loops.size() == 1 &&
+                               contains(pair_.confined, axis.loops[0]);
       if (!varies || is_confined || (space_ == AddressSpace::local && !axis.axis->is_group)) {
         continue;
       }
@@ -147,7 +158,9 @@ class Checker {
       if (!agrees(conflict, axis)) {
         where_ids_differ(conflict, axis, [&] {
           refuse(conflict, axis, ErrorCode::race,
-                 fmt::format("each {0} has its own copy of {{}}, but one needs the value that another {0} writes", owner),
+                 fmt::format("each {0} has its own copy of {{}}, but one needs the value that "
+                             "another {0} writes",
+                             owner),
                  "write it as a reduction, keep it in memory that both share");
           return false;
         });
@@ -159,16 +172,20 @@ class Checker {
     const std::size_t a = pair_.first.statement;
     const std::size_t b = pair_.second.statement;
     if (a == b) {
-      refuse(conflict, axis, ErrorCode::race, "two work-groups touch {} in no fixed order", race_remedy());
+      refuse(conflict, axis, ErrorCode::race, "two work-groups touch {} in no fixed order",
+             race_remedy());
     } else if (!plan_.survey.graph().depends(b, a)) {
-      refuse(conflict, axis, ErrorCode::unordered, "two work-groups touch {} with no dependency between the statements",
+      refuse(conflict, axis, ErrorCode::unordered,
+             "two work-groups touch {} with no dependency between the statements",
              "order them with {dep=...} and a global barrier");
     } else if (plan_.kernel().options().insert_gbarriers) {
       hazards_.global.emplace_back(a, b);
       return true;
     } else {
-      refuse(conflict, axis, ErrorCode::missing_barrier, "two work-groups touch {} with no global barrier between",
-             fmt::format(R"(call add_barrier(knl, "id:{}", "id:{}"))", plan_.statement(a).id, plan_.statement(b).id));
+      refuse(conflict, axis, ErrorCode::missing_barrier,
+             "two work-groups touch {} with no global barrier between",
+             fmt::format(R"(call add_barrier(knl, "id:{}", "id:{}"))", plan_.statement(a).id,
+                         plan_.statement(b).id));
     }
     return false;
   }
@@ -198,13 +215,15 @@ class Checker {
     if (a == b) {
       for (const AxisPair& axis : axes_) {
         where_ids_differ(conflict, axis, [&] {
-          refuse(conflict, axis, ErrorCode::race, "two work items touch {} in no fixed order", race_remedy());
+          refuse(conflict, axis, ErrorCode::race, "two work items touch {} in no fixed order",
+                 race_remedy());
           return false;
         });
       }
     } else if (between_items(conflict)) {
       const bool in_order = plan_.positions[a].order < plan_.positions[b].order;
-      hazards_.local.push_back({in_order ? a : b, in_order ? b : a, plan_.shared_depth(a, b) - 1, false, in_global});
+      hazards_.local.push_back(
+          {in_order ? a : b, in_order ? b : a, plan_.shared_depth(a, b) - 1, false, in_global});
     }
   }
 

@@ -26,7 +26,8 @@ class Checker {
   void run() {
     const bool is_unordered = &first_ != &second_ && !is_ordered();
     const bool is_moved = pair_.first.is_moved() || pair_.second.is_moved();
-    if (!is_unordered && !is_moved && shared_.size() == pair_.confined.size() && have_the_same_origins()) {
+    if (!is_unordered && !is_moved && shared_.size() == pair_.confined.size() &&
+        have_the_same_origins()) {
       return;
     }
     Conflict conflict(plan_.survey, pair_.first, pair_.second, pair_.confined);
@@ -37,7 +38,8 @@ class Checker {
     }
     Clock reference = reference_clock();
     for (Clock* clock : {&reference, &schedule_}) {
-      std::erase_if(*clock, [&](const auto& level) { return conflict.agrees_in(level.first, level.second); });
+      std::erase_if(
+          *clock, [&](const auto& level) { return conflict.agrees_in(level.first, level.second); });
     }
     if (is_unordered) {
       check_unordered(conflict, reference);
@@ -70,9 +72,12 @@ class Checker {
     const StatementGraph& graph = plan_.survey.graph();
     std::optional<StatementKind> strongest;
     for (auto at = std::ranges::upper_bound(plan_.stated_barriers, from);
-         at != plan_.stated_barriers.end() && *at < to && strongest != StatementKind::global_barrier; ++at) {
+         at != plan_.stated_barriers.end() && *at < to &&
+         strongest != StatementKind::global_barrier;
+         ++at) {
       const std::size_t barrier = plan_.ordered[*at];
-      if (graph.depends(barrier, pair_.first.statement) && graph.depends(pair_.second.statement, barrier)) {
+      if (graph.depends(barrier, pair_.first.statement) &&
+          graph.depends(pair_.second.statement, barrier)) {
         strongest = graph[barrier].kind;
       }
     }
@@ -112,7 +117,8 @@ class Checker {
     Clock clock;
     const bool is_derived = first_.derived || second_.derived;
     std::vector<Origin> origins = is_derived ? std::vector<Origin>{} : first_.origins;
-    std::ranges::sort(origins, {}, [&](const Origin& o) { return plan_.survey.ranks().at(o.iname); });
+    std::ranges::sort(origins, {},
+                      [&](const Origin& o) { return plan_.survey.ranks().at(o.iname); });
     for (const auto& [iname, value] : origins) {
       const auto other = std::ranges::find(second_.origins, iname, &Origin::iname);
       if (other == second_.origins.end()) {
@@ -130,7 +136,8 @@ class Checker {
     for (const Symbol iname : rest) {
       const auto names_it = [&](const Origin& origin) { return mentions(origin.value, iname); };
       if (!kernel_.loop(iname).tag.is_hardware() &&
-          (is_derived || (std::ranges::none_of(first_.origins, names_it) && std::ranges::none_of(second_.origins, names_it)))) {
+          (is_derived || (std::ranges::none_of(first_.origins, names_it) &&
+                          std::ranges::none_of(second_.origins, names_it)))) {
         add_loop(clock, iname);
       }
     }
@@ -149,7 +156,8 @@ class Checker {
   void check_unordered(Conflict& conflict, const Clock& reference) const {
     if (!kernel_.options().enforce_variable_access_ordered || first_.derived || second_.derived ||
         pair_.is_waived(SyncScope::local) || pair_.is_waived(SyncScope::global) ||
-        (pair_.is_promised_apart() && pair_.first.is_write && pair_.second.is_write) || exclude_each_other()) {
+        (pair_.is_promised_apart() && pair_.first.is_write && pair_.second.is_write) ||
+        exclude_each_other()) {
       return;
     }
     const IntegerModel::Scope scope(conflict.model());
@@ -157,10 +165,13 @@ class Checker {
       conflict.assume_equal(a, b);
     }
     if (conflict.is_possible()) {
-      refuse_if_real(plan_.survey, conflict, pair_.first, pair_.second, {},
-                     {.code = ErrorCode::unordered,
-                      .message = fmt::format("no dependency orders '{}' and '{}', which both touch {{}}", first_.id.str(), second_.id.str()),
-                      .help = fmt::format("add {{dep={}}} to '{}', or {{dep={}}} to '{}'", first_.id, second_.id, second_.id, first_.id)});
+      refuse_if_real(
+          plan_.survey, conflict, pair_.first, pair_.second, {},
+          {.code = ErrorCode::unordered,
+           .message = fmt::format("no dependency orders '{}' and '{}', which both touch {{}}",
+                                  first_.id.str(), second_.id.str()),
+           .help = fmt::format("add {{dep={}}} to '{}', or {{dep={}}} to '{}'", first_.id,
+                               second_.id, second_.id, first_.id)});
     }
   }
 
@@ -181,8 +192,9 @@ class Checker {
   /// Whether a read that comes before the write, as first written, would find nothing there. The
   /// dependency on the only writer then means its value, whichever iteration makes it.
   [[nodiscard]] bool reads_only_written_values() const {
-    if (pair_.home == nullptr || !pair_.first.is_write || pair_.second.is_write || &first_ == &second_ ||
-        kernel_.variable(pair_.name()).initializer || kernel_.writers_of(pair_.name()).size() > 1) {
+    if (pair_.home == nullptr || !pair_.first.is_write || pair_.second.is_write ||
+        &first_ == &second_ || kernel_.variable(pair_.name()).initializer ||
+        kernel_.writers_of(pair_.name()).size() > 1) {
       return false;
     }
     Conflict again(plan_.survey, pair_.first, pair_.first, pair_.confined);
@@ -233,16 +245,19 @@ class Checker {
     Symbols culprits = pair_.first.nest->inames;
     std::ranges::for_each(pair_.second.nest->inames, [&](Symbol i) { add_unique(culprits, i); });
     const Site& moved = pair_.first.is_moved() ? pair_.first : pair_.second;
-    Diagnostic diagnostic{
-        .code = ErrorCode::reordered,
-        .message = "the schedule reverses two accesses to {}",
-        .help = "keep these loops in their order; to finish one statement before the other starts, give them "
-                "loops of their own or put a barrier between them"};
+    Diagnostic diagnostic{.code = ErrorCode::reordered,
+                          .message = "the schedule reverses two accesses to {}",
+                          .help =
+                              "keep these loops in their order; to finish one statement before the "
+                              "other starts, give them "
+                              "loops of their own or put a barrier between them"};
     if (moved.is_moved()) {
-      diagnostic.message = fmt::format("the copy of {{}} that '{}' makes is stale", plan_.statement(moved.made_by).id);
+      diagnostic.message = fmt::format("the copy of {{}} that '{}' makes is stale",
+                                       plan_.statement(moved.made_by).id);
       diagnostic.help = "sweep fewer loops, or do without the copy";
     }
-    refuse_if_real(plan_.survey, conflict, pair_.first, pair_.second, culprits, std::move(diagnostic));
+    refuse_if_real(plan_.survey, conflict, pair_.first, pair_.second, culprits,
+                   std::move(diagnostic));
   }
 
   const SitePair& pair_;

@@ -11,7 +11,9 @@
 namespace treadle::lowering {
 namespace {
 
-Expr converted(DType type, const Expr& expr) { return expr->type == type ? expr : cast(type, expr); }
+Expr converted(DType type, const Expr& expr) {
+  return expr->type == type ? expr : cast(type, expr);
+}
 
 /// A typed condition as the user wrote it, but for conversions that can change a value.
 Expr without_widening(const Expr& typed) {
@@ -24,7 +26,10 @@ Expr without_widening(const Expr& typed) {
 }  // namespace
 
 ExpressionLowerer::ExpressionLowerer(Plan& plan, lowered::Program& program)
-    : plan_(plan), kernel_(plan.kernel()), program_(program), model_(kernel_.settings().assumptions) {}
+    : plan_(plan),
+      kernel_(plan.kernel()),
+      program_(program),
+      model_(kernel_.settings().assumptions) {}
 
 ExpressionLowerer::Region::Region(ExpressionLowerer& lowerer)
     : lowerer_(lowerer), scope_(lowerer.model_), guards_(lowerer.guards_.size()) {
@@ -67,10 +72,12 @@ bool ExpressionLowerer::is_index_arithmetic(const Expr& expr) const {
     const Variable* scalar = kernel_.find_variable(expr->name);
     return scalar == nullptr || scalar->dtype == int32 || scalar->dtype == program_.offset_type;
   }
-  const bool is_operator = expr.is(Op::integer) || expr.is(Op::negate) || expr.is(Op::minimum) || expr.is(Op::maximum) ||
+  const bool is_operator = expr.is(Op::integer) || expr.is(Op::negate) || expr.is(Op::minimum) ||
+                           expr.is(Op::maximum) ||
                            (Op::add <= expr->op && expr->op <= Op::modulo && !expr.is(Op::divide));
   return is_static(kernel_, expr) ||
-         (is_operator && std::ranges::all_of(expr->operands, [&](auto& e) { return is_index_arithmetic(e); }));
+         (is_operator &&
+          std::ranges::all_of(expr->operands, [&](auto& e) { return is_index_arithmetic(e); }));
 }
 
 Expr ExpressionLowerer::index(const Expr& expr) {
@@ -82,7 +89,8 @@ Expr ExpressionLowerer::index(const Expr& expr) {
     case Op::variable:
       return kernel_.find_variable(expr->name) == nullptr
                  ? variable(expr->name, type)
-                 : converted(type, lower_typed(variable(expr->name, kernel_.variable(expr->name).dtype)));
+                 : converted(type,
+                             lower_typed(variable(expr->name, kernel_.variable(expr->name).dtype)));
     case Op::checked:
     case Op::group_id:
     case Op::local_id:
@@ -105,7 +113,8 @@ Expr ExpressionLowerer::index(const Expr& expr) {
     case Op::logical_or:
       return binary(expr->op, operand(0), operand(1));
     default:
-      return is_comparison(expr->op) ? binary(expr->op, operand(0), operand(1)) : value_as(type, expr);
+      return is_comparison(expr->op) ? binary(expr->op, operand(0), operand(1))
+                                     : value_as(type, expr);
   }
 }
 
@@ -118,7 +127,8 @@ Expr ExpressionLowerer::value_as(DType type, const Expr& expr) {
   }
   if (typed->type.is_complex() && !type.is_complex() && !type.is_bool()) {
     throw Error({.code = ErrorCode::type,
-                 .message = fmt::format("kernel '{}': a {} value is stored as {}", kernel_.name(), typed->type, type),
+                 .message = fmt::format("kernel '{}': a {} value is stored as {}", kernel_.name(),
+                                        typed->type, type),
                  .place = place_of(plan_.statement(statement_)),
                  .help = "take real(...) or abs(...) of it, or make the target complex"});
   }
@@ -130,7 +140,8 @@ Expr ExpressionLowerer::address(const Expr& access) {
 }
 
 Expr ExpressionLowerer::lower_under(const Expr& condition, const Expr& typed) {
-  if (!any_node(typed, [](const Expr& node) { return node.is(Op::subscript) || node.is(Op::flat); })) {
+  if (!any_node(typed,
+                [](const Expr& node) { return node.is(Op::subscript) || node.is(Op::flat); })) {
     return lower_typed(typed);
   }
   const Region region(*this);
@@ -161,8 +172,9 @@ Expr ExpressionLowerer::lower_typed(const Expr& typed) {
                                    lower_under(!operand(0), operand(2))});
     case Op::logical_and:
     case Op::logical_or:
-      return with_operands(typed, {lower_typed(operand(0)),
-                                   lower_under(typed.is(Op::logical_or) ? !operand(0) : operand(0), operand(1))});
+      return with_operands(
+          typed, {lower_typed(operand(0)),
+                  lower_under(typed.is(Op::logical_or) ? !operand(0) : operand(0), operand(1))});
     default:
       return map_operands(typed, [&](const Expr& part) { return lower_typed(part); });
   }
@@ -189,8 +201,9 @@ Exprs ExpressionLowerer::limits_of(const Expr& access) {
   }
   if (access->operands.size() != array.axes.size()) {
     throw Error({.code = ErrorCode::shape,
-                 .message = fmt::format("kernel '{}': '{}' has {} axes, but {} has {} subscripts", kernel_.name(), array.name,
-                                        array.axes.size(), access, access->operands.size()),
+                 .message = fmt::format("kernel '{}': '{}' has {} axes, but {} has {} subscripts",
+                                        kernel_.name(), array.name, array.axes.size(), access,
+                                        access->operands.size()),
                  .place = place_of(plan_.statement(statement_))});
   }
   Exprs extents(array.axes.size());
@@ -212,7 +225,8 @@ Expr ExpressionLowerer::copy_offset(const Home& home, const Expr& within_copy) {
       place();
     }
     const LoopExtent& extent = plan_.survey.extent(iname);
-    offset = offset * (extent.most ? Expr(*extent.most) : extent.last - extent.first + 1) + variable(iname) - extent.first;
+    offset = offset * (extent.most ? Expr(*extent.most) : extent.last - extent.first + 1) +
+             variable(iname) - extent.first;
   }
   place();
   return offset;

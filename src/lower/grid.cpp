@@ -14,7 +14,8 @@ using AxisKey = std::pair<bool, int>;
 
 AxisKey key_of(Tag tag) { return {tag.kind != TagKind::group, tag.axis}; }
 
-[[noreturn]] void refuse(const Plan& plan, const Loop& loop, std::string_view fault, std::string help) {
+[[noreturn]] void refuse(const Plan& plan, const Loop& loop, std::string_view fault,
+                         std::string help) {
   throw Error({.code = ErrorCode::transform,
                .message = fmt::format("kernel '{}': the loop '{}' is tagged {}, but {}",
                                       plan.kernel().name(), loop.name, loop.tag, fault),
@@ -42,12 +43,14 @@ std::pair<Expr, Expr> span_of_loop(Plan& plan, const Loop& loop, const Position&
     const bool holds_for_all = std::ranges::all_of(kernel.users_of(loop.name), [&](auto* user) {
       return std::ranges::all_of(known, [&](Symbol i) { return contains(user->within, i); });
     });
-    if (holds_for_all && bounds.lower.size() == 1 && bounds.upper.size() == 1 && usual.upper != bounds.upper) {
+    if (holds_for_all && bounds.lower.size() == 1 && bounds.upper.size() == 1 &&
+        usual.upper != bounds.upper) {
       extent = {bounds.lower[0], bounds.upper[0], {}};
     }
   }
-  const Expr count = loop.tag.kind == TagKind::local ? Expr(std::max<std::int64_t>(extent.most.value_or(1), 1))
-                                                     : simplify_index(extent.last - extent.first + 1);
+  const Expr count = loop.tag.kind == TagKind::local
+                         ? Expr(std::max<std::int64_t>(extent.most.value_or(1), 1))
+                         : simplify_index(extent.last - extent.first + 1);
   for (const Symbol name : free_names(extent.first + count)) {
     if (kernel.is_written(name)) {
       refuse(plan, loop, fmt::format("its bounds depend on '{}', which the kernel computes", name),
@@ -61,9 +64,10 @@ void add_loop(Plan& plan, HardwareAxis& axis, const Loop& loop, const Position& 
   if (std::ranges::count(axis.loops, loop.name, &std::pair<Symbol, Expr>::first) == 0) {
     const auto [first, count] = span_of_loop(plan, loop, position);
     axis.loops.emplace_back(loop.name, first);
-    axis.count = axis.count.null() || axis.count == count
-                     ? count
-                     : simplify_under(maximum(axis.count, count), plan.kernel().settings().assumptions);
+    axis.count =
+        axis.count.null() || axis.count == count
+            ? count
+            : simplify_under(maximum(axis.count, count), plan.kernel().settings().assumptions);
   }
 }
 
@@ -80,7 +84,8 @@ bool repeats_itself(const Plan& plan, std::size_t number, Symbol iname, const Ex
            });
   };
   const Nest& nest = *plan.positions[number].nest;
-  if (std::ranges::any_of(read_names(statement), varies) || std::ranges::any_of(nest.bounding_scalars, varies)) {
+  if (std::ranges::any_of(read_names(statement), varies) ||
+      std::ranges::any_of(nest.bounding_scalars, varies)) {
     return false;
   }
   return implies(nest.constraints, substitute(all_of(nest.constraints), iname, first));
@@ -93,9 +98,10 @@ void check_group_size(const Plan& plan, const Grid& grid) {
     if (size > plan.target.max_group_size && !plan.options.exported) {
       const Loop& loop = plan.kernel().loop(axis.loops.front().first);
       throw Error({.code = ErrorCode::limit,
-                   .message = fmt::format(
-                       "kernel '{}': with the loop '{}' a group has {} work items, but the device allows {}",
-                       plan.kernel().name(), loop.name, size, plan.target.max_group_size),
+                   .message = fmt::format("kernel '{}': with the loop '{}' a group has {} work "
+                                          "items, but the device allows {}",
+                                          plan.kernel().name(), loop.name, size,
+                                          plan.target.max_group_size),
                    .note = loop.cause,
                    .help = "split the loops tagged l.N into smaller parts"});
     }
@@ -132,7 +138,8 @@ void lay_out(Plan& plan, Grid& grid) {
         }
         if (!own.empty()) {
           refuse(plan, kernel.loop(iname),
-                 fmt::format("so is '{}', and the statement '{}' is inside both", own, plan.statement(number).id),
+                 fmt::format("so is '{}', and the statement '{}' is inside both", own,
+                             plan.statement(number).id),
                  "give them different axes");
         }
         own = iname;

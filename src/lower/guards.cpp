@@ -40,10 +40,11 @@ bool TreeBuilder::is_uniform(const Expr& expr) const {
     if (kernel_.find_loop(name) == nullptr && kernel_.find_variable(name) == nullptr) {
       return true;  // The id on an axis.
     }
-    return is_local(name) || (plan_.space_of(name) == AddressSpace::private_ &&
-                              std::ranges::any_of(kernel_.writers_of(name), [&](const Statement* writer) {
-                                return std::ranges::any_of(writer->within, is_local);
-                              }));
+    return is_local(name) ||
+           (plan_.space_of(name) == AddressSpace::private_ &&
+            std::ranges::any_of(kernel_.writers_of(name), [&](const Statement* writer) {
+              return std::ranges::any_of(writer->within, is_local);
+            }));
   });
 }
 
@@ -56,7 +57,8 @@ TreeBuilder::Guards TreeBuilder::guards_of_statement(std::size_t number) {
   for (std::size_t k = 0; k < position.on_axis.size(); ++k) {
     const HardwareAxis& axis = plan_.grids[*position.grid].axes[k];
     const Symbol iname = position.on_axis[k];
-    if ((iname.empty() || contains(position.first_only, iname)) && !plan_.runs_all_along(number, axis)) {
+    if ((iname.empty() || contains(position.first_only, iname)) &&
+        !plan_.runs_all_along(number, axis)) {
       guards.push_back({equal(axis.id, 0)});
     }
   }
@@ -84,11 +86,13 @@ TreeBuilder::Guards TreeBuilder::guards_of_loop(const Scope& scope) {
       continue;
     }
     const Guards& own = guards_of({Item::Kind::statement, number});
-    is_bounded_by_data = is_bounded_by_data || !plan_.positions[number].nest->bounding_scalars.empty();
+    is_bounded_by_data =
+        is_bounded_by_data || !plan_.positions[number].nest->bounding_scalars.empty();
     if (!common) {
       common = own;
     } else if (*common != own) {
-      std::erase_if(*common, [&](const Guard& guard) { return std::ranges::count(own, guard) == 0; });
+      std::erase_if(*common,
+                    [&](const Guard& guard) { return std::ranges::count(own, guard) == 0; });
     }
   }
   Guards guards = common.value_or(Guards{});
@@ -96,11 +100,14 @@ TreeBuilder::Guards TreeBuilder::guards_of_loop(const Scope& scope) {
   bool has_left_one = false;
   std::erase_if(guards, [&](const Guard& guard) {
     const auto is_unknown = [&](const Expr& node) {
-      return node.is(Op::variable) && kernel_.find_loop(node->name) != nullptr && !contains(known, node->name);
+      return node.is(Op::variable) && kernel_.find_loop(node->name) != nullptr &&
+             !contains(known, node->name);
     };
     // An element that a predicate reads may exist only where the loop is not empty.
-    const bool loads = any_node(guard.condition, [](auto& e) { return is_access(e) && !e.is(Op::variable); });
-    const bool stays = any_node(guard.condition, is_unknown) || is_written_in(guard.condition, scope.first, scope.last) ||
+    const bool loads =
+        any_node(guard.condition, [](auto& e) { return is_access(e) && !e.is(Op::variable); });
+    const bool stays = any_node(guard.condition, is_unknown) ||
+                       is_written_in(guard.condition, scope.first, scope.last) ||
                        (scope.has_barrier && !is_uniform(guard.condition)) ||
                        (loads && (has_left_one || !is_bounded_by_data));
     has_left_one = has_left_one || (stays && guard.is_predicate);
@@ -114,7 +121,8 @@ const TreeBuilder::Guards& TreeBuilder::guards_of(const Item& item) {
   if (const auto found = guards_.find(key); found != guards_.end()) {
     return found->second;
   }
-  Guards guards = item.kind == Item::Kind::scope ? guards_of_loop(plan_.scopes[item.index]) : guards_of_statement(item.index);
+  Guards guards = item.kind == Item::Kind::scope ? guards_of_loop(plan_.scopes[item.index])
+                                                 : guards_of_statement(item.index);
   return guards_[key] = std::move(guards);
 }
 
@@ -123,7 +131,8 @@ TreeBuilder::Guards TreeBuilder::pending(const Item& item) {
   Guards guards;
   for (const Guard& guard : guards_of(item)) {
     const bool is_provable = !guard.is_predicate || is_static(kernel_, guard.condition);
-    if (std::ranges::count(open_guards_, guard) == 0 && !(is_provable && expressions_.implies(guard.condition))) {
+    if (std::ranges::count(open_guards_, guard) == 0 &&
+        !(is_provable && expressions_.implies(guard.condition))) {
       guards.push_back(guard);
     }
   }
@@ -148,20 +157,27 @@ void TreeBuilder::add_items(Block& block, std::span<const Item> items, bool is_a
       const auto [first, last] = positions_of(items[stop - 1]);
       const Guards next = pending(items[stop]);
       const auto found = std::ranges::find(next, guard);
-      if (found == next.end() || (guard.is_predicate && found != next.begin()) || is_written_in(guard.condition, first, last)) {
+      if (found == next.end() || (guard.is_predicate && found != next.begin()) ||
+          is_written_in(guard.condition, first, last)) {
         break;
       }
     }
     expressions_.enter(plan_.ordered[positions_of(item).first]);
-    const bool is_index = !guard.is_predicate || (is_comparison(guard.condition->op) && is_static(kernel_, guard.condition));
-    If branch{is_index ? expressions_.index(guard.condition) : expressions_.value_as(boolean, guard.condition), {}};
+    const bool is_index = !guard.is_predicate || (is_comparison(guard.condition->op) &&
+                                                  is_static(kernel_, guard.condition));
+    If branch{is_index ? expressions_.index(guard.condition)
+                       : expressions_.value_as(boolean, guard.condition),
+              {}};
     const ExpressionLowerer::Region region(expressions_);
-    guard.is_predicate ? expressions_.assume_guard(guard.condition) : expressions_.assume(guard.condition);
+    guard.is_predicate ? expressions_.assume_guard(guard.condition)
+                       : expressions_.assume(guard.condition);
     open_guards_.push_back(guard);
     add_items(branch.then_body, items.subspan(k, stop - k), true);
     open_guards_.pop_back();
-    if (auto* inner = branch.then_body.size() == 1 ? std::get_if<If>(branch.then_body.data()) : nullptr;
-        inner != nullptr && inner->else_body.empty() && is_index && !any_node(inner->condition, [](auto& e) { return e.is(Op::flat); })) {
+    if (auto* inner =
+            branch.then_body.size() == 1 ? std::get_if<If>(branch.then_body.data()) : nullptr;
+        inner != nullptr && inner->else_body.empty() && is_index &&
+        !any_node(inner->condition, [](auto& e) { return e.is(Op::flat); })) {
       branch = If{branch.condition && inner->condition, std::move(inner->then_body)};
     }
     block.emplace_back(std::move(branch));

@@ -52,11 +52,13 @@ class ProgramBuilder {
   Program run() {
     choose_offset_type(plan_, program_);
     for (const Expr& assumption : kernel_.settings().assumptions) {
-      program_.requirements.push_back({assumption, fmt::format("the assumption {} does not hold", assumption), true});
+      program_.requirements.push_back(
+          {assumption, fmt::format("the assumption {} does not hold", assumption), true});
     }
     for (const Variable* variable : kernel_.variables()) {
       const auto home = plan_.homes.find(variable->name);
-      if (home != plan_.homes.end() && home->second.space == AddressSpace::global && !home->second.is_table) {
+      if (home != plan_.homes.end() && home->second.space == AddressSpace::global &&
+          !home->second.is_table) {
         program_.temporaries.push_back(storage_of(plan_, expressions_, variable->name));
       }
     }
@@ -87,7 +89,9 @@ class ProgramBuilder {
     for (std::size_t k = 0; k < axes.size(); ++k) {
       const HardwareAxis& axis = *axes[k];
       const std::size_t dimension = std::min(k, last);
-      Expr id(ExprNode{.op = of_groups ? Op::group_id : Op::local_id, .type = type, .integer = static_cast<std::int64_t>(dimension)});
+      Expr id(ExprNode{.op = of_groups ? Op::group_id : Op::local_id,
+                       .type = type,
+                       .integer = static_cast<std::int64_t>(dimension)});
       if (k > last) {
         id = binary(Op::quotient, id, expressions_.index(counts.at(last)));
       }
@@ -95,10 +99,13 @@ class ProgramBuilder {
         id = binary(Op::remainder, id, expressions_.index(axis.count));
       }
       // Two negative counts must not make a positive one.
-      counts.at(dimension) = simplify_index(counts.at(dimension) * (k > last ? maximum(axis.count, 0) : axis.count));
+      counts.at(dimension) =
+          simplify_index(counts.at(dimension) * (k > last ? maximum(axis.count, 0) : axis.count));
       ids_[axis.id->name] = id;
       for (const auto& [iname, first] : axis.loops) {
-        bindings.emplace_back(Declare{{.name = iname, .type = type}, as_integer(first) == 0 ? id : id + expressions_.index(first)});
+        bindings.emplace_back(
+            Declare{{.name = iname, .type = type},
+                    as_integer(first) == 0 ? id : id + expressions_.index(first)});
       }
     }
     for (std::size_t k = 0; k < counts.size(); ++k) {
@@ -121,7 +128,8 @@ class ProgramBuilder {
           in_bulk.push_back(variable(iname) >= simplify_index(first + loop.leading_slabs));
         }
         if (axis.is_group && loop.trailing_slabs > 0) {
-          in_bulk.push_back(variable(iname) < simplify_index(first + axis.count - loop.trailing_slabs));
+          in_bulk.push_back(variable(iname) <
+                            simplify_index(first + axis.count - loop.trailing_slabs));
         }
       }
     }
@@ -167,7 +175,8 @@ class ProgramBuilder {
       bool is_guarded = false;
       for (std::size_t order = scope.first; order < scope.last && !is_guarded; ++order) {
         const Position& position = plan_.positions[plan_.ordered[order]];
-        is_guarded = k < position.on_axis.size() && (position.on_axis[k].empty() || !position.first_only.empty());
+        is_guarded = k < position.on_axis.size() &&
+                     (position.on_axis[k].empty() || !position.first_only.empty());
       }
       for (const auto& [iname, first] : axis.loops) {
         expressions_.assume(variable(iname) >= first && variable(iname) < first + axis.count);
@@ -202,7 +211,10 @@ class ProgramBuilder {
         operations.emplace_back(nest, 0);
       }
       visit(plan_.statement(plan_.ordered[order]).value, [&](const Expr& node) {
-        operations.back().second += node.is(Op::call) ? 10 : is_access(node) && !node.is(Op::variable) ? 2 : node.is(Op::variable) ? 0 : 1;
+        operations.back().second += node.is(Op::call)                           ? 10
+                                    : is_access(node) && !node.is(Op::variable) ? 2
+                                    : node.is(Op::variable)                     ? 0
+                                                                                : 1;
       });
     }
     Linear total;
@@ -226,7 +238,8 @@ class ProgramBuilder {
       return std::nullopt;
     }
     const LoopExtent& extent = plan_.survey.extent(iname);
-    const Expr length = extent.most ? Expr(*extent.most) : maximum(extent.last - extent.first + 1, 0);
+    const Expr length =
+        extent.most ? Expr(*extent.most) : maximum(extent.last - extent.first + 1, 0);
     return is_static(kernel_, length) ? std::optional(length) : std::nullopt;
   }
 
@@ -234,7 +247,9 @@ class ProgramBuilder {
     using Kind = Parameter::Kind;
     const bool is_image = variable.kind == VariableKind::image;
     return {.name = variable.name,
-            .kind = variable.kind == VariableKind::value ? Kind::value : is_image ? Kind::image : Kind::array,
+            .kind = variable.kind == VariableKind::value ? Kind::value
+                    : is_image                           ? Kind::image
+                                                         : Kind::array,
             .type = variable.dtype,
             .is_written = is_written,
             .is_constant = variable.kind == VariableKind::constant_array,
@@ -245,7 +260,8 @@ class ProgramBuilder {
   void add_parameters(Launch& launch, const Symbols& on_host) {
     const Uses uses(launch.body);
     const bool is_exported = plan_.options.exported;
-    for (const Variable* argument : is_exported ? kernel_.arguments() : std::vector<const Variable*>{}) {
+    for (const Variable* argument :
+         is_exported ? kernel_.arguments() : std::vector<const Variable*>{}) {
       launch.parameters.push_back(parameter_for(*argument, kernel_.is_written(argument->name)));
     }
     for (const Symbol name : uses.names) {
@@ -254,20 +270,25 @@ class ProgramBuilder {
       if (variable == nullptr) {
         const bool is_extent = name.str().find(".extent") != std::string::npos;
         if (is_extent && is_exported) {
-          throw Error(ErrorCode::shape, fmt::format("kernel '{}': exported source needs the strides of '{}'", kernel_.name(),
-                                  name.str().substr(0, name.str().find('.'))), "give the array a shape or strides");
+          throw Error(ErrorCode::shape,
+                      fmt::format("kernel '{}': exported source needs the strides of '{}'",
+                                  kernel_.name(), name.str().substr(0, name.str().find('.'))),
+                      "give the array a shape or strides");
         }
         if (is_extent || contains(on_host, name)) {
           launch.parameters.push_back({.name = name, .type = program_.offset_type});
         }
-      } else if (home == plan_.homes.end() ? !is_exported : home->second.space == AddressSpace::global && !home->second.is_table) {
+      } else if (home == plan_.homes.end()
+                     ? !is_exported
+                     : home->second.space == AddressSpace::global && !home->second.is_table) {
         launch.parameters.push_back(parameter_for(*variable, uses.written.contains(name)));
       } else if (home != plan_.homes.end() && home->second.space != AddressSpace::private_) {
         launch.storage.push_back(storage_of(plan_, expressions_, name));
       }
     }
     if (uses.can_fault) {
-      launch.parameters.push_back({.name = "faults.", .kind = Parameter::Kind::faults, .type = int32, .is_written = true});
+      launch.parameters.push_back(
+          {.name = "faults.", .kind = Parameter::Kind::faults, .type = int32, .is_written = true});
     }
     check_local_memory(launch);
   }
@@ -282,10 +303,11 @@ class ProgramBuilder {
       }
     }
     if (bytes > plan_.target.local_memory_bytes && !plan_.options.exported) {
-      throw Error(ErrorCode::limit,
-                  fmt::format("kernel '{}': '{}' take {} bytes of local memory, but the device has {}", kernel_.name(),
-                              join(arrays, "', '"), bytes, plan_.target.local_memory_bytes),
-                  "prefetch smaller tiles");
+      throw Error(
+          ErrorCode::limit,
+          fmt::format("kernel '{}': '{}' take {} bytes of local memory, but the device has {}",
+                      kernel_.name(), join(arrays, "', '"), bytes, plan_.target.local_memory_bytes),
+          "prefetch smaller tiles");
     }
   }
 

@@ -41,9 +41,8 @@ Numbers preferred_order(const Plan& plan) {
       needed_in[earlier] = std::min(needed_in[earlier], phase[k]);
     }
   }
-  std::ranges::stable_sort(order, {}, [&](std::size_t k) {
-    return std::pair(phase[k], is_global_barrier(graph[k]));
-  });
+  std::ranges::stable_sort(
+      order, {}, [&](std::size_t k) { return std::pair(phase[k], is_global_barrier(graph[k])); });
   return order;
 }
 
@@ -60,7 +59,8 @@ class Linearizer {
     plan.positions.resize(graph_.size());
     for (std::size_t k = 0; k < graph_.size(); ++k) {
       plan.positions[k].nest = &plan.survey.nest(graph_[k].within);
-      const bool is_barrier = is_global_barrier(graph_[k]) || graph_[k].kind == StatementKind::local_barrier;
+      const bool is_barrier =
+          is_global_barrier(graph_[k]) || graph_[k].kind == StatementKind::local_barrier;
       loops_[k] = sorted_by(ranks, graph_[k].within);
       std::erase_if(loops_[k], [&](Symbol iname) {
         const Tag tag = plan.kernel().loop(iname).tag;
@@ -92,14 +92,16 @@ class Linearizer {
     std::unordered_map<Symbol, std::size_t> by_loop;
     for (const std::size_t k : statements) {
       const Symbol iname = depth < loops_[k].size() ? loops_[k][depth] : Symbol();
-      group_of_[k] = iname.empty() ? groups.size() : by_loop.emplace(iname, groups.size()).first->second;
+      group_of_[k] =
+          iname.empty() ? groups.size() : by_loop.emplace(iname, groups.size()).first->second;
       groups.resize(std::max(groups.size(), group_of_[k] + 1), {iname, {}});
       groups[group_of_[k]].members.push_back(k);
       is_placed_[k] = false;
     }
     for (const std::size_t k : statements) {
       for (const std::size_t earlier : graph_.prerequisites(k)) {
-        groups[group_of_[k]].waiting += !is_placed_[earlier] && group_of_[earlier] != group_of_[k] ? 1 : 0;
+        groups[group_of_[k]].waiting +=
+            !is_placed_[earlier] && group_of_[earlier] != group_of_[k] ? 1 : 0;
       }
     }
     return groups;
@@ -109,7 +111,8 @@ class Linearizer {
   Numbers take_runnable(Group& group) {
     Numbers taken;
     std::erase_if(group.members, [&](std::size_t k) {
-      const bool can_run = std::ranges::all_of(graph_.prerequisites(k), [&](std::size_t e) { return is_placed_[e]; });
+      const bool can_run = std::ranges::all_of(graph_.prerequisites(k),
+                                               [&](std::size_t e) { return is_placed_[e]; });
       if (can_run) {
         taken.push_back(k);
         is_placed_[k] = true;
@@ -119,7 +122,8 @@ class Linearizer {
     return taken;
   }
 
-  /// `statements` as a sequence of groups that keeps their dependencies. All others count as placed.
+  /// `statements` as a sequence of groups that keeps their dependencies. All others count as
+  /// placed.
   std::vector<Group> sequence(const Numbers& statements, std::size_t depth) {
     std::vector<Group> groups = make_groups(statements, depth);
     std::set<std::size_t> ready;
@@ -131,16 +135,19 @@ class Linearizer {
     std::vector<Group> sequence;
     for (auto unplaced = statements.begin(); unplaced != statements.end();) {
       // With no group ready, they wait for each other, and the earliest one is cut in two.
-      const std::size_t g = ready.empty() ? group_of_[*unplaced] : ready.extract(ready.begin()).value();
+      const std::size_t g =
+          ready.empty() ? group_of_[*unplaced] : ready.extract(ready.begin()).value();
       sequence.push_back({groups[g].iname, take_runnable(groups[g])});
       for (const std::size_t k : sequence.back().members) {
         for (const std::size_t later : dependents_[k]) {
-          if (!is_placed_[later] && group_of_[later] != g && --groups[group_of_[later]].waiting == 0) {
+          if (!is_placed_[later] && group_of_[later] != g &&
+              --groups[group_of_[later]].waiting == 0) {
             ready.insert(group_of_[later]);
           }
         }
       }
-      unplaced = std::find_if(unplaced, statements.end(), [&](std::size_t k) { return !is_placed_[k]; });
+      unplaced =
+          std::find_if(unplaced, statements.end(), [&](std::size_t k) { return !is_placed_[k]; });
     }
     return sequence;
   }
@@ -155,7 +162,8 @@ class Linearizer {
     const bool is_host = !plan_.scopes[scope].grid;
     std::size_t current = scope;
     for (const Group& group : sequence(statements, depth)) {
-      if (is_host && std::ranges::any_of(group.members, [&](auto k) { return is_global_barrier(graph_[k]); })) {
+      if (is_host && std::ranges::any_of(group.members,
+                                         [&](auto k) { return is_global_barrier(graph_[k]); })) {
         current = scope;
       } else if (is_host && current == scope) {
         current = open_scope(scope, {}, plan_.grids.size());
@@ -164,7 +172,8 @@ class Linearizer {
       if (group.iname.empty()) {
         plan_.scopes[current].items.push_back({Item::Kind::statement, group.members.front()});
       } else {
-        fill(open_scope(current, group.iname, plan_.scopes[current].grid), group.members, depth + 1);
+        fill(open_scope(current, group.iname, plan_.scopes[current].grid), group.members,
+             depth + 1);
       }
     }
   }

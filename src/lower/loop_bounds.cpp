@@ -55,7 +55,8 @@ std::pair<Expr, Expr> TreeBuilder::bounds_of_loop(const Scope& scope) {
   // Work items go through a loop together if it has a barrier, or if it is a part of their own.
   std::erase_if(known, [&](Symbol iname) {
     const Loop& other = kernel_.loop(iname);
-    return other.tag.kind == TagKind::local && (scope.has_barrier || (!loop.root.empty() && other.root == loop.root));
+    return other.tag.kind == TagKind::local &&
+           (scope.has_barrier || (!loop.root.empty() && other.root == loop.root));
   });
   std::vector<const Nest*> nests;
   for (std::size_t k = scope.first; k < scope.last; ++k) {
@@ -71,7 +72,8 @@ std::pair<Expr, Expr> TreeBuilder::bounds_of_loop(const Scope& scope) {
     std::erase_if(eliminated, [&](Symbol iname) { return contains(known, iname); });
     for (const Symbol scalar : nest->bounding_scalars) {
       const Expr value = variable(scalar);
-      if (!scope.grid || is_written_in(value, scope.first, scope.last) || (scope.has_barrier && !is_uniform(value))) {
+      if (!scope.grid || is_written_in(value, scope.first, scope.last) ||
+          (scope.has_barrier && !is_uniform(value))) {
         eliminated.push_back(scalar);
       }
     }
@@ -80,15 +82,18 @@ std::pair<Expr, Expr> TreeBuilder::bounds_of_loop(const Scope& scope) {
     const Bounds bounds = bounds_of(variable(loop.name), facts, eliminated);
     if (bounds.lower.empty() || bounds.upper.empty()) {
       throw Error({.code = ErrorCode::definition,
-                   .message = fmt::format("kernel '{}': the loop '{}' has no {} bound where it starts", kernel_.name(),
-                                          loop.name, bounds.lower.empty() ? "lower" : "upper"),
+                   .message = fmt::format(
+                       "kernel '{}': the loop '{}' has no {} bound where it starts", kernel_.name(),
+                       loop.name, bounds.lower.empty() ? "lower" : "upper"),
                    .note = loop.cause,
                    .help = nest->bounding_scalars.empty()
                                ? "bound it on both sides in its domain"
-                               : fmt::format("compute '{}' outside it, on the device, and alike for all work items if it holds a barrier",
+                               : fmt::format("compute '{}' outside it, on the device, and alike "
+                                             "for all work items if it holds a barrier",
                                              join(nest->bounding_scalars, "', '"))});
     }
-    for (auto [list, value] : {std::pair(&firsts, folded(Op::maximum, bounds.lower)), std::pair(&lasts, folded(Op::minimum, bounds.upper))}) {
+    for (auto [list, value] : {std::pair(&firsts, folded(Op::maximum, bounds.lower)),
+                               std::pair(&lasts, folded(Op::minimum, bounds.upper))}) {
       if (std::ranges::count(*list, value) == 0) {
         list->push_back(value);
       }
@@ -97,17 +102,20 @@ std::pair<Expr, Expr> TreeBuilder::bounds_of_loop(const Scope& scope) {
   if (nests.empty()) {
     return {0, -1};
   }
-  return {expressions_.simplify(folded(Op::minimum, firsts)), expressions_.simplify(folded(Op::maximum, lasts))};
+  return {expressions_.simplify(folded(Op::minimum, firsts)),
+          expressions_.simplify(folded(Op::maximum, lasts))};
 }
 
-void TreeBuilder::add_unrolled(Block& block, const Scope& scope, const Expr& first, std::int64_t count) {
+void TreeBuilder::add_unrolled(Block& block, const Scope& scope, const Expr& first,
+                               std::int64_t count) {
   const auto start = constant_index(first);
   const Symbol counter = start ? scope.iname : Symbol(scope.iname.str() + ".step");
   const Expr iname = variable(scope.iname);
   const ExpressionLowerer::Region region(expressions_);
   expressions_.assume(iname >= first && iname < first + count);
   const std::int64_t outer_copies = copies_;
-  copies_ = std::min(copies_ * std::min(count, limits::unrolled_statements + 2), limits::unrolled_statements + 2);
+  copies_ = std::min(copies_ * std::min(count, limits::unrolled_statements + 2),
+                     limits::unrolled_statements + 2);
   Block body = body_of(scope);
   copies_ = outer_copies;
   if (!start) {
@@ -124,7 +132,8 @@ void TreeBuilder::add_unrolled(Block& block, const Scope& scope, const Expr& fir
 
 /// A subscript that runs along a loop with bounds from data is checked at the loop's two ends.
 /// Returns that condition, or null, and assumes what follows from it.
-Expr TreeBuilder::hoisted_checks(const Scope& scope, const Expr& first, const Expr& last, std::int64_t& fault) {
+Expr TreeBuilder::hoisted_checks(const Scope& scope, const Expr& first, const Expr& last,
+                                 std::int64_t& fault) {
   Exprs conditions;
   if (!expressions_.checks_at_run_time() || scope.has_barrier || is_static(kernel_, first + last)) {
     return {};
@@ -136,17 +145,23 @@ Expr TreeBuilder::hoisted_checks(const Scope& scope, const Expr& first, const Ex
     expressions_.enter(item.index);
     const std::size_t open = plan_.statement(item.index).predicates.size();
     for (const Access& access : accesses_of(kernel_, plan_.statement(item.index))) {
-      for (std::size_t k = 0; k < access.expr->operands.size() && access.guards.size() <= open; ++k) {
+      for (std::size_t k = 0; k < access.expr->operands.size() && access.guards.size() <= open;
+           ++k) {
         const Expr& subscript = access.expr.operand(k);
         const Expr limit = expressions_.limits_of(access.expr)[k];
-        const std::int64_t slope = is_static(kernel_, subscript) ? linear_of(subscript).coefficient(scope.iname) : 0;
-        const auto at = [&](const Expr& end) { return simplify_index(substitute(subscript, scope.iname, end)); };
-        if (std::abs(slope) != 1 || mentions(simplify_index(subscript - slope * variable(scope.iname)), scope.iname) ||
+        const std::int64_t slope =
+            is_static(kernel_, subscript) ? linear_of(subscript).coefficient(scope.iname) : 0;
+        const auto at = [&](const Expr& end) {
+          return simplify_index(substitute(subscript, scope.iname, end));
+        };
+        if (std::abs(slope) != 1 ||
+            mentions(simplify_index(subscript - slope * variable(scope.iname)), scope.iname) ||
             expressions_.implies(subscript >= 0 && subscript < limit)) {
           continue;
         }
         fault = conditions.empty() ? expressions_.add_fault(access.expr) : fault;
-        conditions.push_back(at(slope > 0 ? first : last) >= 0 && at(slope > 0 ? last : first) < limit);
+        conditions.push_back(at(slope > 0 ? first : last) >= 0 &&
+                             at(slope > 0 ? last : first) < limit);
         expressions_.assume(subscript >= 0 && subscript < limit);
       }
     }
@@ -154,7 +169,8 @@ Expr TreeBuilder::hoisted_checks(const Scope& scope, const Expr& first, const Ex
   return conditions.empty() ? Expr() : first > last || all_of(conditions);
 }
 
-void TreeBuilder::add_range(Block& block, const Scope& scope, Tag tag, const Expr& first, const Expr& last) {
+void TreeBuilder::add_range(Block& block, const Scope& scope, Tag tag, const Expr& first,
+                            const Expr& last) {
   if (const auto count = constant_index(last - first + 1); count && *count <= 0) {
     return;
   }
@@ -185,7 +201,8 @@ void TreeBuilder::add_loop(Block& block, const Scope& scope) {
   const auto [first, last] = bounds_of_loop(scope);
   if (is_unrolled(loop.tag) && scope.grid) {
     const auto count = constant_index(last - first + 1);
-    const Range range = count ? Range{} : range_of(variable(loop.name), facts_within(kernel_, {loop.name}));
+    const Range range =
+        count ? Range{} : range_of(variable(loop.name), facts_within(kernel_, {loop.name}));
     if (count || (range.lowest && range.highest)) {
       const std::int64_t length = count ? *count : *range.highest - *range.lowest + 1;
       if (length > 0) {
@@ -194,16 +211,19 @@ void TreeBuilder::add_loop(Block& block, const Scope& scope) {
       return;
     }
   }
-  const bool keeps_tag = scope.grid && (loop.tag.kind == TagKind::unroll_hint || loop.tag.kind == TagKind::ilp_sequential);
+  const bool keeps_tag = scope.grid && (loop.tag.kind == TagKind::unroll_hint ||
+                                        loop.tag.kind == TagKind::ilp_sequential);
   const Tag tag = keeps_tag ? loop.tag : Tag{};
   const int leading = scope.grid ? loop.leading_slabs : 0;
   const int trailing = scope.grid ? loop.trailing_slabs : 0;
   if (leading > 0) {
-    add_range(block, scope, tag, first, expressions_.simplify(minimum(last, first + (leading - 1))));
+    add_range(block, scope, tag, first,
+              expressions_.simplify(minimum(last, first + (leading - 1))));
   }
   add_range(block, scope, tag, first + leading, last - trailing);
   if (trailing > 0) {
-    add_range(block, scope, tag, expressions_.simplify(maximum(first + leading, last - (trailing - 1))), last);
+    add_range(block, scope, tag,
+              expressions_.simplify(maximum(first + leading, last - (trailing - 1))), last);
   }
 }
 

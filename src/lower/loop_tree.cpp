@@ -25,7 +25,10 @@ Storage storage_of(const Plan& plan, ExpressionLowerer& expressions, Symbol temp
 }
 
 TreeBuilder::TreeBuilder(Plan& plan, ExpressionLowerer& expressions, OnLaunch on_launch)
-    : plan_(plan), kernel_(plan.kernel()), expressions_(expressions), on_launch_(std::move(on_launch)) {}
+    : plan_(plan),
+      kernel_(plan.kernel()),
+      expressions_(expressions),
+      on_launch_(std::move(on_launch)) {}
 
 Block TreeBuilder::body_of(const Scope& scope) {
   Block block;
@@ -58,11 +61,12 @@ void TreeBuilder::add_statement(Block& block, std::size_t number) {
   }
   unrolled_ += copies_ - 1;
   if (unrolled_ > limits::unrolled_statements) {
-    throw Error({.code = ErrorCode::limit,
-                 .message = fmt::format("kernel '{}': unrolling makes more than {} statements", kernel_.name(),
-                                        limits::unrolled_statements),
-                 .place = place_of(statement),
-                 .help = "split the loops tagged unr, ilp or vec, and unroll the inner parts alone"});
+    throw Error(
+        {.code = ErrorCode::limit,
+         .message = fmt::format("kernel '{}': unrolling makes more than {} statements",
+                                kernel_.name(), limits::unrolled_statements),
+         .place = place_of(statement),
+         .help = "split the loops tagged unr, ilp or vec, and unroll the inner parts alone"});
   }
   expressions_.enter(number);
   if (statement.kind == StatementKind::prefetch) {
@@ -76,8 +80,8 @@ void TreeBuilder::add_statement(Block& block, std::size_t number) {
   const Exprs results = results_of(statement.value);
   if (results.size() < statement.targets.size()) {
     throw Error({.code = ErrorCode::definition,
-                 .message = fmt::format("kernel '{}': {} targets are assigned {} value(s)", kernel_.name(),
-                                        statement.targets.size(), results.size()),
+                 .message = fmt::format("kernel '{}': {} targets are assigned {} value(s)",
+                                        kernel_.name(), statement.targets.size(), results.size()),
                  .place = place_of(statement)});
   }
   Block stores;
@@ -90,12 +94,13 @@ void TreeBuilder::add_statement(Block& block, std::size_t number) {
       value = variable(held, value->type);
     }
     const Variable& written = kernel_.variable(base_access(target)->name);
-    stores.emplace_back(Assign{.target = target,
-                               .value = value,
-                               .atomic = statement.atomic && plan_.space_of(written.name) != AddressSpace::private_,
-                               .streaming = written.streaming,
-                               .asynchronous = statement.asynchronous,
-                               .instruction = statement.instruction});
+    stores.emplace_back(
+        Assign{.target = target,
+               .value = value,
+               .atomic = statement.atomic && plan_.space_of(written.name) != AddressSpace::private_,
+               .streaming = written.streaming,
+               .asynchronous = statement.asynchronous,
+               .instruction = statement.instruction});
   }
   std::ranges::move(stores, std::back_inserter(block));
 }

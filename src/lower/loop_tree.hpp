@@ -43,8 +43,10 @@ class TreeBuilder {
   [[nodiscard]] Symbols known_inside(const Scope& scope) const;
   std::pair<Expr, Expr> bounds_of_loop(const Scope& scope);
   void add_loop(lowered::Block& block, const Scope& scope);
-  void add_unrolled(lowered::Block& block, const Scope& scope, const Expr& first, std::int64_t count);
-  void add_range(lowered::Block& block, const Scope& scope, Tag tag, const Expr& first, const Expr& last);
+  void add_unrolled(lowered::Block& block, const Scope& scope, const Expr& first,
+                    std::int64_t count);
+  void add_range(lowered::Block& block, const Scope& scope, Tag tag, const Expr& first,
+                 const Expr& last);
   Expr hoisted_checks(const Scope& scope, const Expr& first, const Expr& last, std::int64_t& fault);
 
   // loop_tree.cpp
@@ -61,6 +63,7 @@ class TreeBuilder {
   std::int64_t unrolled_ = 0;  ///< The copies of statements so far in this launch.
 };
 
-[[nodiscard]] lowered::Storage storage_of(const Plan& plan, ExpressionLowerer& expressions, Symbol temporary);
+[[nodiscard]] lowered::Storage storage_of(const Plan& plan, ExpressionLowerer& expressions,
+                                          Symbol temporary);
 
 }  // namespace treadle::lowering

@@ -24,8 +24,9 @@ void check_writes(const Kernel& kernel) {
                              variable->kind == VariableKind::constant_array;
     if (is_constant && kernel.is_written(variable->name)) {
       throw Error({.code = ErrorCode::definition,
-                   .message = fmt::format("kernel '{}': '{}' is written, but it is {}", kernel.name(), variable->name,
-                                          variable->kind == VariableKind::value ? "passed by value" : "read-only"),
+                   .message = fmt::format(
+                       "kernel '{}': '{}' is written, but it is {}", kernel.name(), variable->name,
+                       variable->kind == VariableKind::value ? "passed by value" : "read-only"),
                    .place = place_of(*kernel.writers_of(variable->name).front()),
                    .help = "write to a temporary or to a GlobalArg"});
     }
@@ -33,7 +34,8 @@ void check_writes(const Kernel& kernel) {
 }
 
 /// Puts a global barrier between each pair. It states no meaning, so the order is still checked.
-Kernel with_global_barriers(const Plan& plan, std::vector<std::pair<std::size_t, std::size_t>> pairs) {
+Kernel with_global_barriers(const Plan& plan,
+                            std::vector<std::pair<std::size_t, std::size_t>> pairs) {
   const Kernel& kernel = plan.kernel();
   const StatementGraph& graph = plan.survey.graph();
   KernelEditor editor(kernel);

@@ -15,7 +15,8 @@ constexpr std::int64_t most_narrow = (std::int64_t{1} << 31) - (std::int64_t{1} 
 Expr reach_of(Variable array) {
   for (std::size_t k = 0; k < array.axes.size(); ++k) {
     Axis& axis = array.axes[k];
-    axis.extent = axis.extent.null() ? variable(lowered::extent_parameter(array.name, k)) : axis.extent;
+    axis.extent =
+        axis.extent.null() ? variable(lowered::extent_parameter(array.name, k)) : axis.extent;
     if (!axis.stride.null()) {
       axis.stride = simplify_index(maximum(axis.stride, -axis.stride));
     }
@@ -45,10 +46,13 @@ void choose_offset_type(Plan& plan, lowered::Program& program) {
   }
   for (const Domain* domain : kernel.domains()) {
     for (const Expr& constraint : domain->constraints) {
-      Linear sizes = is_comparison(constraint->op) ? linear_of(constraint.operand(0) - constraint.operand(1)) : Linear{};
+      Linear sizes = is_comparison(constraint->op)
+                         ? linear_of(constraint.operand(0) - constraint.operand(1))
+                         : Linear{};
       std::erase_if(sizes.terms, [&](const Linear::Term& term) {
         return any_node(term.atom, [&](const Expr& node) {
-          const Variable* scalar = node.is(Op::variable) ? kernel.find_variable(node->name) : nullptr;
+          const Variable* scalar =
+              node.is(Op::variable) ? kernel.find_variable(node->name) : nullptr;
           const bool is_data = scalar != nullptr && kernel.is_written(scalar->name);
           is_wide = is_wide || (is_data && (scalar->dtype.bytes() == 8 || scalar->dtype == uint32));
           return node.is(Op::variable) && (scalar == nullptr || is_data);
@@ -61,8 +65,11 @@ void choose_offset_type(Plan& plan, lowered::Program& program) {
   for (const Grid& grid : plan.grids) {
     Expr groups = 1;
     for (const HardwareAxis& axis : grid.axes) {
-      groups = axis.is_group && !any_node(axis.count, [&](auto& e) { return kernel.find_loop(e->name) != nullptr; })
-                   ? groups * axis.count : groups;
+      groups =
+          axis.is_group && !any_node(axis.count,
+                                     [&](auto& e) { return kernel.find_loop(e->name) != nullptr; })
+              ? groups * axis.count
+              : groups;
     }
     keep_narrow(simplify_index(groups));
   }

@@ -19,7 +19,8 @@ bool Plan::runs_all_along(std::size_t statement, const HardwareAxis& axis) const
 
 std::size_t Plan::shared_depth(std::size_t a, std::size_t b) const {
   const std::vector<Level>& path = positions[a].path;
-  const auto parted = std::ranges::mismatch(path, positions[b].path, {}, &Level::scope, &Level::scope);
+  const auto parted =
+      std::ranges::mismatch(path, positions[b].path, {}, &Level::scope, &Level::scope);
   return static_cast<std::size_t>(parted.in1 - path.begin());
 }
 

@@ -82,8 +82,8 @@ struct Plan {
   Target target;
   LowerOptions options;
   std::vector<Scope> scopes{};
-  std::vector<Position> positions{};   ///< By statement number.
-  std::vector<std::size_t> ordered{};  ///< Statement numbers by position.
+  std::vector<Position> positions{};           ///< By statement number.
+  std::vector<std::size_t> ordered{};          ///< Statement numbers by position.
   std::vector<std::size_t> stated_barriers{};  ///< The positions of those that state meaning.
   std::vector<Grid> grids{};
   std::unordered_map<Symbol, Home> homes{};  ///< Of the temporaries that are used.

@@ -54,19 +54,24 @@ class Placer {
   }
 
  private:
-  [[noreturn]] void refuse(ErrorCode code, const Statement& at, std::string_view fault, std::string help) const {
+  [[noreturn]] void refuse(ErrorCode code, const Statement& at, std::string_view fault,
+                           std::string help) const {
     throw Error({.code = code,
-                 .message = fmt::format("kernel '{}': the temporary '{}' {}", kernel_.name(), temporary_.name, fault),
+                 .message = fmt::format("kernel '{}': the temporary '{}' {}", kernel_.name(),
+                                        temporary_.name, fault),
                  .place = place_of(at),
                  .help = std::move(help)});
   }
 
-  [[nodiscard]] const Position& position(const Site& site) const { return plan_.positions[site.made_by]; }
+  [[nodiscard]] const Position& position(const Site& site) const {
+    return plan_.positions[site.made_by];
+  }
 
   void place_unwritten() {
     if (!temporary_.initializer) {
       refuse(ErrorCode::uninitialized, *kernel_.users_of(temporary_.name).front(),
-             "is read but never written", "assign to it, give it an initializer, or make it an argument");
+             "is read but never written",
+             "assign to it, give it an initializer, or make it an argument");
     }
     home_.is_table = plan_.options.exported || temporary_.initializer.bytes() <= most_table_bytes;
     home_.size = temporary_.initializer.size();
@@ -92,7 +97,8 @@ class Placer {
       for (const Symbol iname : write->nest->inames) {
         const Tag tag = kernel_.loop(iname).tag;
         if (tag.is_hardware() && mentions(write->expr, iname)) {
-          space = std::max(space, tag.kind == TagKind::group ? AddressSpace::global : AddressSpace::local);
+          space = std::max(space,
+                           tag.kind == TagKind::group ? AddressSpace::global : AddressSpace::local);
         }
       }
     }
@@ -104,7 +110,8 @@ class Placer {
     std::optional<std::size_t> common;
     for (const Site& site : sites_) {
       for (const Level& level : position(site).path) {
-        if (plan_.scopes[level.scope].iname == iname && std::exchange(common, level.scope).value_or(level.scope) != level.scope) {
+        if (plan_.scopes[level.scope].iname == iname &&
+            std::exchange(common, level.scope).value_or(level.scope) != level.scope) {
           return false;
         }
       }
@@ -114,22 +121,29 @@ class Placer {
 
   void replicate() {
     const auto confines_all = [&](Symbol iname) {
-      return std::ranges::all_of(home_.confining, [&](const Symbols& loops) { return contains(loops, iname); }) &&
-             std::ranges::none_of(writes_, [&](const Site* write) { return mentions(write->expr, iname); });
+      return std::ranges::all_of(home_.confining,
+                                 [&](const Symbols& loops) { return contains(loops, iname); }) &&
+             std::ranges::none_of(writes_,
+                                  [&](const Site* write) { return mentions(write->expr, iname); });
     };
-    const bool is_spilled = home_.space == AddressSpace::global && temporary_.address_space == AddressSpace::automatic;
+    const bool is_spilled =
+        home_.space == AddressSpace::global && temporary_.address_space == AddressSpace::automatic;
     Symbols candidates = home_.confining.front();
     // The copies for the lanes of a vector lie side by side.
-    std::ranges::stable_partition(candidates, [&](Symbol i) { return kernel_.loop(i).tag.kind != TagKind::vector; });
+    std::ranges::stable_partition(
+        candidates, [&](Symbol i) { return kernel_.loop(i).tag.kind != TagKind::vector; });
     for (const Symbol iname : candidates) {
-      const bool is_shared = kernel_.loop(iname).tag.is_hardware() ? is_spilled : !is_one_scope(iname);
+      const bool is_shared =
+          kernel_.loop(iname).tag.is_hardware() ? is_spilled : !is_one_scope(iname);
       if (!is_shared || !confines_all(iname)) {
         continue;
       }
       const LoopExtent& extent = plan_.survey.extent(iname);
-      const Expr copies = extent.most ? Expr(std::max<std::int64_t>(*extent.most, 1)) : maximum(extent.last - extent.first + 1, 1);
+      const Expr copies = extent.most ? Expr(std::max<std::int64_t>(*extent.most, 1))
+                                      : maximum(extent.last - extent.first + 1, 1);
       const Expr size = simplify_index(home_.size.null() ? copies : copies * home_.size);
-      const bool fits = extent.most && constant_index(size).value_or(0) <= most_replicated_bytes / temporary_.dtype.bytes();
+      const bool fits = extent.most && constant_index(size).value_or(0) <=
+                                           most_replicated_bytes / temporary_.dtype.bytes();
       if (is_spilled ? is_static(kernel_, copies) : fits) {
         home_.replicated.push_back(iname);
         home_.size = size;
@@ -140,15 +154,17 @@ class Placer {
   void make_size_constant() {
     const Statement& writer = plan_.statement(writes_.front()->statement);
     if (temporary_.initializer && home_.space == AddressSpace::local) {
-      refuse(ErrorCode::unsupported, writer, "is local and written, so it cannot have an initializer",
-             "fill it with a statement");
+      refuse(ErrorCode::unsupported, writer,
+             "is local and written, so it cannot have an initializer", "fill it with a statement");
     }
     if (home_.size.null() || home_.size.is(Op::integer)) {
       return;
     }
     const auto most = range_of(home_.size, kernel_.settings().assumptions).highest;
     if (!most) {
-      refuse(ErrorCode::shape, writer, fmt::format("has {} elements, but private and local arrays need a constant bound", home_.size),
+      refuse(ErrorCode::shape, writer,
+             fmt::format("has {} elements, but private and local arrays need a constant bound",
+                         home_.size),
              "bound the size with assume(...), or put it in global memory");
     }
     home_.size = *most;
@@ -159,7 +175,8 @@ class Placer {
     const bool has_global_barrier = plan_.grids.size() > 1 || plan_.grids[0].scope != 1;
     const auto in_launch_of = [&](const Site& site) {
       auto writes = writes_;
-      std::erase_if(writes, [&](const Site* write) { return position(*write).grid != position(site).grid; });
+      std::erase_if(
+          writes, [&](const Site* write) { return position(*write).grid != position(site).grid; });
       return writes;
     };
     for (std::size_t k = 0; k < sites_.size() && has_global_barrier; ++k) {
@@ -172,7 +189,8 @@ class Placer {
         const Scope& scope = plan_.scopes[level.scope];
         return scope.grid || scope.iname.empty() || contains(home_.confining[k], scope.iname);
       });
-      if (!is_confined || (writes.size() < writes_.size() && !covering_loops(plan_.survey, read, writes))) {
+      if (!is_confined ||
+          (writes.size() < writes_.size() && !covering_loops(plan_.survey, read, writes))) {
         refuse(ErrorCode::uninitialized, plan_.statement(read.statement),
                "is read after a global barrier, which its value does not outlive",
                "call save_and_reload_temporaries, or put it in global memory");
@@ -187,7 +205,8 @@ class Placer {
       if (!tag.is_hardware() || contains(home_.replicated, iname)) {
         return contains(home_.replicated, iname) || is_one_scope(iname);
       }
-      return home_.space == AddressSpace::private_ || (home_.space == AddressSpace::local && tag.kind == TagKind::group);
+      return home_.space == AddressSpace::private_ ||
+             (home_.space == AddressSpace::local && tag.kind == TagKind::group);
     };
     for (Symbols& loops : home_.confining) {
       std::erase_if(loops, [&](Symbol iname) {
@@ -205,7 +224,9 @@ class Placer {
       const Position& at = position(sites_[k]);
       std::vector<Level>& path = paths.emplace(at.grid, at.path).first->second;
       std::size_t depth = 0;
-      for (; depth < std::min(path.size(), at.path.size()) && path[depth].scope == at.path[depth].scope; ++depth) {
+      for (; depth < std::min(path.size(), at.path.size()) &&
+             path[depth].scope == at.path[depth].scope;
+           ++depth) {
         const Scope& scope = plan_.scopes[path[depth].scope];
         if (scope.grid && !scope.iname.empty() && !contains(home_.confining[k], scope.iname)) {
           break;

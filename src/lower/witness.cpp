@@ -37,17 +37,20 @@ class Point {
     return text.empty() ? text : text + " ";
   }
 
-  [[nodiscard]] std::string describe(const Statement& statement, const Site& site, int instance) const {
+  [[nodiscard]] std::string describe(const Statement& statement, const Site& site,
+                                     int instance) const {
     std::vector<std::string> iteration;
     const auto add = [&](Symbol name, const Expr& value) {
       iteration.push_back(fmt::format("{} = {}", name, simplify_index(at(value, instance))));
     };
-    const std::vector<Origin> origins = statement.derived ? std::vector<Origin>{} : statement.origins;
+    const std::vector<Origin> origins =
+        statement.derived ? std::vector<Origin>{} : statement.origins;
     for (const auto& [iname, value] : origins) {
       add(iname, value);
     }
     for (const Symbol iname : site.nest->inames) {
-      if (std::ranges::none_of(origins, [&](const Origin& o) { return mentions(o.value, iname); })) {
+      if (std::ranges::none_of(origins,
+                               [&](const Origin& o) { return mentions(o.value, iname); })) {
         add(iname, variable(iname));
       }
     }
@@ -75,15 +78,19 @@ std::string causes_of(const Kernel& kernel, const Symbols& culprits) {
   for (const Symbol iname : culprits) {
     const Loop& loop = kernel.loop(iname);
     if (!loop.cause.empty()) {
-      add(fmt::format("'{}' {} {}", iname,
-                      loop.tag.kind == TagKind::none ? "comes from" : fmt::format("became {} in", loop.tag), loop.cause));
+      add(fmt::format(
+          "'{}' {} {}", iname,
+          loop.tag.kind == TagKind::none ? "comes from" : fmt::format("became {} in", loop.tag),
+          loop.cause));
     }
   }
   for (const Nesting& nesting : kernel.nestings()) {
     const auto is_culprit = [&](Symbol name) {
-      return std::ranges::any_of(kernel.parts_of(name), [&](Symbol i) { return contains(culprits, i); });
+      return std::ranges::any_of(kernel.parts_of(name),
+                                 [&](Symbol i) { return contains(culprits, i); });
     };
-    if (nesting.source == Nesting::Source::schedule && std::ranges::any_of(nesting.inames, is_culprit)) {
+    if (nesting.source == Nesting::Source::schedule &&
+        std::ranges::any_of(nesting.inames, is_culprit)) {
       add("the loops were ordered by " + nesting.cause);
     }
   }
@@ -102,14 +109,16 @@ void refuse_if_real(const Survey& survey, Conflict& conflict, const Site& first,
   const Statement& a = survey.graph()[first.statement];
   const Statement& b = survey.graph()[second.statement];
   const Point point(kernel, conflict.model(), std::move(sample.point));
-  const Expr element = simplify_subscripts(map_operands(first.expr, [&](auto& e) { return point.at(e, 1); }));
+  const Expr element =
+      simplify_subscripts(map_operands(first.expr, [&](auto& e) { return point.at(e, 1); }));
   diagnostic.message.replace(diagnostic.message.find("{}"), 2, to_string(element));
   diagnostic.message = fmt::format("kernel '{}': {}", kernel.name(), diagnostic.message);
   diagnostic.place = &a == &b ? place_of(a) : place_of(a) + "\n" + place_of(b);
   diagnostic.witness =
       sample.feasibility == poly::Feasibility::unknown
           ? "the solver reached its limit before it could rule this out"
-          : fmt::format("{}{} and {}{}", point.sizes(), point.describe(a, first, 1), point.describe(b, second, 2),
+          : fmt::format("{}{} and {}{}", point.sizes(), point.describe(a, first, 1),
+                        point.describe(b, second, 2),
                         conflict.model().is_exact() ? "" : ", if the subscripts turn out equal");
   diagnostic.note = causes_of(kernel, culprits);
   throw Error(std::move(diagnostic));
