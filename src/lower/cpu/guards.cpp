@@ -19,7 +19,8 @@ constexpr std::int64_t shortest_period = 64;
 /// What holds throughout most tiles of one loop.
 class Assumptions {
  public:
-  Assumptions(const Context& context, const Node& loop) : context_(context), indices_(context.indices()) {
+  Assumptions(const Context& context, const Node& loop)
+      : context_(context), indices_(context.indices()) {
     visit_nodes(loop, [this](const Node& node) {
       const auto* inner = as<For>(node);
       (inner != nullptr && is_tile(*inner) ? tiles_ : changing_).insert(written_name(node));
@@ -38,19 +39,22 @@ class Assumptions {
 
   [[nodiscard]] Expr apply(const Expr& expr) const {
     const auto found = replacements_.find(expr);
-    return map_operands(found != replacements_.end() ? found->second : expr, [this](const Expr& operand) { return apply(operand); });
+    return map_operands(found != replacements_.end() ? found->second : expr,
+                        [this](const Expr& operand) { return apply(operand); });
   }
 
  private:
   void examine(const Expr& part) {
     const bool is_index = part->type == int64 && part->operands.size() == 2;
-    if ((!is_index && !is_comparison(part->op)) || replacements_.contains(part) || !mentions_any(part, tiles_) || reads_memory(part)) {
+    if ((!is_index && !is_comparison(part->op)) || replacements_.contains(part) ||
+        !mentions_any(part, tiles_) || reads_memory(part)) {
       return;
     }
     const Expr& a = part.operand(0);
     const Expr& b = part.operand(1);
     if (part.is(Op::equal) || part.is(Op::not_equal)) {
-      if (const auto slack = indices_.slack(a < b); slack && assume(is_likely(*slack) ? *slack : *indices_.slack(b < a))) {
+      if (const auto slack = indices_.slack(a < b);
+          slack && assume(is_likely(*slack) ? *slack : *indices_.slack(b < a))) {
         replacements_.emplace(part, truth(part.is(Op::not_equal)));
       }
     } else if (is_comparison(part->op)) {
@@ -61,7 +65,8 @@ class Assumptions {
       if (const auto outcome = usual_outcome(a <= b)) {
         replacements_.emplace(part, *outcome == part.is(Op::minimum) ? a : b);
       }
-    } else if (part.is(Op::remainder) || part.is(Op::modulo) || part.is(Op::quotient) || part.is(Op::floor_divide)) {
+    } else if (part.is(Op::remainder) || part.is(Op::modulo) || part.is(Op::quotient) ||
+               part.is(Op::floor_divide)) {
       examine_division(part);
     }
   }
@@ -70,13 +75,16 @@ class Assumptions {
     const Expr& dividend = division.operand(0);
     const Expr& divisor = division.operand(1);
     const auto lowest = indices_.bound(indices_.expand(dividend), tiles_, Indices::Side::lower);
-    if (!lowest || mentions_any(divisor, tiles_) || as_integer(divisor).value_or(shortest_period) < shortest_period) {
+    if (!lowest || mentions_any(divisor, tiles_) ||
+        as_integer(divisor).value_or(shortest_period) < shortest_period) {
       return;
     }
     const Expr whole = floor_divide(index_of(*lowest), maximum(divisor, index_literal(1)));
     const Expr rest = dividend - whole * divisor;
-    if (assume(indices_.expand(divisor - rest - index_literal(1))) && assume(indices_.expand(divisor - index_literal(1)))) {
-      replacements_.emplace(division, division.is(Op::remainder) || division.is(Op::modulo) ? rest : whole);
+    if (assume(indices_.expand(divisor - rest - index_literal(1))) &&
+        assume(indices_.expand(divisor - index_literal(1)))) {
+      replacements_.emplace(division,
+                            division.is(Op::remainder) || division.is(Op::modulo) ? rest : whole);
     }
   }
 
@@ -86,7 +94,8 @@ class Assumptions {
       return std::nullopt;
     }
     const bool holds = is_likely(*slack);
-    return assume(holds ? *slack : difference({.constant = -1}, *slack)) ? std::optional(holds) : std::nullopt;
+    return assume(holds ? *slack : difference({.constant = -1}, *slack)) ? std::optional(holds)
+                                                                         : std::nullopt;
   }
 
   /// Whether `slack` is mostly not negative, taking sizes to be large.
@@ -155,15 +164,16 @@ void roll_up(Block& block) {
 
 void separate(Context& context, Block& block) {
   Block result;
-  std::optional<std::size_t> latest;  // Where the last pair of copies is, if nothing follows it.
+  bool ends_in_copies = false;
   for (Node& node : block) {
-    const auto assumptions = as<For>(node) != nullptr ? std::optional(Assumptions(context, node)) : std::nullopt;
+    const auto assumptions =
+        as<For>(node) != nullptr ? std::optional(Assumptions(context, node)) : std::nullopt;
     const auto* loop = as<For>(node);
     if (!assumptions || assumptions->conditions().empty() || size_of(node) > largest_copied_tile ||
         (assumptions->is_too_far_out() && !is_tile(*loop))) {
       for_each_body(node, [&](Block& body) { separate(context, body); });
       result.push_back(std::move(node));
-      latest.reset();
+      ends_in_copies = false;
       continue;
     }
     const bool is_large = unrolled_size(node) > largest_unrolled_remainder;
@@ -175,13 +185,15 @@ void separate(Context& context, Block& block) {
       roll_up(partial);
     }
     const Expr condition = all_of(assumptions->conditions());
-    if (latest && as<If>(result[*latest])->condition == condition && !any_node(condition, [&](const Expr& part) {
-          return is_access(part) && context.is_private(part->name) && !context.indices().is_loop(part->name);
+    if (ends_in_copies && as<If>(result.back())->condition == condition &&
+        !any_node(condition, [&](const Expr& part) {
+          return is_access(part) && context.is_private(part->name) &&
+                 !context.indices().is_loop(part->name);
         })) {
-      append(as<If>(result[*latest])->then_body, std::move(full));
-      append(as<If>(result[*latest])->else_body, std::move(partial));
+      append(as<If>(result.back())->then_body, std::move(full));
+      append(as<If>(result.back())->else_body, std::move(partial));
     } else {
-      latest = result.size();
+      ends_in_copies = true;
       result.emplace_back(If{condition, std::move(full), std::move(partial)});
     }
   }

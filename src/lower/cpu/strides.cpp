@@ -29,8 +29,10 @@ struct Group {
 /// Whether a store at `offset` may hit an element of the group, so that their order matters.
 /// A symbolic stride is the length of a row that holds all the columns.
 bool may_overlap(const Group& group, std::int64_t offset) {
-  const std::int64_t reach = std::max(offset - group.columns.begin()->first, group.columns.rbegin()->first - offset);
-  return group.columns.contains(offset) || (group.stride.terms.empty() && reach >= std::abs(group.stride.constant));
+  const std::int64_t reach =
+      std::max(offset - group.columns.begin()->first, group.columns.rbegin()->first - offset);
+  return group.columns.contains(offset) ||
+         (group.stride.terms.empty() && reach >= std::abs(group.stride.constant));
 }
 
 /// Moves between rows in memory and columns in vectors.
@@ -43,7 +45,8 @@ class Transposer {
     for_each_run([this](std::int64_t offset, const Exprs& columns) {
       Exprs vectors;
       for (std::size_t part = 0; part < columns.size(); ++part) {
-        vectors.push_back(builder_.bind(builder_.load_each(group_.element, subscripts(offset, columns.size(), part))));
+        vectors.push_back(builder_.bind(
+            builder_.load_each(group_.element, subscripts(offset, columns.size(), part))));
       }
       vectors = transposed(std::move(vectors), Direction::to_columns);
       for (std::size_t column = 0; column < columns.size(); ++column) {
@@ -58,7 +61,9 @@ class Transposer {
       for (std::size_t part = 0; part < columns.size(); ++part) {
         const std::vector<Linear> places = subscripts(offset, columns.size(), part);
         if (group_.streams && are_consecutive(places)) {
-          block_.emplace_back(Effect{intrinsic(Intrinsic::stream, {with_operands(group_.element, {index_of(places[0])}), vectors[part]})});
+          block_.emplace_back(Effect{
+              intrinsic(Intrinsic::stream,
+                        {with_operands(group_.element, {index_of(places[0])}), vectors[part]})});
         } else {
           builder_.store_each(group_.element, places, vectors[part]);
         }
@@ -74,13 +79,15 @@ class Transposer {
     for (auto next = group_.columns.begin(); next != group_.columns.end();) {
       const std::int64_t offset = next->first;
       std::int64_t length = 1;
-      while (length < std::max<std::int64_t>(lanes_, longest_odd_record) && group_.columns.contains(offset + length)) {
+      while (length < std::max<std::int64_t>(lanes_, longest_odd_record) &&
+             group_.columns.contains(offset + length)) {
         ++length;
       }
       const std::int64_t record = group_.stride.terms.empty() ? group_.stride.constant : 0;
       length = record > 0 && record <= std::min(length, longest_odd_record)
                    ? record
-                   : std::min<std::int64_t>(lanes_, static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(length))));
+                   : std::min<std::int64_t>(lanes_, static_cast<std::int64_t>(std::bit_floor(
+                                                        static_cast<std::uint64_t>(length))));
       Exprs columns;
       for (; std::ssize(columns) < length; ++next) {
         columns.push_back(next->second);
@@ -90,10 +97,12 @@ class Transposer {
   }
 
   /// The subscripts of one vector of the rows, laid end to end.
-  [[nodiscard]] std::vector<Linear> subscripts(std::int64_t offset, std::size_t width, std::size_t part) const {
+  [[nodiscard]] std::vector<Linear> subscripts(std::int64_t offset, std::size_t width,
+                                               std::size_t part) const {
     std::vector<Linear> result;
     for (std::size_t place = part * lanes_; place < (part + 1) * lanes_; ++place) {
-      result.push_back(Linear(group_.base).add(group_.stride, static_cast<std::int64_t>(place / width)));
+      result.push_back(
+          Linear(group_.base).add(group_.stride, static_cast<std::int64_t>(place / width)));
       result.back().constant += offset + static_cast<std::int64_t>(place % width);
     }
     return result;
@@ -114,13 +123,13 @@ class Transposer {
       if (is_used && result.null()) {
         result = sources[source];
       } else if (is_used) {
-        result = shuffle(result, sources[source], numbers);
+        result = shuffled(result, sources[source], numbers);
         for (std::size_t lane = 0; lane < lanes_; ++lane) {
           numbers[lane] = numbers[lane] < 0 ? -1 : static_cast<int>(lane);
         }
       }
     }
-    return builder_.bind(shuffle(result, result, numbers));
+    return builder_.bind(shuffled(result, result, numbers));
   }
 
   /// A power of two takes one shuffle a vector for each halving; any other width takes one for each
@@ -134,7 +143,8 @@ class Transposer {
       for (std::size_t part = 0; part < width; ++part) {
         next.push_back(pick(vectors, [&](std::size_t lane) {
           const std::size_t place = part * lanes_ + lane;
-          return direction == Direction::to_columns ? place % share * radix + place / share : place % radix * share + place / radix;
+          return direction == Direction::to_columns ? place % share * radix + place / share
+                                                    : place % radix * share + place / radix;
         }));
       }
       vectors = std::move(next);
@@ -176,8 +186,10 @@ class Grouper {
 
  private:
   /// The group of `access` if it were the only member, and its offset.
-  [[nodiscard]] std::pair<Group, std::int64_t> describe(const Expr& element, const Expr& stride, DType type) const {
-    Group group{element, context_.indices().expand(element.operand(0)), context_.indices().expand(stride), type};
+  [[nodiscard]] std::pair<Group, std::int64_t> describe(const Expr& element, const Expr& stride,
+                                                        DType type) const {
+    Group group{element, context_.indices().expand(element.operand(0)),
+                context_.indices().expand(stride), type};
     const std::int64_t offset = std::exchange(group.base.constant, 0);
     group.position = statements_.size();
     return {std::move(group), offset};
@@ -185,10 +197,12 @@ class Grouper {
 
   [[nodiscard]] bool matches(const Group& a, const Group& b) const {
     const Linear gap = difference(a.stride, b.stride);
-    const bool is_fixed = !any_node(index_of(a.base) + index_of(a.stride), [this](const Expr& part) {
-      return part.is(Op::flat) && !context_.is_read_only(part->name);
-    });
-    return is_fixed && a.type == b.type && gap.terms.empty() && gap.constant == 0 && difference(a.base, b.base).terms.empty();
+    const bool is_fixed =
+        !any_node(index_of(a.base) + index_of(a.stride), [this](const Expr& part) {
+          return part.is(Op::flat) && !context_.is_read_only(part->name);
+        });
+    return is_fixed && a.type == b.type && gap.terms.empty() && gap.constant == 0 &&
+           difference(a.base, b.base).terms.empty();
   }
 
   Expr take_load(const Expr& part) {
@@ -200,7 +214,8 @@ class Grouper {
     }
     auto [group, offset] = describe(part.operand(0), part.operand(1), part->type);
     std::vector<std::size_t>& open = open_loads_[group.element->name];
-    auto found = std::ranges::find_if(open, [&, &group = group](std::size_t number) { return matches(loads_[number], group); });
+    auto found = std::ranges::find_if(
+        open, [&, &group = group](std::size_t number) { return matches(loads_[number], group); });
     if (found == open.end()) {
       found = open.insert(found, loads_.size());
       loads_.push_back(std::move(group));
@@ -211,13 +226,16 @@ class Grouper {
   }
 
   void take_store(const Expr& call) {
-    const auto take_loads = [this](const Expr& expr) { return rewrite(expr, [this](const Expr& part) { return take_load(part); }); };
+    const auto take_loads = [this](const Expr& expr) {
+      return rewrite(expr, [this](const Expr& part) { return take_load(part); });
+    };
     const Expr value = take_loads(call.operand(1));
     const Expr element = map_operands(call.operand(0), take_loads);
     auto [group, offset] = describe(element, call.operand(2), value->type);
     group.streams = call.operand(3)->integer != 0;
     auto open = open_stores_.find(element->name);
-    if (open == open_stores_.end() || !matches(stores_[open->second], group) || may_overlap(stores_[open->second], offset)) {
+    if (open == open_stores_.end() || !matches(stores_[open->second], group) ||
+        may_overlap(stores_[open->second], offset)) {
       open = open_stores_.insert_or_assign(element->name, stores_.size()).first;
       stores_.push_back(std::move(group));
     }
@@ -229,13 +247,17 @@ class Grouper {
   }
 
   void add(Node node) {
-    if (const auto* effect = as<Effect>(node); effect != nullptr && is(effect->call, Intrinsic::strided_store)) {
+    if (const auto* effect = as<Effect>(node);
+        effect != nullptr && is(effect->call, Intrinsic::strided_store)) {
       take_store(effect->call);
       return;
     }
-    map_own_expressions(node, [this](const Expr& expr) { return rewrite(expr, [this](const Expr& part) { return take_load(part); }); });
+    map_own_expressions(node, [this](const Expr& expr) {
+      return rewrite(expr, [this](const Expr& part) { return take_load(part); });
+    });
     const auto* assign = as<Assign>(node);
-    const bool changes_index = assign != nullptr && assign->target.is(Op::variable) && !assign->target->type.is_vector();
+    const bool changes_index =
+        assign != nullptr && assign->target.is(Op::variable) && !assign->target->type.is_vector();
     if (changes_index || as<For>(node) != nullptr || as<If>(node) != nullptr) {
       open_loads_.clear();
       open_stores_.clear();
@@ -257,9 +279,10 @@ void lower_strides(Context& context, Block& block) {
   for (Node& node : block) {
     for_each_body(node, [&](Block& body) { lower_strides(context, body); });
     lowered::for_each_expression(node, [&](const Expr& expr) {
-      has_strides = has_strides || any_node(expr, [](const Expr& part) {
-                      return is(part, Intrinsic::strided_load) || is(part, Intrinsic::strided_store);
-                    });
+      has_strides =
+          has_strides || any_node(expr, [](const Expr& part) {
+            return is(part, Intrinsic::strided_load) || is(part, Intrinsic::strided_store);
+          });
     });
   }
   if (has_strides) {

@@ -40,7 +40,9 @@ std::vector<int> counting(int first, int count) {
 
 bool are_consecutive(std::span<const Linear> subscripts) {
   const auto steps = distances(subscripts);
-  return steps && std::ranges::adjacent_find(*steps, [](std::int64_t a, std::int64_t b) { return b != a + 1; }) == steps->end();
+  return steps && std::ranges::adjacent_find(*steps, [](std::int64_t a, std::int64_t b) {
+                    return b != a + 1;
+                  }) == steps->end();
 }
 
 DType vector_of(DType element, int lanes) {
@@ -58,7 +60,7 @@ Expr lane_of(const Expr& vector, const Expr& number) {
   return intrinsic(Intrinsic::lane, {vector, number}, vector->type.element());
 }
 
-Expr shuffle(const Expr& a, const Expr& b, const std::vector<int>& numbers) {
+Expr shuffled(const Expr& a, const Expr& b, const std::vector<int>& numbers) {
   if (numbers == counting(0, a->type.lanes)) {
     return a;
   }
@@ -66,11 +68,13 @@ Expr shuffle(const Expr& a, const Expr& b, const std::vector<int>& numbers) {
   for (const int number : numbers) {
     operands.push_back(integer(number, int32));
   }
-  return intrinsic(Intrinsic::shuffle, std::move(operands), a->type.with_lanes(static_cast<int>(numbers.size())));
+  return intrinsic(Intrinsic::shuffle, std::move(operands),
+                   a->type.with_lanes(static_cast<int>(numbers.size())));
 }
 
 Expr slice(const Expr& vector, int first, int count) {
-  return count == 1 ? lane_of(vector, index_literal(first)) : shuffle(vector, vector, counting(first, count));
+  return count == 1 ? lane_of(vector, index_literal(first))
+                    : shuffled(vector, vector, counting(first, count));
 }
 
 Expr concatenate(const Expr& a, const Expr& b) {
@@ -82,11 +86,12 @@ Expr concatenate(const Expr& a, const Expr& b) {
     lanes.insert(lanes.end(), b->operands.begin(), b->operands.end());
     return pack(std::move(lanes));
   }
-  return shuffle(a, b, counting(0, 2 * a->type.lanes));
+  return shuffled(a, b, counting(0, 2 * a->type.lanes));
 }
 
 Expr load(const Expr& element, int lanes) {
-  return lanes == 1 ? element : intrinsic(Intrinsic::load, {element}, vector_of(element->type, lanes));
+  return lanes == 1 ? element
+                    : intrinsic(Intrinsic::load, {element}, vector_of(element->type, lanes));
 }
 
 Node store(const Expr& element, const Expr& value) {
@@ -118,16 +123,18 @@ Expr VectorBuilder::load_each(const Expr& element, std::span<const Linear> subsc
       return splat(element_at(element, subscripts[0]), count);
     }
     const std::int64_t longest = context_.target().vector_bytes / element->type.bytes();
-    const auto lanes = static_cast<int>(std::min(longest, static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(span)))));
+    const auto lanes = static_cast<int>(std::min(
+        longest, static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(span)))));
     // Two vectors that overlap cover the span without reading past it.
     if (span <= std::int64_t{2} * lanes && (count >= 4 || span == count)) {
       const std::int64_t second = highest + 1 - lanes;
       std::vector<int> numbers;
       for (const std::int64_t offset : *offsets) {
-        numbers.push_back(static_cast<int>(offset - lowest < lanes ? offset - lowest : lanes + offset - second));
+        numbers.push_back(
+            static_cast<int>(offset - lowest < lanes ? offset - lowest : lanes + offset - second));
       }
-      return shuffle(load(element_at(element, subscripts[0], lowest), lanes),
-                     load(element_at(element, subscripts[0], second), lanes), numbers);
+      return shuffled(load(element_at(element, subscripts[0], lowest), lanes),
+                      load(element_at(element, subscripts[0], second), lanes), numbers);
     }
   }
   const std::size_t half = subscripts.size() / 2;
@@ -135,10 +142,12 @@ Expr VectorBuilder::load_each(const Expr& element, std::span<const Linear> subsc
   return concatenate(low, load_each(element, subscripts.last(half)));
 }
 
-void VectorBuilder::store_each(const Expr& element, std::span<const Linear> subscripts, const Expr& value, int first) {
+void VectorBuilder::store_each(const Expr& element, std::span<const Linear> subscripts,
+                               const Expr& value, int first) {
   const std::size_t count = subscripts.size();
   if (std::has_single_bit(count) && are_consecutive(subscripts)) {
-    block_.push_back(store(element_at(element, subscripts[0]), slice(value, first, static_cast<int>(count))));
+    block_.push_back(
+        store(element_at(element, subscripts[0]), slice(value, first, static_cast<int>(count))));
     return;
   }
   const std::size_t half = std::bit_ceil(count) / 2;

@@ -16,7 +16,7 @@ namespace treadle::cpu {
 [[nodiscard]] Expr pack(Exprs lanes);
 [[nodiscard]] Expr lane_of(const Expr& vector, const Expr& number);
 /// Lanes of `a` followed by `b`, which have one type. -1 picks any value.
-[[nodiscard]] Expr shuffle(const Expr& a, const Expr& b, const std::vector<int>& numbers);
+[[nodiscard]] Expr shuffled(const Expr& a, const Expr& b, const std::vector<int>& numbers);
 [[nodiscard]] Expr slice(const Expr& vector, int first, int count);
 [[nodiscard]] Expr concatenate(const Expr& a, const Expr& b);
 
@@ -38,7 +38,8 @@ class VectorBuilder {
   /// distances allow. It reads nothing outside the lowest and the highest of them.
   [[nodiscard]] Expr load_each(const Expr& element, std::span<const Linear> subscripts);
   /// Stores the lanes from `first` on at `subscripts`, lowest first.
-  void store_each(const Expr& element, std::span<const Linear> subscripts, const Expr& value, int first = 0);
+  void store_each(const Expr& element, std::span<const Linear> subscripts, const Expr& value,
+                  int first = 0);
 
  private:
   Context& context_;
