@@ -26,6 +26,7 @@
 #include "treadle/support/error.hpp"
 #include "treadle/transform/callees.hpp"
 #include "treadle/transform/fixed_arrays.hpp"
+#include "treadle/transform/launches.hpp"
 #include "treadle/transform/loops.hpp"
 #include "treadle/transform/reductions.hpp"
 #include "treadle/transform/registry.hpp"

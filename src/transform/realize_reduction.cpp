@@ -3,6 +3,7 @@
 
 #include "support/format.hpp"
 #include "transform/definition.hpp"
+#include "transform/editing.hpp"
 #include "transform/reduction/expansion.hpp"
 #include "transform/reduction/scan.hpp"
 #include "treadle/analysis/types.hpp"
@@ -78,7 +79,7 @@ Kernel mark_scans(const Kernel& kernel, const ReductionOptions& options) {
   KernelEditor editor(kernel);
   const std::vector<const Statement*> statements = reducing(kernel, options.within);
   if (!options.force_outer_iname_for_scan.empty()) {
-    static_cast<void>(kernel.loop(options.force_outer_iname_for_scan));
+    static_cast<void>(present_loops(kernel, {options.force_outer_iname_for_scan}));
   }
   int count = 0;
   for (const Statement* statement : statements) {

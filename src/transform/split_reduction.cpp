@@ -2,6 +2,7 @@
 
 #include "support/format.hpp"
 #include "transform/definition.hpp"
+#include "transform/editing.hpp"
 #include "treadle/parse/match.hpp"
 #include "treadle/support/error.hpp"
 #include "treadle/transform/reductions.hpp"
@@ -47,14 +48,7 @@ Expr split_node(const Expr& node, const Symbols& chosen, Direction direction) {
 
 template <Direction direction>
 Kernel split(const Kernel& kernel, const Arguments& arguments) {
-  Symbols chosen;
-  for (const Symbol name : arguments.inames) {
-    const Symbols parts = kernel.parts_of(name);
-    if (parts.empty()) {
-      static_cast<void>(kernel.loop(name));
-    }
-    chosen.insert(chosen.end(), parts.begin(), parts.end());
-  }
+  const Symbols chosen = present_loops(kernel, arguments.inames);
   const auto split_all = [&](const Expr& expr) {
     return rewrite(expr, [&](const Expr& node) { return split_node(node, chosen, direction); });
   };

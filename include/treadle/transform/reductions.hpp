@@ -23,7 +23,8 @@ struct ReductionOptions {
 ///
 /// A reduction over `l.N` becomes a tree in local memory, and one over `g.N` leaves a partial
 /// result for each group that a second launch combines. A scan carries its accumulator from one
-/// iteration of the sweep to the next. The last statement keeps the id. A statement whose types
+/// iteration of the sweep to the next; the sweep may be split, with its outermost part over groups
+/// and its innermost over work items. The last statement keeps the id. A statement whose types
 /// are not known yet is checked, and left for `lower` to finish.
 ///
 /// Cost: linear in the statements; the kernel itself is returned if it has no reduction.
@@ -36,5 +37,18 @@ struct ReductionOptions {
 /// `sum((i, j), e)` with `inames = "i"` becomes `sum(i, sum(j, e))`.
 [[nodiscard]] Kernel split_reduction_outward(const Kernel& kernel, const Names& inames,
                                              const std::string& within = {});
+
+/// Gives each reduction its own copy of the loops that it shares with another.
+/// Only `inames` are copied, if any are given.
+[[nodiscard]] Kernel make_reduction_inames_unique(const Kernel& kernel, const Names& inames = {},
+                                                  const std::string& within = {});
+
+/// Computes each reduction once, outside the loops that its value does not depend on:
+///
+///   y[i, j] = x[i, j] / sum(k, x[i, k])  =>  for i: t = sum(k, x[i, k])
+///                                                   for j: y[i, j] = x[i, j] / t
+///
+/// One that depends on inner loops is kept in an array over them. One under a condition stays.
+[[nodiscard]] Kernel hoist_reductions(const Kernel& kernel, const std::string& within = {});
 
 }  // namespace treadle

@@ -5,6 +5,7 @@
 
 #include "support/format.hpp"
 #include "transform/definition.hpp"
+#include "transform/editing.hpp"
 #include "transform/reduction/scan.hpp"
 #include "treadle/analysis/iteration.hpp"
 #include "treadle/analysis/types.hpp"
@@ -29,16 +30,6 @@ Level level_of(const Kernel& kernel, Symbol iname) {
 
 bool has_reduction(const Expr& expr) {
   return any_node(expr, [](const Expr& node) { return node.is(Op::reduce); });
-}
-
-bool shares_any(const Symbols& a, const Symbols& b) {
-  return std::ranges::any_of(a, [&](Symbol name) { return contains(b, name); });
-}
-
-void add_all(Symbols& names, const Symbols& more) {
-  for (const Symbol name : more) {
-    add_unique(names, name);
-  }
 }
 
 /// `site` under a condition that may be evaluated once the statements `after` have run.
@@ -186,11 +177,8 @@ Values Expansion::reduce(const Reduction& reduction, const Site& site) {
                         }};
   switch (outermost) {
     case Level::group:
-      if (rest != inames.end() && level(*rest) == Level::item) {
-        return reduce_across_groups(*this, outer, site, present.loop(*rest).tag,
-                                    extent_of(present, *rest).most.value_or(0));
-      }
-      return reduce_across_groups(*this, outer, site, {}, 0);
+      return reduce_across_groups(*this, outer, site,
+                                  rest == inames.end() ? Items{} : items_of(present, *rest));
     case Level::item:
       return reduce_across_items(*this, outer, site);
     case Level::lane:
@@ -229,19 +217,38 @@ Symbol Expansion::add_loop(std::string_view name, Tag tag, std::int64_t count) {
   return add_loop(name, tag, [&](const Expr& index) { return Exprs{index >= 0, index < count}; });
 }
 
-Symbol Expansion::copy_loop(Symbol iname, const Symbols& outer, Tag tag) {
-  Symbols inames = outer;
-  add_unique(inames, iname);
-  const Exprs constraints = iteration_constraints(kernel(), inames);
-  return add_loop(iname.str(), tag, [&](const Expr& copy) {
-    Exprs copied;
-    for (const Expr& constraint : constraints) {
-      if (mentions(constraint, iname)) {
-        copied.push_back(substitute(constraint, iname, copy));
-      }
+Copies Expansion::copy_loops(const Symbols& inames, const Symbols& outer,
+                             const CopyOptions& options) {
+  const Kernel present = kernel();
+  Copies copies;
+  for (const Symbol iname : inames) {
+    copies.inames.push_back(editor_.fresh_name(iname.str()));
+    copies.values[iname] = variable(copies.inames.back());
+  }
+  Domain domain{copies.inames};
+  Expr& last = copies.values[inames.back()];
+  if (options.spread.count > 1) {
+    const Items& items = options.spread;
+    copies.inames.push_back(add_loop(inames.back().str() + "_item", items.tag, items.count));
+    last = items.count * last + variable(copies.inames.back());
+  }
+  if (!options.below.null()) {
+    domain.constraints.push_back(last < options.below);
+  }
+  Symbols all = outer;
+  add_all(all, inames);
+  for (const Expr& constraint : iteration_constraints(present, all)) {
+    if (mentions_any(constraint, inames)) {
+      domain.constraints.push_back(substitute(constraint, copies.values));
     }
-    return copied;
-  });
+  }
+  editor_.add_domain(std::move(domain));
+  for (std::size_t k = 0; k < inames.size(); ++k) {
+    editor_.set(Loop{.name = copies.inames[k],
+                     .tag = options.keep_tags ? present.loop(inames[k]).tag : Tag{},
+                     .cause = current_step()});
+  }
+  return copies;
 }
 
 Statement Expansion::statement_at(const Site& site, Exprs targets, Expr value,
@@ -258,7 +265,7 @@ Statement Expansion::statement_at(const Site& site, Exprs targets, Expr value,
 
   const Symbols reads = read_names(statement);
   const auto reads_from = [&](const Statement& other) {
-    return shares_any(written_names(other), reads);
+    return contains_any(written_names(other), reads);
   };
   const auto is_outside = [&](const Symbols& inames) {
     return std::ranges::any_of(inames, [&](Symbol iname) {
@@ -275,11 +282,11 @@ Statement Expansion::statement_at(const Site& site, Exprs targets, Expr value,
   std::erase_if(statement.moved, [&](const MovedAccess& moved) {
     const Statement* mover = before_.find_statement(moved.statement);
     if (moved.is_write) {
-      return !shares_any(written_names(statement), written_names(original_));
+      return !contains_any(written_names(statement), written_names(original_));
     }
     // Where the original does not read the copy itself, any of its parts may stand for the read.
     const bool read_elsewhere = mover != nullptr && !reads_from(*mover) &&
-                                shares_any(written_names(*mover), read_names(original_));
+                                contains_any(written_names(*mover), read_names(original_));
     return read_elsewhere || is_outside(free_names(moved.access));
   });
   return statement;

@@ -38,6 +38,23 @@ struct Reduction {
   Elements elements;
 };
 
+/// Work items along one axis; none if `count` is below 2.
+struct Items {
+  Tag tag{};
+  std::int64_t count = 0;
+};
+
+struct CopyOptions {
+  bool keep_tags = false;
+  Items spread{};  ///< The last loop's values are dealt out to these.
+  Expr below{};    ///< A further bound on the last loop.
+};
+
+struct Copies {
+  Symbols inames;
+  Substitution values;  ///< Of the loops that were copied.
+};
+
 /// Replaces one statement by those that carry out its reductions.
 class Expansion {
  public:
@@ -48,6 +65,7 @@ class Expansion {
 
   /// With the loops and variables added so far.
   [[nodiscard]] Kernel kernel() const { return editor_.finish(); }
+  [[nodiscard]] const Kernel& kernel_before() const { return before_; }
   [[nodiscard]] const Statement& original() const { return original_; }
 
   /// The state of `reduction`, by whichever method the tags of its loops call for.
@@ -62,8 +80,8 @@ class Expansion {
                   const std::function<Exprs(const Expr&)>& constraints_of);
   /// A new loop over [0, `count`).
   Symbol add_loop(std::string_view name, Tag tag, std::int64_t count);
-  /// A new loop over the values that `iname` takes inside the loops `outer`.
-  Symbol copy_loop(Symbol iname, const Symbols& outer, Tag tag);
+  /// New loops over the values that `inames` take inside the loops `outer`.
+  Copies copy_loops(const Symbols& inames, const Symbols& outer, const CopyOptions& options);
 
   /// Stores each part, from the last to the first. Returns `targets`, to be read afterwards.
   Values assign(const Exprs& targets, const Values& values, const Site& site,
@@ -104,9 +122,19 @@ class Expansion {
 /// Over one loop tagged `l.N`.
 [[nodiscard]] Values reduce_across_items(Expansion& expansion, const Reduction& reduction,
                                          const Site& site);
-/// Over loops tagged `g.N`. The second launch uses `item_tag` for `items` work items, if positive.
+/// Over loops tagged `g.N`. In the second launch, `items` share the work.
 [[nodiscard]] Values reduce_across_groups(Expansion& expansion, const Reduction& reduction,
-                                          const Site& site, Tag item_tag, std::int64_t items);
+                                          const Site& site, const Items& items);
+
+/// The work items of a loop tagged `l.N`; none for any other.
+[[nodiscard]] Items items_of(const Kernel& kernel, Symbol iname);
+/// Keeps a state for each iteration of the site's loops in global memory, and ends the launch. The
+/// barrier comes last among the statements to follow.
+[[nodiscard]] Values publish(Expansion& expansion, const Operation& operation, const Values& state,
+                             const Site& site);
+/// The state of what was published at the values of `copies`.
+[[nodiscard]] Values reduce_published(Expansion& expansion, const Operation& operation,
+                                      const Values& published, const Copies& copies, Site site);
 
 /// The axes that keep the scratch values of different iterations apart.
 struct Slots {
@@ -115,8 +143,8 @@ struct Slots {
 
   /// Adds an axis for a loop of constant length. Throws Error if it has none.
   void add_fixed(const Kernel& kernel, Symbol iname);
-  /// One for each work item and lane of the site, but for those of loop `skipped`.
-  [[nodiscard]] static Slots of_group(const Kernel& kernel, const Site& site, Symbol skipped = {});
+  /// One for each work item and lane of the site.
+  [[nodiscard]] static Slots of_group(const Kernel& kernel, const Site& site);
 };
 
 /// `accesses` with `index` as their last subscript.

@@ -62,8 +62,9 @@ Values combine_slots(Expansion& expansion, const Operation& operation, const Val
 
 /// Whether the iterations of a loop around a reduction must each finish before the next starts.
 bool runs_on_host(const Kernel& kernel, Symbol iname) {
-  const Tag tag = kernel.loop(iname).tag;
-  return !tag.is_hardware() && !tag.is_lane() && carried_dependence(kernel, iname).has_value();
+  const Loop* loop = kernel.find_loop(iname);
+  return loop != nullptr && !loop->tag.is_hardware() && !loop->tag.is_lane() &&
+         carried_dependence(kernel, iname).has_value();
 }
 
 }  // namespace
@@ -80,11 +81,11 @@ void Slots::add_fixed(const Kernel& kernel, Symbol iname) {
   indices.push_back(simplify_index(variable(iname) - extent.first));
 }
 
-Slots Slots::of_group(const Kernel& kernel, const Site& site, Symbol skipped) {
+Slots Slots::of_group(const Kernel& kernel, const Site& site) {
   Slots slots;
   for (const Symbol iname : site.within) {
     const Tag tag = kernel.loop(iname).tag;
-    if (iname != skipped && (tag.is_lane() || (tag.is_hardware() && tag.kind != TagKind::group))) {
+    if (tag.is_lane() || (tag.is_hardware() && tag.kind != TagKind::group)) {
       slots.add_fixed(kernel, iname);
     }
   }
@@ -181,15 +182,18 @@ Values reduce_across_items(Expansion& expansion, const Reduction& reduction, con
   return combine_slots(expansion, operation, scratch, count, spacing, site);
 }
 
-Values reduce_across_groups(Expansion& expansion, const Reduction& reduction, const Site& site,
-                            Tag item_tag, std::int64_t items) {
+Items items_of(const Kernel& kernel, Symbol iname) {
+  const Tag tag = kernel.loop(iname).tag;
+  return {tag, tag.kind == TagKind::local ? extent_of(kernel, iname).most.value_or(0) : 0};
+}
+
+Values publish(Expansion& expansion, const Operation& operation, const Values& state,
+               const Site& site) {
   const Kernel kernel = expansion.kernel();
-  const Operation& operation = reduction.operation;
-  const Site inside = site.inside(reduction.inames);
   Symbols host_loops;
   Slots slots;
-  for (const Symbol iname : inside.within) {
-    if (runs_on_host(kernel, iname)) {
+  for (const Symbol iname : site.within) {
+    if (runs_on_host(expansion.kernel_before(), iname)) {
       host_loops.push_back(iname);
       continue;
     }
@@ -205,51 +209,33 @@ Values reduce_across_groups(Expansion& expansion, const Reduction& reduction, co
     slots.extents.push_back(simplify_index(extent.last - extent.first + 1));
     slots.indices.push_back(simplify_index(variable(iname) - extent.first));
   }
-  const Exprs partial = expansion.add_storage(operation, "partial_" + join(reduction.inames, "_"),
-                                              AddressSpace::global, slots.extents, slots.indices);
-  const Values stored = expansion.assign(partial, reduction.elements(inside), inside, "store");
-  const Symbol barrier = expansion.add_global_barrier(host_loops, stored.after);
+  const Exprs partial = expansion.add_storage(operation, "partial", AddressSpace::global,
+                                              slots.extents, slots.indices);
+  Values stored = expansion.assign(partial, state, site, "store");
+  stored.after.push_back(expansion.add_global_barrier(host_loops, stored.after));
+  return stored;
+}
 
-  // The second launch runs over copies of the loops; the last is spread over the work items.
-  const Exprs constraints = iteration_constraints(kernel, inside.within);
-  Substitution copies;
-  Symbols second;
-  Symbols pending = reduction.inames;
-  for (const Symbol iname : reduction.inames) {
-    std::erase(pending, iname);
-    Expr item;
-    if (pending.empty() && items > 1) {
-      item = variable(expansion.add_loop(iname.str() + "_item", item_tag, items));
-    }
-    second.push_back(expansion.add_loop(iname.str() + "_total", {}, [&](const Expr& copy) {
-      copies[iname] = item.null() ? copy : items * copy + item;
-      Exprs copied;
-      for (const Expr& constraint : constraints) {
-        if (mentions_any(constraint, reduction.inames) && !mentions_any(constraint, pending)) {
-          copied.push_back(substitute(constraint, copies));
-        }
-      }
-      if (copied.size() < 2) {
-        const LoopExtent extent = extent_of(kernel, iname);
-        copied.push_back(copies[iname] >= extent.first);
-        copied.push_back(copies[iname] <= extent.last);
-      }
-      return copied;
-    }));
-    if (!item.null()) {
-      second.push_back(item->name);
-    }
-  }
+Values reduce_published(Expansion& expansion, const Operation& operation, const Values& published,
+                        const Copies& copies, Site site) {
   const auto elements = [&](const Site&) {
-    Values values{{}, stored.after};
-    for (const Expr& access : partial) {
-      values.parts.push_back(simplify_subscripts(substitute(access, copies)));
+    Values values{{}, published.after};
+    for (const Expr& access : published.parts) {
+      values.parts.push_back(simplify_subscripts(substitute(access, copies.values)));
     }
     return values;
   };
-  Site next_launch = site;
-  next_launch.after.push_back(barrier);
-  return expansion.reduce({operation, second, elements}, next_launch);
+  site.after.push_back(published.after.back());
+  return expansion.reduce({operation, copies.inames, elements}, site);
+}
+
+Values reduce_across_groups(Expansion& expansion, const Reduction& reduction, const Site& site,
+                            const Items& items) {
+  const Site inside = site.inside(reduction.inames);
+  const Values published =
+      publish(expansion, reduction.operation, reduction.elements(inside), inside);
+  const Copies copies = expansion.copy_loops(reduction.inames, site.within, {.spread = items});
+  return reduce_published(expansion, reduction.operation, published, copies, site);
 }
 
 }  // namespace treadle::reduction

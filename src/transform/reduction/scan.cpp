@@ -16,23 +16,27 @@ constexpr std::string_view scan_prefix = "scan_";
 /// How many values a work item combines between two barriers.
 constexpr std::int64_t radix = 4;
 
-Site outside(Site site, Symbol iname) {
-  std::erase(site.within, iname);
+Site outside(Site site, const Symbols& inames) {
+  std::erase_if(site.within, [&](Symbol iname) { return contains(inames, iname); });
   return site.as_derived();
 }
 
-/// A variable of `exprs` that changes inside one of `inames`, if any.
-Symbol changing_name(const Kernel& kernel, const Exprs& exprs, const Symbols& inames) {
-  for (const Expr& expr : exprs) {
-    for (const Symbol name : free_names(expr)) {
-      if (name == inames.front()) {
-        return name;
-      }
-      for (const Statement* writer : kernel.writers_of(name)) {
-        if (std::ranges::any_of(inames, [&](Symbol i) { return contains(writer->within, i); })) {
-          return name;
-        }
-      }
+Exprs constraints_on(const Kernel& kernel, const Site& site, const Symbols& inames) {
+  Exprs own = iteration_constraints(kernel, site.inside(inames).within);
+  std::erase_if(own, [&](const Expr& constraint) { return !mentions_any(constraint, inames); });
+  return own;
+}
+
+Symbol unsplit_name(const Loop& loop) { return loop.path.empty() ? loop.name : loop.root; }
+
+/// A name in `exprs` whose value changes inside one of `inames`, if any.
+Symbol changing_name(const Kernel& kernel, const Exprs& exprs, const Symbols& sweep, Symbol iname) {
+  const auto is_inside = [&](const Statement* writer) {
+    return contains(writer->within, iname) || contains(writer->within, sweep.front());
+  };
+  for (const Symbol name : free_names(all_of(exprs))) {
+    if (contains(sweep, name) || std::ranges::any_of(kernel.writers_of(name), is_inside)) {
+      return name;
     }
   }
   return {};
@@ -40,146 +44,235 @@ Symbol changing_name(const Kernel& kernel, const Exprs& exprs, const Symbols& in
 
 /// The bounds of the scan, or nothing unless they have its form.
 std::optional<Scan> triangular_bounds(const Kernel& kernel, const Site& site, Symbol iname,
-                                      Symbol sweep) {
+                                      const Symbols& sweep) {
   const Exprs facts = iteration_constraints(kernel, site.within);
-  Exprs own = iteration_constraints(kernel, site.inside({iname}).within);
-  std::erase_if(own, [&](const Expr& constraint) { return !mentions(constraint, iname); });
-  const Bounds bounds = bounds_of(variable(iname), without_implied(own, facts), {iname});
-  const Bounds swept = bounds_of(variable(sweep), facts, {sweep});
-  if (bounds.lower.size() != 1 || mentions(bounds.lower[0], sweep) || swept.lower.size() != 1) {
+  const Exprs own = without_implied(constraints_on(kernel, site, {iname}), facts);
+  const Bounds bounds = bounds_of(variable(iname), own, {});
+  if (bounds.lower.size() != 1 || mentions_any(bounds.lower[0], sweep)) {
     return std::nullopt;
   }
-  Scan scan{.sweep = sweep, .first = swept.lower[0], .lower = bounds.lower[0], .upper = {}};
+  Scan scan{.sweep = sweep, .lower = bounds.lower[0], .upper = {}};
   for (const Expr& upper : bounds.upper) {
-    if (!mentions(upper, sweep)) {
+    if (!mentions_any(upper, sweep)) {
       scan.others.push_back(variable(iname) <= upper);
-    } else if (scan.upper.null()) {
-      scan.upper = upper;
-    } else {
+    } else if (!std::exchange(scan.upper, upper).null()) {
       return std::nullopt;
     }
   }
   if (scan.upper.null()) {
     return std::nullopt;
   }
-  scan.stride = linear_of(scan.upper).coefficient(sweep);
-  const bool is_linear =
-      !mentions(simplify_index(scan.upper - scan.stride * variable(sweep)), sweep);
+  const Linear upper = linear_of(scan.upper);
+  scan.stride = upper.coefficient(sweep.back());
+  const bool is_linear = std::ranges::none_of(upper.terms, [&](const Linear::Term& term) {
+    return !term.atom.is(Op::variable) && mentions_any(term.atom, sweep);
+  });
   // The first iteration takes the first element, or none for a scan that lags by whole steps.
-  const auto lag = constant_index(scan.lower - substitute(scan.upper, sweep, scan.first));
+  const Exprs starts = bounds_of(scan.upper, facts, sweep).lower;
+  const auto lag = starts.size() == 1 ? constant_index(scan.lower - starts[0]) : std::nullopt;
   if (scan.stride < 1 || !is_linear || !lag || *lag < 0 || *lag % scan.stride != 0) {
     return std::nullopt;
   }
   return scan;
 }
 
-/// The elements that the scan gains when its sweep is at `position`.
-struct Gain {
-  Symbols inames;  ///< A loop over them, if there are several.
-  Exprs operands;
-  Exprs conditions;  ///< Without a loop: those under which there is one.
-};
-
-Gain gain_at(Expansion& expansion, const Scan& scan, const Expr& node, const Site& site,
-             const Expr& position) {
-  const Symbol iname = node->inames.front();
-  const Expr last = simplify_index(substitute(scan.upper, scan.sweep, position));
-  Gain gain{{}, node->operands, scan.others};
-  gain.conditions.push_back(variable(iname) >= scan.lower);
-  Expr element = last;
-  const auto place = [&](Exprs& exprs) {
-    for (Expr& expr : exprs) {
-      expr = simplify_subscripts(substitute(expr, iname, element));
+/// Groups may take the outermost part of a sweep and work items the innermost. Returns a part that
+/// is tagged otherwise.
+Symbol misplaced_part(const Kernel& kernel, const Symbols& sweep) {
+  for (const Symbol part : sweep) {
+    const Tag tag = kernel.loop(part).tag;
+    const bool fits = tag.kind == TagKind::group ? part == sweep.front() && part != sweep.back()
+                      : tag.is_hardware()        ? part == sweep.back()
+                                                 : !tag.is_lane();
+    if (!fits) {
+      return part;
     }
-  };
-  const bool has_inner_loops =
-      any_node(all_of(node->operands), [](const Expr& inner) { return inner.is(Op::reduce); });
-  if (scan.stride > 1 || has_inner_loops) {
-    gain.inames = {expansion.add_loop(iname.str() + "_scan", {}, [&](const Expr& index) {
-      element = index;
-      place(gain.conditions);
-      Exprs constraints = std::exchange(gain.conditions, {});
-      constraints.push_back(index > last - scan.stride);
-      constraints.push_back(index <= last);
-      return constraints;
-    })};
   }
-  place(gain.operands);
-  place(gain.conditions);
-  gain.conditions = without_implied(gain.conditions, facts_within(expansion.kernel(), site.within));
-  return gain;
+  return {};
 }
 
-Values scan_in_sequence(Expansion& expansion, const Scan& scan, const Expr& node,
-                        const Operation& operation, const Site& site) {
-  const Exprs accumulator =
-      expansion.add_storage(operation, "acc_" + node->inames.front().str(), AddressSpace::private_);
-  const Values initial =
-      expansion.assign(accumulator, {operation.identity()}, outside(site, scan.sweep), "init");
-  const Gain gain = gain_at(expansion, scan, node, site, variable(scan.sweep));
-  Site inside = site.inside(gain.inames);
-  inside.predicates.insert(inside.predicates.end(), gain.conditions.begin(), gain.conditions.end());
-  return expansion.update(operation, initial,
-                          expansion.elements_of(gain.operands, operation, inside), inside);
-}
+class Scanner {
+ public:
+  Scanner(Expansion& expansion, const Scan& scan, const Expr& node, const Operation& operation)
+      : expansion_(expansion),
+        kernel_(expansion.kernel()),
+        scan_(scan),
+        node_(node),
+        operation_(operation),
+        inner_(scan.sweep.back()) {}
 
-/// Each stage extends what a slot covers by the factor `radix`, between two arrays in turn.
-Values scan_across_items(Expansion& expansion, const Scan& scan, const Expr& node,
-                         const Operation& operation, const Site& site) {
-  const Kernel kernel = expansion.kernel();
-  const Site around = outside(site, scan.sweep);
-  const Tag tag = kernel.loop(scan.sweep).tag;
-  Slots slots = Slots::of_group(kernel, around);
-  slots.add_fixed(kernel, scan.sweep);
-  const std::int64_t count = slots.extents.back()->integer;
-  const auto add_scratch = [&] {
-    return expansion.add_storage(operation, "scan_" + scan.sweep.str(), AddressSpace::local,
-                                 slots.extents, slots.indices);
-  };
-
-  Symbol item = expansion.copy_loop(scan.sweep, around.within, tag);
-  Site stage = around.inside({item});
-  const Gain gain = gain_at(expansion, scan, node, stage, variable(item));
-  const auto elements = [&](const Site& inside) {
-    return expansion.elements_of(gain.operands, operation, inside);
-  };
-  Values gained = expansion.reduce({operation, gain.inames, elements}, stage);
-  if (!gain.conditions.empty()) {
-    gained.parts = where(all_of(gain.conditions), gained.parts, operation);
+  Values run(Site site) {
+    const bool across_items = kernel_.loop(inner_).tag.is_hardware();
+    if (across_items && scan_.sweep.size() == 1) {
+      const Values scratch = fill_scratch(site);
+      return prefix_at(scratch, slot_, site);
+    }
+    const Values carry = initial_carry(site);
+    if (!across_items) {
+      const Gain gain = gain_at({}, site);
+      Site inside = site.inside(gain.inames);
+      inside.predicates.insert(inside.predicates.end(), gain.conditions.begin(),
+                               gain.conditions.end());
+      return expansion_.update(operation_, carry,
+                               expansion_.elements_of(gain.operands, operation_, inside), inside);
+    }
+    // Every work item keeps the state of the blocks before the present one.
+    const Site block = outside(site, {inner_});
+    const Values scratch = fill_scratch(site);
+    const Values before =
+        expansion_.assign(expansion_.add_storage(operation_, "before", AddressSpace::private_),
+                          carry, block, "carry");
+    const Values updated = expansion_.update(operation_, {carry.parts, before.after},
+                                             prefix_at(scratch, count_ - 1, block), block);
+    const Values within = prefix_at(scratch, slot_, site);
+    Symbols after = within.after;
+    after.insert(after.end(), updated.after.begin(), updated.after.end());
+    return combine_all(expansion_, operation_, {before.parts, within.parts}, after, site);
   }
-  Values source =
-      expansion.assign(at_slot(add_scratch(), variable(item) - scan.first), gained, stage, "store");
 
-  const auto extended = [&](Symbol at, std::int64_t covered, const Site& inside) {
-    const Expr slot = simplify_index(variable(at) - scan.first);
+ private:
+  /// The elements that the scan gains in one iteration of its sweep.
+  struct Gain {
+    Symbols inames;  ///< A loop over them, if there are several.
+    Exprs operands;
+    Exprs conditions;  ///< Without a loop: those under which there is one.
+  };
+
+  Gain gain_at(const Substitution& position, const Site& site, const Exprs& conditions = {}) {
+    const Symbol iname = node_->inames.front();
+    const Expr last = simplify_index(substitute(scan_.upper, position));
+    Gain gain{{}, node_->operands, conditions};
+    gain.conditions.insert(gain.conditions.end(), scan_.others.begin(), scan_.others.end());
+    gain.conditions.push_back(variable(iname) >= scan_.lower);
+    Expr element = last;
+    const auto place = [&](Exprs& exprs) {
+      for (Expr& expr : exprs) {
+        expr = simplify_subscripts(substitute(expr, iname, element));
+      }
+    };
+    if (scan_.stride > 1 ||
+        any_node(all_of(node_->operands), [](const Expr& part) { return part.is(Op::reduce); })) {
+      gain.inames = {expansion_.add_loop(iname.str() + "_scan", {}, [&](const Expr& index) {
+        element = index;
+        place(gain.conditions);
+        Exprs constraints = std::exchange(gain.conditions, {});
+        constraints.push_back(index > last - scan_.stride);
+        constraints.push_back(index <= last);
+        return constraints;
+      })};
+    }
+    place(gain.operands);
+    place(gain.conditions);
+    gain.conditions =
+        without_implied(gain.conditions, facts_within(expansion_.kernel(), site.within));
+    return gain;
+  }
+
+  /// The state of the elements gained at `position`; the identity unless `conditions` hold.
+  Values gained(const Substitution& position, const Site& site, const Exprs& conditions = {}) {
+    const Gain gain = gain_at(position, site, conditions);
+    const auto elements = [&](const Site& inside) {
+      return expansion_.elements_of(gain.operands, operation_, inside);
+    };
+    Values state = expansion_.reduce({operation_, gain.inames, elements}, site);
+    if (!gain.conditions.empty()) {
+      state.parts = where(all_of(gain.conditions), state.parts, operation_);
+    }
+    return state;
+  }
+
+  /// The accumulator as a group starts. If groups share the sweep, a first launch finds the total
+  /// of each, and `site` is moved behind it.
+  Values initial_carry(Site& site) {
+    Site around = outside(site, scan_.sweep);
+    Values start{operation_.identity()};
+    if (const Symbol group = scan_.sweep.front(); kernel_.loop(group).tag.kind == TagKind::group) {
+      const Symbols rest(scan_.sweep.begin() + 1, scan_.sweep.end());
+      const Site each = around.inside({group});
+      const Copies copies = expansion_.copy_loops(rest, each.within, {.keep_tags = true});
+      const auto elements = [&](const Site& inside) { return gained(copies.values, inside); };
+      const Values totals =
+          publish(expansion_, operation_,
+                  expansion_.reduce({operation_, copies.inames, elements}, each), each);
+      const Copies earlier = expansion_.copy_loops(
+          {group}, around.within, {.spread = items_of(kernel_, inner_), .below = variable(group)});
+      start = reduce_published(expansion_, operation_, totals, earlier, each);
+      site.after.push_back(totals.after.back());
+      around = each;
+    }
+    return expansion_.assign(
+        expansion_.add_storage(operation_, "acc_" + node_->inames.front().str(),
+                               AddressSpace::private_),
+        start, around, "init");
+  }
+
+  /// Local arrays in which each slot covers the `covered_` elements that end at it. Each stage
+  /// extends that by the factor `radix`, between two arrays in turn.
+  Values fill_scratch(const Site& site) {
+    const Site around = outside(site, {inner_});
+    Slots slots = Slots::of_group(kernel_, around);
+    slots.add_fixed(kernel_, inner_);
+    count_ = slots.extents.back()->integer;
+    slot_ = slots.indices.back();
+    const auto add_scratch = [&] {
+      return expansion_.add_storage(operation_, "scan_" + inner_.str(), AddressSpace::local,
+                                    slots.extents, slots.indices);
+    };
+    const auto add_items = [&] {
+      return expansion_.add_loop(inner_.str() + "_stage", kernel_.loop(inner_).tag, count_);
+    };
+
+    Symbol item = add_items();
+    const Substitution position{{inner_, variable(item) + extent_of(kernel_, inner_).first}};
+    Exprs reached = constraints_on(kernel_, around, {inner_});
+    for (Expr& constraint : reached) {
+      constraint = substitute(constraint, position);
+    }
+    Site stage = around.inside({item});
+    Values source = expansion_.assign(at_slot(add_scratch(), variable(item)),
+                                      gained(position, stage, reached), stage, "store");
+    for (Exprs spare; covered_ * radix < count_; covered_ *= radix) {
+      item = add_items();
+      stage = around.inside({item});
+      const Exprs target = at_slot(spare.empty() ? add_scratch() : spare, variable(item));
+      spare = source.parts;
+      source = expansion_.assign(target, prefix_at(source, variable(item), stage), stage, "scan");
+    }
+    return source;
+  }
+
+  /// The state of the `radix` slots that end at `slot`, `covered_` apart.
+  Values prefix_at(const Values& scratch, const Expr& slot, const Site& site) {
     std::vector<Exprs> states;
-    for (std::int64_t back = std::min(radix - 1, (count - 1) / covered); back > 0; --back) {
-      states.push_back(
-          where(slot >= back * covered, at_slot(source.parts, slot - back * covered), operation));
+    for (std::int64_t back = std::min(radix - 1, (count_ - 1) / covered_); back >= 0; --back) {
+      const Exprs state = at_slot(scratch.parts, slot - back * covered_);
+      const bool is_there = back == 0 || as_integer(slot).has_value();
+      states.push_back(is_there ? state : where(slot >= back * covered_, state, operation_));
     }
-    states.push_back(at_slot(source.parts, slot));
-    return combine_all(expansion, operation, states, source.after, inside);
-  };
-  Exprs spare;
-  std::int64_t covered = 1;
-  for (; covered * radix < count; covered *= radix) {
-    item = expansion.copy_loop(scan.sweep, around.within, tag);
-    stage = around.inside({item});
-    const Exprs target =
-        at_slot(spare.empty() ? add_scratch() : spare, variable(item) - scan.first);
-    spare = source.parts;
-    source = expansion.assign(target, extended(item, covered, stage), stage, "scan");
+    return combine_all(expansion_, operation_, states, scratch.after, site);
   }
-  return extended(scan.sweep, covered, site);
-}
+
+  Expansion& expansion_;
+  const Kernel kernel_;
+  const Scan& scan_;
+  const Expr& node_;
+  const Operation& operation_;
+  Symbol inner_;
+  Expr slot_;  ///< That of the sweep's present iteration.
+  std::int64_t count_ = 0;
+  std::int64_t covered_ = 1;
+};
 
 }  // namespace
 
 Symbols possible_sweeps(const Kernel& kernel, const Site& site, const Expr& node) {
-  Exprs own = iteration_constraints(kernel, site.inside(node->inames).within);
-  std::erase_if(own, [&](const Expr& bound) { return !mentions_any(bound, node->inames); });
-  Symbols sweeps = site.within;
-  std::erase_if(sweeps, [&, all = all_of(own)](Symbol iname) { return !mentions(all, iname); });
+  const Expr bounds = all_of(constraints_on(kernel, site, node->inames));
+  Symbols sweeps;
+  for (const Symbol iname : site.within) {
+    if (mentions(bounds, iname)) {
+      add_unique(sweeps, unsplit_name(kernel.loop(iname)));
+    }
+  }
   return sweeps;
 }
 
@@ -188,14 +281,17 @@ ScanMatch find_scan(const Kernel& kernel, const Site& site, const Expr& node, Sy
     return {{}, "it is over several loops"};
   }
   const Symbol iname = node->inames.front();
-  if (!contains(site.within, sweep)) {
+  Symbols parts = site.within;
+  std::erase_if(parts,
+                [&](Symbol part) { return part != sweep && kernel.loop(part).root != sweep; });
+  std::ranges::sort(parts, {}, [&](Symbol part) { return kernel.loop(part).path; });
+  if (parts.empty()) {
     return {{}, fmt::format("the statement is not inside a loop '{}'", sweep)};
   }
-  const Tag tag = kernel.loop(sweep).tag;
-  if (tag.kind == TagKind::group || tag.is_lane()) {
-    return {{}, fmt::format("'{}' is tagged {}", sweep, tag)};
+  if (const Symbol part = misplaced_part(kernel, parts); !part.empty()) {
+    return {{}, fmt::format("'{}' is tagged {}", part, kernel.loop(part).tag)};
   }
-  const auto scan = triangular_bounds(kernel, site, iname, sweep);
+  const auto scan = triangular_bounds(kernel, site, iname, parts);
   if (!scan) {
     return {{},
             fmt::format("'{}' does not run from a fixed start to an end that begins there and "
@@ -206,18 +302,20 @@ ScanMatch find_scan(const Kernel& kernel, const Site& site, const Expr& node, Sy
   fixed.insert(fixed.end(), site.predicates.begin(), site.predicates.end());
   fixed.insert(fixed.end(), scan->others.begin(), scan->others.end());
   fixed.push_back(scan->lower);
-  fixed.push_back(substitute(scan->upper, sweep, 0));
-  if (const Symbol name = changing_name(kernel, fixed, {sweep, iname}); !name.empty()) {
+  for (const Symbol name : free_names(scan->upper)) {
+    if (!contains(parts, name)) {
+      fixed.push_back(variable(name));
+    }
+  }
+  if (const Symbol name = changing_name(kernel, fixed, parts, iname); !name.empty()) {
     return {{}, fmt::format("it reads '{}', which changes inside '{}'", name, sweep)};
   }
-  Symbols inner;
-  visit(all_of(node->operands), [&](const Expr& part) {
-    inner.insert(inner.end(), part->inames.begin(), part->inames.end());
-  });
-  for (const Symbol loop : inner) {
-    if (!possible_sweeps(kernel, {{iname, sweep}, {}}, reduce("sum", {loop}, {0})).empty()) {
-      return {{}, fmt::format("the bounds of the inner reduction over '{}' change", loop)};
-    }
+  Symbols moving = parts;
+  moving.push_back(iname);
+  if (any_node(all_of(node->operands), [&](const Expr& part) {
+        return part.is(Op::reduce) && !possible_sweeps(kernel, {moving, {}}, part).empty();
+      })) {
+    return {{}, "the bounds of a reduction inside it change"};
   }
   return {scan};
 }
@@ -235,9 +333,7 @@ Symbol sweep_of(const Expr& node) {
 
 Values realize_scan(Expansion& expansion, const Scan& scan, const Expr& node,
                     const Operation& operation, const Site& site) {
-  const bool across_items = expansion.kernel().loop(scan.sweep).tag.is_hardware();
-  return (across_items ? scan_across_items : scan_in_sequence)(expansion, scan, node, operation,
-                                                               site);
+  return Scanner(expansion, scan, node, operation).run(site);
 }
 
 }  // namespace treadle::reduction

@@ -10,8 +10,7 @@ namespace treadle::reduction {
 
 /// A reduction over `lower <= j <= upper`, where only `upper` changes as the sweep goes on.
 struct Scan {
-  Symbol sweep;
-  Expr first;  ///< The sweep's first value.
+  Symbols sweep;  ///< One loop, or the parts that it was split into, outermost first.
   Expr lower;
   Expr upper;
   std::int64_t stride = 1;  ///< What `upper` grows by in each iteration of the sweep.
@@ -23,7 +22,8 @@ struct ScanMatch {
   std::string obstacle{};  ///< Why there is none.
 };
 
-/// The loops of the site that the bounds of the reduction `node` name.
+/// The loops of the site that the bounds of the reduction `node` name, as they were before any
+/// split.
 [[nodiscard]] Symbols possible_sweeps(const Kernel& kernel, const Site& site, const Expr& node);
 [[nodiscard]] ScanMatch find_scan(const Kernel& kernel, const Site& site, const Expr& node,
                                   Symbol sweep);

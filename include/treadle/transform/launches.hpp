@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "treadle/ir/kernel.hpp"
+
+/// Transformations that decide what is computed in which launch, and what is kept in memory.
+namespace treadle {
+
+/// Runs the statements of each match string in a launch of their own, in this order. With
+/// `within_inames`, which become loops of the host, all the launches run in each iteration.
+/// Unlike `add_barrier` it is a schedule: `lower` refuses it if it changes a result.
+/// Cost: linear in the statements selected.
+[[nodiscard]] Kernel separate_launches(const Kernel& kernel, const std::vector<std::string>& parts,
+                                       const Names& within_inames = {});
+
+/// Computes the elements of temporaries where they are read, and removes the temporaries:
+///
+///   t[i] = 2*x[i];  y[j] = t[j] + t[j + 1]  =>  y[j] = 2*x[j] + 2*x[j + 1]
+///
+/// Throws Error unless one statement, with no reduction and no condition, writes each element
+/// once, from values that are the same wherever it is read. List a temporary before those that are
+/// computed from it. Cost: linear in the statements that use them.
+[[nodiscard]] Kernel inline_temporaries(const Kernel& kernel, const Names& names);
+
+/// Why `inline_temporaries` would refuse a temporary; empty if it would not.
+[[nodiscard]] std::string obstacle_to_inlining(const Kernel& kernel, Symbol name);
+
+/// Makes each group add to a local copy of a one-dimensional array, and the copy to the array:
+///
+///   h[f(i)] = h[f(i)] + w  {atomic}  =>  copy[:] = 0
+///                                        for i: copy[f(i)] = copy[f(i)] + w  {atomic}
+///                                        h[:] = h[:] + copy[:]  {atomic}
+///
+/// Elements past `capacity` are still updated in place. Throws Error unless the statements selected
+/// are atomic sums into the array, inside the same group loops.
+[[nodiscard]] Kernel privatize_atomics(const Kernel& kernel, Symbol array,
+                                       std::int64_t capacity = 4096,
+                                       const std::string& within = {});
+
+/// Whether a statement is `a[...] = a[...] + e  {atomic}`, where `e` does not read `a`.
+[[nodiscard]] bool is_atomic_sum(const Statement& statement);
+
+}  // namespace treadle

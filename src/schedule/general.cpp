@@ -1,0 +1,127 @@
+// The strategy for any kernel: cut it into nests, and map each to the target's threads and lanes.
+
+#include <algorithm>
+
+#include "schedule/mapping.hpp"
+#include "schedule/partition.hpp"
+#include "schedule/restructure.hpp"
+#include "schedule/storage.hpp"
+#include "transform/editing.hpp"
+#include "treadle/support/error.hpp"
+#include "treadle/transform/launches.hpp"
+#include "treadle/transform/reductions.hpp"
+#include "treadle/transform/staging.hpp"
+
+namespace treadle::schedule {
+namespace {
+
+Kernel with_scans(Kernel kernel, const Nest& nest) {
+  Symbols done;
+  for (const auto& [statement, sweep] : nest.scans) {
+    if (!contains(done, statement)) {
+      kernel = realize_reduction(kernel, {.force_scan = true, .within = "id:" + statement.str()});
+      done.push_back(statement);
+    }
+  }
+  return kernel;
+}
+
+Kernel with_launches(Kernel kernel, const Partition& parts) {
+  for (const Partition::Sequence& sequence : parts.sequences) {
+    if (sequence.parts.size() > 1 || !sequence.host_loops.empty()) {
+      kernel = separate_launches(kernel, sequence.parts, sequence.host_loops);
+    }
+  }
+  return kernel;
+}
+
+Kernel schedule_with(const Problem& given, const Knobs& knobs) {
+  Problem problem =
+      knobs.restructure ? restructured(given) : with_kernel(given, separate_loops(given));
+  Partition parts = partition(problem);
+  for (const auto resize : {shrink_temporaries, expand_scratch}) {
+    const Kernel resized = resize(problem, parts);
+    if (&resized.statements() != &problem.kernel.statements()) {
+      problem = with_kernel(problem, resized);
+      parts = partition(problem);
+    }
+  }
+  Kernel kernel = with_launches(problem.kernel, parts);
+  Steps steps(kernel);
+  std::vector<Mapped> mapped;
+  Symbols streamed;
+  for (const Nest& nest : parts.nests) {
+    const std::vector<Lanes> choices = rank_lanes(nest, problem.target);
+    const Lanes& lanes = choices[std::min(knobs.lanes, choices.size() - 1)];
+    const auto map = problem.target.is_gpu ? map_for_gpu : map_for_cpu;
+    mapped.push_back(map(steps, problem, nest, lanes, knobs));
+    append(streamed, mapped.back().streamed);
+  }
+  kernel = place_temporaries(kernel, problem, parts, mapped);
+  for (const Nest& nest : parts.nests) {
+    kernel = with_scans(kernel, nest);
+  }
+  return streamed.empty() ? kernel : stream_stores(kernel, streamed);
+}
+
+std::vector<Kernel> candidates(const Problem& problem) {
+  const std::vector<Knobs> departures{{.depth = 1},
+                                      {.width = 1},
+                                      {.flip_streaming = true},
+                                      {.lanes = 1},
+                                      {.depth = -1},
+                                      {.width = -1},
+                                      {.restructure = false},
+                                      {.stage = false},
+                                      {.width = 1, .depth = 1},
+                                      {.width = -1, .depth = -1},
+                                      {.width = -1, .depth = 1},
+                                      {.width = 1, .depth = -1},
+                                      {.depth = 2},
+                                      {.width = 2},
+                                      {.depth = -2},
+                                      {.width = -2},
+                                      {.lanes = 2},
+                                      {.lanes = 1, .depth = 1},
+                                      {.lanes = 1, .width = 1},
+                                      {.lanes = 1, .width = -1},
+                                      {}};
+  std::vector<Kernel> kernels;
+  for (const Knobs& knobs : departures) {
+    try {
+      kernels.push_back(schedule_with(problem, knobs));
+    } catch (const Error&) {
+      continue;  // The other candidates stand.
+    }
+  }
+  return kernels;
+}
+
+std::optional<Kernel> schedule_fully(const Problem& problem) { return schedule_with(problem, {}); }
+
+std::optional<Kernel> schedule_plainly(const Problem& problem) {
+  return schedule_with(problem, {.restructure = false, .stage = false});
+}
+
+/// Only the outermost free loop of each nest runs in parallel, which asks the least of the checks.
+std::optional<Kernel> schedule_outer_loops(const Problem& given) {
+  const Problem problem = with_kernel(given, separate_loops(given));
+  const Partition parts = partition(problem);
+  Kernel kernel = with_launches(problem.kernel, parts);
+  Steps steps(kernel);
+  for (const Nest& nest : parts.nests) {
+    if (const std::vector<const NestLoop*> free = nest.free_loops(); !free.empty()) {
+      constexpr std::int64_t gpu_group = 64;
+      steps.split(free.front()->name, problem.target.is_gpu ? gpu_group : 1, "g.0",
+                  problem.target.is_gpu ? "l.0" : "");
+    }
+  }
+  return place_temporaries(kernel, problem, parts, std::vector<Mapped>(parts.nests.size()));
+}
+
+const Strategy general{"general", Rank::general, schedule_fully, candidates};
+const Strategy plain{"general, without restructuring", Rank::general, schedule_plainly};
+const Strategy outer{"outer loops", Rank::last_resort, schedule_outer_loops};
+
+}  // namespace
+}  // namespace treadle::schedule

@@ -1,0 +1,240 @@
+#include "schedule/lanes.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <unordered_map>
+
+#include "treadle/ir/linear.hpp"
+
+namespace treadle::schedule {
+namespace {
+
+/// Instructions that combine the lanes of a reduction.
+constexpr double combine_cost = 16;
+/// Reads of one element past which a copy of it pays.
+constexpr double packing_reuse = 8;
+/// Work items that keep one multiprocessor of a GPU busy.
+constexpr double items_per_core = 512;
+
+/// Estimates the instructions of a nest for each choice of lanes.
+class Model {
+ public:
+  Model(const Nest& nest, const Target& target)
+      : nest_(nest), target_(target), width_(static_cast<double>(lane_count(nest, target))) {
+    for (const NestLoop& loop : nest.loops) {
+      const double count = loop.visits * (loop.operations + (loop.reduces && loop.is_leaf ? 2 : 0));
+      own_[&loop] += count;
+      for (const NestLoop* outer = &loop; outer != nullptr; outer = outer->parent) {
+        wide_[outer] += loop.visits * loop.operations / used_lanes(*outer);
+      }
+    }
+    for (const NestAccess& access : nest.accesses) {
+      own_[access.loop] += access.visits();
+      for (const NestLoop* outer = access.loop; outer != nullptr; outer = outer->parent) {
+        wide_[outer] += cost_of(access, *outer);
+      }
+    }
+  }
+
+  std::vector<Lanes> ranked() {
+    std::vector<std::pair<double, Lanes>> choices;
+    double band = 0;
+    for (const NestLoop& loop : nest_.loops) {
+      if (loop.in_band) {
+        if (can_take_lanes(loop)) {
+          choices.emplace_back((band + wide_cost(loop)) / occupancy({&loop}), Lanes{&loop});
+        }
+        band += own_[&loop];
+      }
+    }
+    // Inner loops come after their parents, so this visits them first.
+    std::unordered_map<const NestLoop*, std::pair<double, Lanes>> inside;
+    for (auto loop = nest_.loops.rbegin(); loop != nest_.loops.rend(); ++loop) {
+      if (!loop->in_band) {
+        auto best = std::move(inside[&*loop]);
+        best.first += own_[&*loop];
+        if (can_take_lanes(*loop) && wide_cost(*loop) < best.first) {
+          best = {wide_cost(*loop), {&*loop}};
+        }
+        auto& total =
+            inside[loop->parent != nullptr && !loop->parent->in_band ? loop->parent : nullptr];
+        total.first += best.first;
+        total.second.insert(total.second.begin(), best.second.begin(), best.second.end());
+      }
+    }
+    auto& [cost, lanes] = inside[nullptr];
+    choices.emplace_back((band + cost) / occupancy(lanes), lanes);
+    std::ranges::stable_sort(choices, {}, &std::pair<double, Lanes>::first);
+    std::vector<Lanes> result;
+    for (auto& choice : choices) {
+      result.push_back(std::move(choice.second));
+    }
+    return result;
+  }
+
+ private:
+  [[nodiscard]] bool can_take_lanes(const NestLoop& loop) const {
+    const bool scans_across = target_.is_gpu && loop.is_sweep && !loop.dependence;
+    return (loop.is_parallel || scans_across) && loop.trips > 1;
+  }
+
+  [[nodiscard]] double used_lanes(const NestLoop& loop) const {
+    const auto trips = static_cast<double>(loop.trips);
+    // A warp spans several rows if one is short.
+    if (target_.is_gpu && trips < width_ &&
+        nest_.parallelism() > trips * (loop.is_free ? 1 : 0) + 1) {
+      return width_ * 0.9;
+    }
+    return trips / std::ceil(trips / width_);
+  }
+
+  [[nodiscard]] double cost_of(const NestAccess& access, const NestLoop& lanes) const {
+    const std::int64_t stride = std::abs(access.stride(&lanes));
+    const double vectors = access.visits() / used_lanes(lanes);
+    if (access.is_atomic) {
+      return access.visits();
+    }
+    if (stride <= 1 || (access.is_scratch && !target_.is_gpu)) {
+      return vectors;
+    }
+    // What does not change in the inner loops is loaded outside them.
+    const NestLoop* changing = access.loop;
+    while (!access.is_write && changing != &lanes && access.stride(changing) == 0) {
+      changing = changing->parent;
+    }
+    const double spread = std::min(static_cast<double>(stride), width_);
+    const double jumping =
+        changing->visits / used_lanes(lanes) * spread * (access.is_write ? 2 : 1.25);
+    return is_worth_packing(nest_, access, &lanes)
+               ? std::min(jumping, 1.25 * vectors + 2 * access.footprint())
+               : jumping;
+  }
+
+  [[nodiscard]] double wide_cost(const NestLoop& loop) {
+    const double entries = loop.visits / static_cast<double>(loop.trips);
+    double cost = wide_[&loop] + entries;
+    if (loop.reduces || loop.is_sweep) {
+      cost += loop.is_sweep ? loop.visits / used_lanes(loop) * combine_cost
+                            : entries * combine_cost * (target_.is_gpu ? 0.25 : 1);
+    }
+    // Lanes with different bounds idle, and on a CPU need masks throughout.
+    return loop.bounds_inner ? cost * (target_.is_gpu ? 1.5 : width_) : cost;
+  }
+
+  /// The share of a GPU that has work.
+  [[nodiscard]] double occupancy(const Lanes& lanes) const {
+    if (!target_.is_gpu) {
+      return 1;
+    }
+    double inner = 1;
+    for (const NestLoop* loop : lanes) {
+      inner = std::max(inner, loop->is_free ? 1.0 : static_cast<double>(loop->trips));
+    }
+    if (const NestLoop* reduction = outer_reduction(nest_)) {
+      inner = std::max(inner, static_cast<double>(reduction->trips) / 8);
+    }
+    return std::min(1.0, nest_.parallelism() * inner / (items_per_core * target_.cores));
+  }
+
+  const Nest& nest_;
+  const Target& target_;
+  double width_;
+  std::unordered_map<const NestLoop*, double> own_;   ///< Without lanes or inner loops.
+  std::unordered_map<const NestLoop*, double> wide_;  ///< With inner loops, if it has the lanes.
+};
+
+}  // namespace
+
+std::int64_t lane_count(const Nest& nest, const Target& target) {
+  constexpr std::int64_t most = 32;
+  return target.is_gpu
+             ? std::max(target.warp_size, 16)
+             : std::clamp<std::int64_t>(target.vector_bytes / nest.element_bytes, 1, most);
+}
+
+std::vector<Lanes> rank_lanes(const Nest& nest, const Target& target) {
+  return Model(nest, target).ranked();
+}
+
+std::vector<const NestLoop*> by_falling_stride(const Nest& nest) {
+  std::vector<const NestLoop*> loops = nest.free_loops();
+  std::unordered_map<const NestLoop*, double> distance;
+  for (const NestAccess& access : nest.accesses) {
+    for (const auto& [loop, stride] : access.strides) {
+      const double far =
+          stride == irregular ? 8 : std::log2(1.0 + std::abs(static_cast<double>(stride)));
+      distance[loop] += far * access.footprint() * (access.is_write ? 1.5 : 1);
+    }
+  }
+  std::ranges::stable_sort(loops, std::greater{},
+                           [&](const NestLoop* loop) { return distance[loop]; });
+  return loops;
+}
+
+bool is_worth_packing(const Nest& nest, const NestAccess& access, const NestLoop* lanes) {
+  const auto is_irregular = [](const auto& step) { return step.second == irregular; };
+  const auto conflicts = [&](const NestAccess& other) {
+    return other.expr->name == access.expr->name && other.is_write;
+  };
+  const auto shares = [&](const NestLoop& loop) {
+    return loop.is_free && &loop != lanes && access.stride(&loop) == 0 &&
+           static_cast<double>(loop.trips) >= packing_reuse;
+  };
+  constexpr std::size_t most_accesses = 64;
+  return lanes->is_free && std::abs(access.stride(lanes)) > 1 &&
+         nest.accesses.size() <= most_accesses &&
+         std::ranges::none_of(access.strides, is_irregular) &&
+         std::ranges::none_of(nest.accesses, conflicts) && std::ranges::any_of(nest.loops, shares);
+}
+
+const NestLoop* crossing_loop(const Nest& nest, const NestLoop* lanes) {
+  constexpr std::int64_t line_bytes = 64;
+  for (const NestAccess& access : nest.accesses) {
+    const std::int64_t stride = std::abs(access.stride(lanes));
+    if (stride == irregular || stride * access.bytes < line_bytes ||
+        access.footprint() * 4 < access.visits()) {
+      continue;
+    }
+    for (const auto& [loop, step] : access.strides) {
+      if (loop->is_free && std::abs(step) == 1 && loop->trips > 1) {
+        return loop;
+      }
+    }
+  }
+  return nullptr;
+}
+
+const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes) {
+  const NestLoop* best = nullptr;
+  double most = 0;
+  for (const NestLoop* loop : nest.free_loops()) {
+    double shared = 0;
+    for (const NestAccess& access : nest.accesses) {
+      if (!access.is_write && access.loop != nullptr && !access.loop->in_band &&
+          access.stride(loop) == 0 && access.stride(lanes) != 0) {
+        shared += access.visits();
+      }
+    }
+    if (loop != lanes && loop->trips > 1 && !loop->bounds_inner && shared > 0 && shared >= most) {
+      best = loop;
+      most = shared;
+    }
+  }
+  return best;
+}
+
+const NestLoop* outer_reduction(const Nest& nest) {
+  const NestLoop* band = nest.band_end();
+  const NestLoop* best = nullptr;
+  for (const NestLoop& loop : nest.loops) {
+    const bool is_outermost = loop.in_band ? loop.reduces : loop.parent == band;
+    if (is_outermost && loop.reduces && loop.is_parallel && loop.is_static &&
+        (best == nullptr || loop.trips > best->trips)) {
+      best = &loop;
+    }
+  }
+  return best;
+}
+
+}  // namespace treadle::schedule

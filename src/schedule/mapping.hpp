@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "schedule/lanes.hpp"
+#include "schedule/nest.hpp"
+
+namespace treadle::schedule {
+
+/// Departures from the usual choices, which `tune` tries.
+struct Knobs {
+  std::size_t lanes = 0;  ///< Which of `rank_lanes` to take.
+  int width = 0;          ///< Doublings of the block along the lanes.
+  int depth = 0;          ///< Doublings of the work for each lane.
+  bool flip_streaming = false;
+  bool restructure = true;  ///< Inline, hoist and fuse.
+  bool stage = true;        ///< Use copies in nearer memory.
+};
+
+/// `value`, doubled or halved `doublings` times, but at least 1.
+[[nodiscard]] std::int64_t scaled(std::int64_t value, int doublings);
+[[nodiscard]] std::int64_t power_above(std::int64_t value);
+
+/// Applies the transformations for one nest.
+class Steps {
+ public:
+  explicit Steps(Kernel& kernel) : kernel_(kernel) {}
+
+  struct Parts {
+    Symbol outer;  ///< Empty if the loop was short enough to be taken whole.
+    Symbol inner;
+  };
+  /// Splits off an inner loop of `length` and tags both parts. A loop that is never longer is
+  /// tagged as the inner part.
+  Parts split(Symbol iname, std::int64_t length, const std::string& outer_tag,
+              const std::string& inner_tag, std::pair<int, int> slabs = {0, 0});
+  void tag(Symbol iname, const std::string& tag);
+  /// Empty names are left out.
+  void nest(Symbols inames);
+  /// Unrolls the short innermost loops of `nest` that are still as they were.
+  void unroll_short_loops(const Nest& nest);
+
+  [[nodiscard]] Kernel& kernel() const { return kernel_; }
+
+ private:
+  Kernel& kernel_;
+};
+
+/// Whether the subscripts along a loop wrap or are clamped at its first and last iterations.
+[[nodiscard]] std::pair<int, int> edge_slabs(const Nest& nest, const NestLoop* loop);
+
+struct Mapped {
+  bool has_groups = false;
+  /// Whether the work items of a group share the scratch arrays of an iteration of the band.
+  bool shares_scratch = false;
+  Symbols streamed{};
+};
+
+/// Each schedules one nest.
+Mapped map_for_cpu(Steps& steps, const Problem& problem, const Nest& nest, const Lanes& lanes,
+                   const Knobs& knobs);
+Mapped map_for_gpu(Steps& steps, const Problem& problem, const Nest& nest, const Lanes& lanes,
+                   const Knobs& knobs);
+
+/// Whether the nest is one reduction, or several side by side, that groups can share.
+[[nodiscard]] bool can_reduce_across_groups(const Nest& nest, const NestLoop* reduction);
+
+}  // namespace treadle::schedule

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "schedule/nest.hpp"
+
+namespace treadle::schedule {
+
+/// A kernel as a sequence of nests, some of them inside loops of the host.
+struct Partition {
+  /// The parts of the kernel or of a host loop's body, in order, as match strings.
+  struct Sequence {
+    Symbols host_loops;
+    std::vector<std::string> parts;
+  };
+  std::vector<Nest> nests;  ///< In the order in which they first run.
+  std::vector<Sequence> sequences;
+};
+
+/// A loop goes to the host if what is inside it has much more parallelism than the whole.
+[[nodiscard]] Partition partition(const Problem& problem);
+
+/// Copies the loops that have several places in the kernel, so that each can be scheduled alone.
+[[nodiscard]] Kernel separate_loops(const Problem& problem);
+
+}  // namespace treadle::schedule

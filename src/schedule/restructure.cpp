@@ -1,0 +1,205 @@
+#include "schedule/restructure.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "schedule/nest.hpp"
+#include "schedule/partition.hpp"
+#include "transform/editing.hpp"
+#include "treadle/analysis/accesses.hpp"
+#include "treadle/analysis/iteration.hpp"
+#include "treadle/ir/linear.hpp"
+#include "treadle/support/error.hpp"
+#include "treadle/transform/launches.hpp"
+#include "treadle/transform/loops.hpp"
+#include "treadle/transform/reductions.hpp"
+
+namespace treadle::schedule {
+namespace {
+
+/// Operations that take as long as writing an element to memory and reading it back.
+constexpr double round_trip_cost = 32;
+/// The size of an expression past which it is no longer grown.
+constexpr double largest_inlined = 400;
+constexpr std::size_t most_fused_statements = 32;
+
+double instances(const Problem& problem, const Symbols& inames) {
+  double count = 1;
+  for (const Symbol iname : inames) {
+    count *= static_cast<double>(problem.trip_count(iname));
+  }
+  return count;
+}
+
+class InliningChoice {
+ public:
+  explicit InliningChoice(const Problem& problem) : problem_(problem), kernel_(problem.typed) {}
+
+  Names run() {
+    Names chosen;
+    for (const Statement* statement : kernel_.statements()) {
+      const Symbols written = written_names(*statement);
+      if (written.size() == 1 && is_candidate(*statement, written[0]) &&
+          pays(*statement, written[0])) {
+        chosen.push_back(written[0]);
+      }
+    }
+    return chosen;
+  }
+
+ private:
+  [[nodiscard]] bool is_candidate(const Statement& writer, Symbol name) const {
+    const Variable& temporary = kernel_.variable(name);
+    // A scalar inside loops is in a register already.
+    return !temporary.is_argument() && (!temporary.axes.empty() || writer.within.empty()) &&
+           obstacle_to_inlining(problem_.kernel, name).empty();
+  }
+
+  bool pays(const Statement& writer, Symbol name) {
+    double cost = operations_of(writer.value);
+    for (const Access& access : accesses_of(kernel_, writer)) {
+      const auto inlined = costs_.find(access.name());
+      cost += access.is_write                 ? 0
+              : inlined != costs_.end()       ? inlined->second
+              : access.expr->operands.empty() ? 0
+                                              : 1;
+    }
+    double reads = 0;
+    double places = 0;
+    bool bends = false;
+    for (const Statement* reader : kernel_.users_of(name)) {
+      Exprs seen;
+      for (const Access& access : accesses_of(kernel_, *reader)) {
+        if (access.name() == name && !access.is_write) {
+          ++places;
+          if (std::ranges::count(seen, access.expr) == 0) {
+            seen.push_back(access.expr);
+            reads += instances(problem_, access.inames);
+          }
+          bends =
+              bends || any_node(access.expr, [](const Expr& node) { return node.is(Op::modulo); });
+        }
+      }
+    }
+    const double written = instances(problem_, writer.within);
+    const double bytes = written * static_cast<double>(kernel_.variable(name).dtype.bytes());
+    const bool is_costly_to_keep =
+        problem_.target.is_gpu || bytes > static_cast<double>(problem_.target.l2_bytes);
+    const double extra = writer.within.empty() ? 0 : cost * (reads / written - 1);
+    const double budget =
+        is_costly_to_keep && (problem_.target.is_gpu || !bends) ? round_trip_cost : 1;
+    if (places == 0 || extra > budget || cost * places > largest_inlined) {
+      return false;
+    }
+    costs_[name] = cost;
+    return true;
+  }
+
+  const Problem& problem_;
+  const Kernel& kernel_;
+  std::unordered_map<Symbol, double> costs_;  ///< Of one element of each temporary that is inlined.
+};
+
+/// Inlining one temporary can keep the next from being inlined.
+Kernel inline_what_stays_legal(const Kernel& kernel, const Names& names) {
+  Names legal;
+  Kernel trial = kernel;
+  for (const Symbol name : names) {
+    if (obstacle_to_inlining(trial, name).empty()) {
+      trial = KernelEditor(inline_temporaries(trial, {name})).finish();
+      legal.push_back(name);
+    }
+  }
+  return legal.empty() ? kernel : inline_temporaries(kernel, legal);
+}
+
+bool shares_an_array(const Nest& first, const Nest& second) {
+  return std::ranges::any_of(first.accesses, [&](const NestAccess& a) {
+    return a.footprint() * 8 > first.parallelism() &&
+           std::ranges::any_of(second.accesses,
+                               [&](const NestAccess& b) { return a.expr->name == b.expr->name; });
+  });
+}
+
+/// How many outer loops of two nests run over the same values.
+std::size_t matching_depth(const Kernel& kernel, const Nest& first, const Nest& second) {
+  const std::vector<const NestLoop*> a = first.free_loops();
+  const std::vector<const NestLoop*> b = second.free_loops();
+  std::size_t depth = 0;
+  for (; depth < std::min(a.size(), b.size()); ++depth) {
+    const LoopExtent x = extent_of(kernel, a[depth]->name);
+    const LoopExtent y = extent_of(kernel, b[depth]->name);
+    if (a[depth] != &first.loops[depth] || b[depth] != &second.loops[depth] ||
+        !(x.first == y.first) || !(x.last == y.last)) {
+      break;
+    }
+  }
+  return depth;
+}
+
+/// The kernel with the outer loops of `second` made those of `first`, as far as they stay free.
+std::optional<Kernel> fused(const Problem& problem, const Kernel& kernel, const Nest& first,
+                            const Nest& second) {
+  std::optional<Kernel> best;
+  double parallelism = 1;
+  for (std::size_t k = 0; k < matching_depth(problem.kernel, first, second); ++k) {
+    const Symbol kept = first.loops[k].name;
+    const Kernel trial =
+        rename_iname(best.value_or(kernel), second.loops[k].name, kept, {.existing_ok = true});
+    if (carried_dependence(trial, kept, first.host_loops)) {
+      break;
+    }
+    best = trial;
+    parallelism *= static_cast<double>(first.loops[k].trips);
+  }
+  const double enough =
+      std::min({4.0 * problem.target.cores, first.parallelism(), second.parallelism()});
+  return parallelism >= enough ? best : std::nullopt;
+}
+
+/// Neighbouring nests that touch the same arrays share their outer loops, so the second finds in
+/// the cache what the first left there.
+Problem fuse_nests(Problem problem) {
+  if (problem.kernel.statements().size() > most_fused_statements) {
+    return problem;
+  }
+  for (std::size_t next = 1; problem.kernel.statements().size() > 1;) {
+    const Partition parts = partition(problem);
+    std::optional<Kernel> kernel;
+    for (; next < parts.nests.size() && !kernel; next += kernel ? 0 : 1) {
+      const Nest& first = parts.nests[next - 1];
+      const Nest& second = parts.nests[next];
+      if (first.host_loops == second.host_loops && first.scans.empty() && second.scans.empty() &&
+          shares_an_array(first, second)) {
+        kernel = fused(problem, problem.kernel, first, second);
+      }
+    }
+    if (!kernel) {
+      break;
+    }
+    problem = with_kernel(problem, *kernel);
+  }
+  return problem;
+}
+
+}  // namespace
+
+Problem with_kernel(const Problem& problem, const Kernel& kernel) {
+  // Copies of one kernel share their lists.
+  return &kernel.statements() == &problem.kernel.statements()
+             ? problem
+             : make_problem(kernel, problem.target, problem.sizes);
+}
+
+Problem restructured(const Problem& problem) {
+  Problem result =
+      with_kernel(problem, inline_what_stays_legal(problem.kernel, InliningChoice(problem).run()));
+  const Kernel hoisted = hoist_reductions(result.kernel);
+  if (hoisted.statements().size() > result.kernel.statements().size()) {
+    result = with_kernel(result, hoisted);
+  }
+  result = with_kernel(result, separate_loops(result));
+  return fuse_nests(std::move(result));
+}
+
+}  // namespace treadle::schedule
