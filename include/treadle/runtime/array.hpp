@@ -52,6 +52,10 @@ class Array {
   [[nodiscard]] static Array view(void* data, Layout layout, std::shared_ptr<void> owner = {},
                                   MemoryAccess access = MemoryAccess::read_write);
   [[nodiscard]] static Array view(const HostArray& host);
+  /// The same for an address on the queue's device, which is `cpu` or CUDA.
+  [[nodiscard]] static Array view(const CommandQueue& queue, void* data, Layout layout,
+                                  std::shared_ptr<void> owner = {},
+                                  MemoryAccess access = MemoryAccess::read_write);
 
   [[nodiscard]] const CommandQueue& queue() const { return queue_; }
   [[nodiscard]] const Context& context() const { return buffer_.context(); }
@@ -115,6 +119,7 @@ class Array {
                           Order order = Order::row_major);
 [[nodiscard]] Array zeros(const CommandQueue& queue, Shape shape, DType dtype,
                           Order order = Order::row_major);
+void set_to_zero(const Array& array);
 /// Dense, and column-major if the model is.
 [[nodiscard]] Array empty_like(const Array& model);
 [[nodiscard]] Array zeros_like(const Array& model);

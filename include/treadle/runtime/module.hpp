@@ -20,7 +20,7 @@ class Entry;
 
 /// One argument of a launch. It only points to what it is made from, which must last for the call.
 struct LaunchArgument {
-  enum class Kind : std::uint8_t { value, memory, image, local };
+  enum class Kind : std::uint8_t { value, memory, image, written_image, local };
   Kind kind = Kind::value;
   const void* data = nullptr;  ///< The value's bytes, the Buffer or the Image.
   std::int64_t bytes = 0;      ///< The size of a value or of local memory; the offset in a buffer.
@@ -33,6 +33,10 @@ struct LaunchArgument {
     return {Kind::memory, &buffer, offset};
   }
   [[nodiscard]] static LaunchArgument image(const Image& image) { return {Kind::image, &image, 0}; }
+  /// An image that the kernel writes, which on CUDA is a surface object.
+  [[nodiscard]] static LaunchArgument written_image(const Image& image) {
+    return {Kind::written_image, &image, 0};
+  }
   /// For a `local` pointer of OpenCL C.
   [[nodiscard]] static LaunchArgument local(std::int64_t bytes) {
     return {Kind::local, nullptr, bytes};
@@ -106,6 +110,8 @@ class Module {
 
 /// Whether NVRTC is installed. It needs no GPU.
 [[nodiscard]] bool has_cuda_compiler();
+/// Adds a folder of Python packages to the places where NVRTC is looked for, before its first use.
+void add_package_folder(const std::string& folder);
 /// The cubin of CUDA source for a compute capability such as 90, through the disk cache.
 /// Needs no GPU. Throws Error as `Module` does.
 [[nodiscard]] std::string compile_cuda(const Source& source, int compute_capability);

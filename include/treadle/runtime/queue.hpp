@@ -84,6 +84,8 @@ class CommandQueue {
   void flush() const;
   /// Later commands start after these events, which may belong to any queue.
   void wait_for(std::span<const Event> events) const;
+  /// Makes the later work of another `CUstream` wait for the commands so far.
+  void precede_cuda_stream(void* stream) const;
   /// An event for the end of all commands so far.
   [[nodiscard]] Event marker() const;
 

@@ -1,0 +1,77 @@
+#include "python/convert.hpp"
+#include "python/runtime.hpp"
+
+#define NPY_NO_DEPRECATED_API NPY_1_25_API_VERSION
+#include <numpy/arrayobject.h>
+
+namespace treadle::python {
+namespace {
+
+void import_numpy() {
+  if (PyArray_ImportNumPyAPI() < 0) {
+    nb::raise_python_error();
+  }
+}
+
+Array view(nb::handle object, MemoryAccess access) {
+  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  const int rank = PyArray_NDIM(array);
+  Layout layout{to_dtype(reinterpret_cast<PyObject*>(PyArray_DESCR(array))),
+                Shape(PyArray_DIMS(array), PyArray_DIMS(array) + rank),
+                Shape(PyArray_STRIDES(array), PyArray_STRIDES(array) + rank)};
+  return Array::view(PyArray_DATA(array), std::move(layout), keep_alive(object), access);
+}
+
+}  // namespace
+
+std::optional<Array> view_of_numpy(nb::handle object) {
+  import_numpy();
+  if (PyArray_Check(object.ptr()) == 0) {
+    return std::nullopt;
+  }
+  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  const bool has_fields = PyArray_TYPE(array) == NPY_VOID;
+  if (has_fields ? !nb::cast<bool>(object.attr("dtype").attr("isnative"))
+                 : PyArray_ISBYTESWAPPED(array)) {
+    return view(object.attr("astype")(object.attr("dtype").attr("newbyteorder")("=")),
+                MemoryAccess::read_only);
+  }
+  return view(object,
+              PyArray_ISWRITEABLE(array) ? MemoryAccess::read_write : MemoryAccess::read_only);
+}
+
+std::optional<DType> type_of_numpy_scalar(nb::handle object) {
+  import_numpy();
+  if (!PyArray_IsScalar(object.ptr(), Generic)) {
+    return std::nullopt;
+  }
+  return to_dtype(nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(object.ptr()))));
+}
+
+nb::object to_numpy(Array array) {
+  import_numpy();
+  if (!array.is_host()) {
+    const Unlocked unlocked;
+    const Layout::Range range = array.layout().range();
+    const bool is_sparse = range.last - range.first != array.nbytes();
+    Array host(CommandQueue::host(),
+               is_sparse ? Layout::dense(array.dtype(), array.shape()) : array.layout());
+    host.set(array);
+    array = std::move(host);
+  }
+  static std::max_align_t nothing;  // NumPy takes a null pointer as a request to allocate.
+  nb::object dtype = from_dtype(array.dtype());
+  nb::object result = nb::steal(PyArray_NewFromDescr(
+      &PyArray_Type, reinterpret_cast<PyArray_Descr*>(dtype.release().ptr()),
+      static_cast<int>(array.ndim()), array.shape().data(), array.strides().data(),
+      array.buffer().handle() != nullptr ? static_cast<void*>(array.address()) : &nothing,
+      array.is_writable() ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+  if (!result.is_valid() ||
+      PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(result.ptr()),
+                            nb::cast(array.buffer(), nb::rv_policy::copy).release().ptr()) < 0) {
+    nb::raise_python_error();
+  }
+  return result;
+}
+
+}  // namespace treadle::python

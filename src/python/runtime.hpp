@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+
+#include "python/interop.hpp"
+
+/// What the runtime's bindings share.
+namespace treadle::python {
+
+/// Lets other Python threads run while it lives, if the work is worth the switch.
+class Unlocked {
+ public:
+  explicit Unlocked(bool is_long = true) : state_(is_long ? PyEval_SaveThread() : nullptr) {}
+  /// For a copy or a wait, which on a device lasts as long as the commands before it.
+  Unlocked(const CommandQueue& queue, std::int64_t bytes)
+      : Unlocked(queue.backend() != Backend::cpu || bytes > (1 << 16)) {}
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() {
+    if (state_ != nullptr) {
+      PyEval_RestoreThread(state_);
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
+/// The bytes of a contiguous Python buffer, such as a NumPy array or scalar.
+class HostBytes {
+ public:
+  /// Throws Error for any other object, and for a read-only one unless `access` is `read_only`.
+  HostBytes(nb::handle object, MemoryAccess access);
+  HostBytes(const HostBytes&) = delete;
+  HostBytes& operator=(const HostBytes&) = delete;
+  ~HostBytes() { PyBuffer_Release(&view_); }
+
+  [[nodiscard]] std::span<std::byte> span() const {
+    return {static_cast<std::byte*>(view_.buf), static_cast<std::size_t>(view_.len)};
+  }
+
+ private:
+  Py_buffer view_{};
+};
+
+/// The C++ object behind one of our Python objects; null for any other.
+template <class T>
+[[nodiscard]] T* instance_of(nb::handle object) {
+  static auto* const type = reinterpret_cast<PyTypeObject*>(nb::type<T>().ptr());
+  const bool is_one = PyObject_TypeCheck(object.ptr(), type) != 0 && nb::inst_ready(object);
+  return is_one ? nb::inst_ptr<T>(object) : nullptr;
+}
+
+/// Gives a bound class equality and a hash by what `identity` returns.
+template <class T, class Identity>
+void compare_by(nb::class_<T>& type, Identity identity) {
+  type.def(
+      "__eq__", [=](const T& a, const T& b) { return identity(a) == identity(b); },
+      nb::is_operator());
+  type.def("__hash__",
+           [=](const T& a) { return reinterpret_cast<std::intptr_t>(identity(a)) >> 4; });
+}
+
+[[noreturn]] void refuse_type(std::string_view wanted, nb::handle object);
+
+/// From an integer or a sequence of them.
+[[nodiscard]] Shape to_shape(nb::handle object);
+[[nodiscard]] nb::tuple from_shape(std::span<const std::int64_t> shape);
+/// From "C" or "F".
+[[nodiscard]] Order to_order(nb::handle object);
+[[nodiscard]] inline std::uintptr_t from_pointer(const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer);
+}
+[[nodiscard]] inline void* to_pointer(nb::handle integer) {
+  return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(integer));  // NOLINT(*-int-to-ptr)
+}
+
+/// Nothing unless the object is a NumPy array.
+[[nodiscard]] std::optional<Array> view_of_numpy(nb::handle object);
+/// The type of a NumPy scalar; nothing for any other object.
+[[nodiscard]] std::optional<DType> type_of_numpy_scalar(nb::handle object);
+
+/// A view of an object that has `__dlpack__`. Its queue is `queue` if that
+/// is on its device, and is ordered after the work that the producer has pending.
+[[nodiscard]] Array view_of_dlpack(nb::handle object, const CommandQueue* queue);
+void bind_dlpack(nb::module_& module, nb::class_<Array>& array);
+
+void bind_buffers(nb::module_& module);
+void bind_arrays(nb::module_& module);
+
+}  // namespace treadle::python

@@ -1,0 +1,321 @@
+#include "runtime/driver.hpp"
+
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+
+#include "runtime/cpu/compiler.hpp"
+#include "runtime/host_copy.hpp"
+#include "runtime/pool.hpp"
+#include "treadle/support/error.hpp"
+#include "treadle/support/parallel.hpp"
+
+namespace treadle::runtime {
+namespace {
+
+constexpr std::int64_t huge_page = 2 << 20;
+/// Operations that take about as long as handing work to another thread.
+constexpr std::int64_t work_for_a_thread = 1 << 17;
+
+std::int64_t round_up(std::int64_t bytes, std::int64_t step) {
+  return (bytes + step - 1) / step * step;
+}
+
+/// Large blocks start at different places in their first page. Otherwise element k of every array
+/// would fall in one set of the cache.
+constexpr std::int64_t stagger_step = 4096 + 256;
+constexpr std::int64_t stagger_count = 16;
+
+std::int64_t mapped_length(std::int64_t bytes) {
+  return round_up(bytes + stagger_step * stagger_count, huge_page);
+}
+
+void* map_huge_pages(std::int64_t bytes) {
+  const std::int64_t length = mapped_length(bytes);
+  void* region =
+      mmap(nullptr, length + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (region == MAP_FAILED) {
+    return nullptr;
+  }
+  const auto address = reinterpret_cast<std::intptr_t>(region);
+  const std::int64_t lead = round_up(address, huge_page) - address;
+  std::byte* start = static_cast<std::byte*>(region) + lead;
+  if (lead > 0) {
+    munmap(region, lead);
+  }
+  munmap(start + length, huge_page - lead);
+  madvise(start, length, MADV_HUGEPAGE);
+  static std::atomic<std::int64_t> count = 0;
+  return start + count++ % stagger_count * stagger_step;
+}
+
+/// This thread's scratch memory, which only grows.
+void* scratch_of(std::int64_t bytes) {
+  thread_local Buffer scratch;
+  if (bytes > scratch.size()) {
+    scratch = Buffer(CommandQueue::host().context(), bytes);
+  }
+  return scratch.handle();
+}
+
+std::int64_t now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
+
+struct CpuMarker final : Marker {
+  explicit CpuMarker(Event::Profile times) : times(times) {}
+  void wait() override {}
+  bool is_complete() override { return true; }
+  Event::Profile profile(Marker& first) override {
+    return {static_cast<CpuMarker&>(first).times.start, times.end};
+  }
+  void* handle() override { return nullptr; }
+
+  Event::Profile times;
+};
+
+struct CpuTexture final : Texture {
+  using Texture::Texture;
+  Buffer pixels;
+};
+
+struct CpuEntry final : Entry {
+  using Entry::Entry;
+  std::shared_ptr<Binary> binary;
+  void (*run)(void* const*, std::int64_t, std::int64_t, void*) = nullptr;
+  std::int64_t scratch_bytes = 0;
+};
+
+class CpuBinary final : public Binary {
+ public:
+  CpuBinary(Context owner, const Source& source) : Binary(std::move(owner)) {
+    library_ = load_shared_object(source, compile_c(source, context.target(), log));
+  }
+  ~CpuBinary() override { dlclose(library_); }
+
+  std::shared_ptr<Entry> find(const std::string& name, std::int64_t scratch_bytes) override {
+    auto entry = std::make_shared<CpuEntry>(context, name);
+    entry->binary = shared_from_this();
+    entry->run = reinterpret_cast<decltype(entry->run)>(dlsym(library_, name.c_str()));
+    entry->scratch_bytes = scratch_bytes;
+    entry->resources = {.max_group_size = context.target().max_group_size,
+                        .local_bytes = scratch_bytes};
+    return entry->run != nullptr ? entry : nullptr;
+  }
+
+ private:
+  void* library_ = nullptr;
+};
+
+std::byte* bytes_at(const Memory& memory, std::int64_t offset) {
+  return static_cast<std::byte*>(memory.handle) + offset;
+}
+
+void* address_of(const LaunchArgument& argument) {
+  switch (argument.kind) {
+    case LaunchArgument::Kind::value:
+      return const_cast<void*>(argument.data);
+    case LaunchArgument::Kind::memory:
+      return static_cast<std::byte*>(static_cast<const Buffer*>(argument.data)->handle()) +
+             argument.bytes;
+    case LaunchArgument::Kind::image:
+    case LaunchArgument::Kind::written_image:
+      return static_cast<const Image*>(argument.data)->handle();
+    case LaunchArgument::Kind::local:
+      break;
+  }
+  throw Error(ErrorCode::unsupported, "local memory as an argument needs an OpenCL device");
+}
+
+void fill_bytes(std::byte* to, std::span<const std::byte> pattern, std::int64_t bytes) {
+  constexpr std::int64_t line = 128;
+  std::array<std::byte, line> repeated{};
+  for (std::size_t k = 0; k < line; ++k) {
+    repeated[k] = pattern[k & (pattern.size() - 1)];
+  }
+  const bool is_uniform = std::ranges::count(repeated, repeated[0]) == line;
+  parallel_for(bytes / line, (1 << 20) / line, [&](std::int64_t first, std::int64_t last) {
+    if (is_uniform) {
+      std::memset(to + first * line, std::to_integer<int>(repeated[0]), (last - first) * line);
+      return;
+    }
+    for (std::int64_t k = first; k < last; ++k) {
+      std::memcpy(to + k * line, repeated.data(), line);
+    }
+  });
+  std::memcpy(to + bytes / line * line, repeated.data(), bytes % line);
+}
+
+class CpuStream final : public Stream {
+ public:
+  using Stream::Stream;
+
+  void synchronize() override {}
+  bool is_idle() override { return true; }
+  MarkerPointer mark() override {
+    return timed([] {});
+  }
+  void follow(Marker& /*marker*/) override {}
+
+  MarkerPointer write(const Memory& to, std::int64_t offset,
+                      std::span<const std::byte> from) override {
+    return move(bytes_at(to, offset), from.data(), std::ssize(from));
+  }
+  MarkerPointer read(std::span<std::byte> to, const Memory& from, std::int64_t offset) override {
+    return move(to.data(), bytes_at(from, offset), std::ssize(to));
+  }
+  MarkerPointer copy(const Memory& to, const Memory& from, const CopyOptions& range) override {
+    return move(bytes_at(to, range.destination_offset), bytes_at(from, range.source_offset),
+                range.bytes);
+  }
+  MarkerPointer fill(const Memory& to, std::span<const std::byte> pattern, std::int64_t offset,
+                     std::int64_t bytes) override {
+    return timed([&] { fill_bytes(bytes_at(to, offset), pattern, bytes); });
+  }
+  MarkerPointer write(const Texture& to, const std::byte* from) override {
+    return move(static_cast<std::byte*>(to.handle), from, to.bytes());
+  }
+  MarkerPointer read(std::byte* to, const Texture& from) override {
+    return move(to, static_cast<const std::byte*>(from.handle), from.bytes());
+  }
+
+  MarkerPointer launch(Entry& entry, const Grid& grid, std::span<const LaunchArgument> arguments,
+                       int fault_slot) override {
+    const auto& function = static_cast<CpuEntry&>(entry);
+    ArgumentRoom<void*> room(arguments.size() + 1);
+    void** addresses = room.data();
+    std::ranges::transform(arguments, addresses, address_of);
+    if (fault_slot != no_faults) {
+      addresses[arguments.size()] = &faults_[fault_slot];
+    }
+    const auto run = [&](std::int64_t first, std::int64_t last) {
+      function.run(addresses, first, last,
+                   function.scratch_bytes > 0 ? scratch_of(function.scratch_bytes) : nullptr);
+    };
+    const std::int64_t groups = grid.groups[0] * grid.groups[1] * grid.groups[2];
+    const std::int64_t grain = work_for_a_thread / std::max<std::int64_t>(grid.work, 1);
+    return timed([&] { parallel_for(groups, grain, run); });
+  }
+
+ private:
+  template <class Command>
+  MarkerPointer timed(const Command& command) {
+    const std::int64_t start = options.profiling ? now() : 0;
+    command();
+    return options.profiling ? std::make_shared<CpuMarker>(Event::Profile{start, now()}) : nullptr;
+  }
+
+  /// Borrowed buffers may overlap without our knowing.
+  MarkerPointer move(std::byte* to, const std::byte* from, std::int64_t bytes) {
+    return timed([&] {
+      if (std::less()(to, from + bytes) && std::less()(from, to + bytes)) {
+        std::memmove(to, from, bytes);
+      } else {
+        copy_bytes(to, from, bytes);
+      }
+    });
+  }
+
+  std::int32_t take_fault(int slot) override { return std::atomic_ref(faults_[slot]).exchange(0); }
+
+  std::array<std::int32_t, fault_slots> faults_{};
+};
+
+class CpuDriver final : public Driver {
+ public:
+  explicit CpuDriver(const Device& device) : Driver(device, nullptr) {}
+  ~CpuDriver() override { pool->free_held(); }
+
+  void* allocate(std::int64_t bytes, MemoryAccess /*access*/) override {
+    return bytes >= huge_page ? map_huge_pages(bytes)
+                              : std::aligned_alloc(128, round_up(bytes, 128));
+  }
+  void release(void* memory, std::int64_t bytes) noexcept override {
+    if (bytes >= huge_page) {
+      const auto stagger = reinterpret_cast<std::intptr_t>(memory) % huge_page;
+      munmap(static_cast<std::byte*>(memory) - stagger, mapped_length(bytes));
+    } else {
+      std::free(memory);
+    }
+  }
+  std::shared_ptr<Stream> make_stream(const QueueOptions& options) override {
+    return std::make_shared<CpuStream>(context(), options);
+  }
+  std::shared_ptr<Binary> build(const Source& source) override {
+    return std::make_shared<CpuBinary>(context(), source);
+  }
+  std::shared_ptr<Texture> make_texture(ImageFormat format, Shape shape,
+                                        MemoryAccess /*access*/) override {
+    auto texture = std::make_shared<CpuTexture>(context(), format, std::move(shape));
+    texture->pixels = MemoryPool::of(context()).allocate(texture->bytes());
+    texture->handle = texture->pixels.handle();
+    return texture;
+  }
+};
+
+Device describe_processor(const Platform& platform) {
+  constexpr std::int64_t many = std::numeric_limits<std::int32_t>::max();
+  constexpr std::int64_t side = 1 << 19;
+  const std::int64_t memory = std::int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  const std::string name = processor_field("model name");
+  Device device{.id = "cpu",
+                .name = name.empty() ? "CPU" : name,
+                .vendor = processor_field("vendor_id"),
+                .platform = &platform,
+                .target = host_target(),
+                .global_mem_size = memory,
+                .max_mem_alloc_size = memory,
+                .max_constant_buffer_size = memory,
+                .max_clock_frequency = std::atoi(processor_field("cpu MHz").c_str()),
+                .max_work_item_sizes = {many, many, many},
+                .max_groups = {many * many, many * many, many * many},
+                .max_image2d = {side * side, side},
+                .max_image3d = {side, side, side}};
+  device.target.cores = thread_count();
+  return device;
+}
+
+}  // namespace
+
+const Discovery& discover_cpu() {
+  static const auto* const discovery = [] {
+    auto* platform = new Platform{.backend = Backend::cpu, .name = "Treadle", .vendor = "Treadle"};
+    platform->devices = {new Device(describe_processor(*platform))};
+    return new Discovery{{platform}};
+  }();
+  return *discovery;
+}
+
+const Device& restricted_cpu(std::string_view instructions) {
+  const auto held_to = [](std::string_view name, std::string_view target_name) {
+    auto* device = new Device(*discover_cpu().platforms[0]->devices[0]);
+    const Target model = named_target(target_name);
+    device->id = fmt::format("cpu:{}", name);
+    device->target.instruction_set = model.instruction_set;
+    device->target.vector_bytes = model.vector_bytes;
+    device->target.vector_registers = model.vector_registers;
+    return device;
+  };
+  const InstructionSet own = host_target().instruction_set;
+  if (instructions == "avx2" && (own == InstructionSet::avx2 || own == InstructionSet::avx512)) {
+    static const Device* const avx2 = held_to("avx2", "avx2");
+    return *avx2;
+  }
+  if (instructions == "generic") {
+    static const Device* const generic = held_to("generic", "c");
+    return *generic;
+  }
+  throw Error(ErrorCode::device, fmt::format("there is no device 'cpu:{}'", instructions),
+              "use 'cpu', 'cpu:generic', or 'cpu:avx2' on a processor that has AVX2");
+}
+
+std::shared_ptr<Driver> open_cpu(const Device& device) {
+  return std::make_shared<CpuDriver>(device);
+}
+
+}  // namespace treadle::runtime

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "treadle/runtime/array.hpp"
+
+namespace treadle::runtime {
+
+/// `memcpy`, on all threads if it is long.
+void copy_bytes(std::byte* to, const std::byte* from, std::int64_t bytes);
+
+/// Copies between host arrays of one shape and type that do not overlap, in any two layouts.
+void copy_on_host(const Array& to, const Array& from);
+
+}  // namespace treadle::runtime
