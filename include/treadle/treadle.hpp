@@ -3,6 +3,7 @@
 // All of Treadle's C++ interface.
 
 #include "treadle/analysis/call.hpp"
+#include "treadle/analysis/contraction.hpp"
 #include "treadle/analysis/functions.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/emit/emit.hpp"
@@ -26,8 +27,10 @@
 #include "treadle/support/error.hpp"
 #include "treadle/transform/callees.hpp"
 #include "treadle/transform/fixed_arrays.hpp"
+#include "treadle/transform/kernels.hpp"
 #include "treadle/transform/launches.hpp"
 #include "treadle/transform/loops.hpp"
+#include "treadle/transform/panels.hpp"
 #include "treadle/transform/reductions.hpp"
 #include "treadle/transform/registry.hpp"
 #include "treadle/transform/rules.hpp"
@@ -37,4 +40,3 @@
 #include "treadle/transform/variables.hpp"
 #include "treadle/verify/auto_test.hpp"
 #include "treadle/verify/interpret.hpp"
-#include "treadle/transform/kernels.hpp"

@@ -24,6 +24,9 @@ class Assumptions {
     visit_nodes(loop, [this](const Node& node) {
       const auto* inner = as<For>(node);
       (inner != nullptr && is_tile(*inner) ? tiles_ : changing_).insert(written_name(node));
+      if (inner != nullptr && inner->tag.kind == TagKind::vector) {
+        lanes_.insert(inner->iname);
+      }
       if (inner != nullptr && inner->tag == Tag{TagKind::vector, partial_tile}) {
         is_too_far_out_ = true;
       }
@@ -45,7 +48,9 @@ class Assumptions {
 
  private:
   void examine(const Expr& part) {
-    const bool is_index = part->type == int64 && part->operands.size() == 2;
+    // Arithmetic that is the same in all lanes is as cheap as the test that would remove it.
+    const bool is_index =
+        part->type == int64 && part->operands.size() == 2 && mentions_any(part, lanes_);
     if ((!is_index && !is_comparison(part->op)) || replacements_.contains(part) ||
         !mentions_any(part, tiles_) || reads_memory(part)) {
       return;
@@ -135,6 +140,7 @@ class Assumptions {
   const Context& context_;
   const Indices& indices_;
   NameSet tiles_;
+  NameSet lanes_;
   NameSet changing_;
   bool is_too_far_out_ = false;
   Exprs conditions_;

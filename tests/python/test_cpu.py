@@ -1,0 +1,245 @@
+"""The vectoriser of the cpu back end, on each instruction set that this processor has."""
+
+import functools
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import treadle as tr
+
+f32, f64, i32 = np.float32, np.float64, np.int32
+RNG = np.random.default_rng(0)
+
+
+@functools.cache
+def open_queue(name):
+    return tr.CommandQueue(name)
+
+
+@pytest.fixture(params=["cpu", "cpu:avx2", "cpu:generic"])
+def cpu(request):
+    try:
+        return open_queue(request.param)
+    except tr.Error:
+        pytest.skip(f"this processor cannot be {request.param}")
+
+
+def kernel(domains, body, arguments=(), **options):
+    knl = tr.make_kernel(domains, body, [*arguments, "..."], **options)
+    return tr.set_options(knl, return_dict=True)
+
+
+def on_items(knl, iname="i", size=32):
+    return tr.split_iname(knl, iname, size, outer_tag="g.0", inner_tag="l.0")
+
+
+def run(queue, knl, **arguments):
+    return knl(queue, **arguments)[1]
+
+
+def assert_close(got, want):
+    want = np.asarray(want)
+    if got.dtype.kind in "biu":
+        np.testing.assert_array_equal(got, want)
+    else:
+        tolerance = 50 * np.finfo(got.dtype).eps
+        np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance * np.abs(want).max())
+
+
+def test_tails_touch_nothing_past_the_end(cpu):
+    knl = on_items(kernel("{[i]: 0<=i<n}", "y[i] = 2*x[i] + i"))
+    for n in [1, 15, 16, 17, 64, 77]:
+        x, room = RNG.random(n, f32), np.full(n + 20, -1, f32)
+        run(cpu, knl, x=x, y=room[:n])
+        assert_close(room[:n], 2 * x + np.arange(n, dtype=f32))
+        assert (room[n:] == -1).all()
+
+
+def test_divergent_conditions(cpu):
+    body = """
+        <> t = x[i]  {id=first}
+        if x[i] > 0.5 and k[i] != 0
+            t = t + 100 // k[i]  {id=large, dep=first}
+        elif k[i] % 3 == 1 or flag[i]
+            t = -t  {id=other, dep=first:large}
+        end
+        y[i] = t if t < 20 else x[n - 1 - i]  {dep=large:other}
+        odd[i] = k[i] % 2 == 1
+    """
+    n = 75
+    x, k, flag = RNG.random(n), RNG.integers(-5, 6, n, i32), RNG.random(n) < 0.2
+    out = run(cpu, on_items(kernel("{[i]: 0<=i<n}", body)), x=x, k=k, flag=flag)
+    t = np.where((k % 3 == 1) | flag, -x, x)
+    t = np.where((x > 0.5) & (k != 0), x + 100 // np.where(k == 0, 1, k), t)
+    assert_close(out["y"], np.where(t < 20, t, x[::-1]))
+    assert_close(out["odd"], k % 2 == 1)
+
+
+def test_mixed_widths(cpu):
+    body = """
+        wide[i] = small[i] + half[i]*big[i]
+        narrow[i] = int8(big[i] // 7) + small[i] if small[i] > 3 else int8(big[i] >> 2)
+    """
+    n = 53
+    small, big = RNG.integers(-9, 9, n, np.int8), RNG.integers(-500, 500, n, np.int64)
+    half = RNG.random(n).astype(np.float16)
+    out = run(cpu, on_items(kernel("{[i]: 0<=i<n}", body)), small=small, big=big, half=half)
+    assert_close(out["wide"], small + half * big)
+    narrow = np.where(small > 3, (big // 7).astype(np.int8) + small, (big >> 2).astype(np.int8))
+    assert_close(out["narrow"], narrow)
+
+
+def test_short_strides(cpu):
+    body = """
+        y[i, 0] = x[i, 2] + x[i, 0]
+        y[i, 1] = x[i, 1]*x[n - 1 - i, 0]
+        z[i, 0] = w[i, 3]
+        z[i, 1] = w[i, 0] - w[i, 1]
+        z[i, 2] = w[i, 2]
+    """
+    x, w = RNG.random((70, 3), f32), RNG.random((70, 4), f32)
+    out = run(cpu, on_items(kernel("{[i]: 0<=i<n}", body)), x=x, w=w)
+    assert_close(out["y"], np.c_[x[:, 2] + x[:, 0], x[:, 1] * x[::-1, 0]])
+    assert_close(out["z"], np.c_[w[:, 3], w[:, 0] - w[:, 1], w[:, 2]])
+
+
+@pytest.mark.parametrize("dtype", [f32, f64])
+def test_transposed_tiles(cpu, dtype):
+    knl = on_items(kernel("{[i,j]: 0<=i<n and 0<=j<m}", "b[j, i] = a[i, j]"), "i", 16)
+    knl = tr.split_iname(knl, "j", 16, outer_tag="g.1", inner_tag="l.1")
+    a = RNG.random((37, 50)).astype(dtype)
+    assert_close(run(cpu, knl, a=a)["b"], a.T)
+
+
+def test_lanes_span_narrow_axes(cpu):
+    knl = kernel("{[e,i,j,k]: 0<=e<n and 0<=i,j,k<4}", "c[e, i, j] = sum(k, a[e, i, k]*b[e, k, j])")
+    a, b = RNG.random((2, 9, 4, 4), f32)
+    assert_close(run(cpu, tr.tag_inames(knl, "e:g.0, i:l.1, j:l.0"), a=a, b=b)["c"], a @ b)
+
+
+def test_register_tiles_with_edges(cpu):
+    knl = kernel("{[i,j,k]: 0<=i<m and 0<=j<n and 0<=k<p}", "c[i, j] = sum(k, a[i, k]*b[k, j])")
+    for axis, iname in enumerate("ij"):
+        knl = tr.split_iname(knl, iname, 32, outer_tag=f"g.{axis}")
+        knl = tr.split_iname(knl, f"{iname}_inner", 4, outer_tag=f"l.{axis}", inner_tag="ilp")
+    a, b = RNG.random((45, 13), f32), RNG.random((13, 70), f32)
+    assert_close(run(cpu, knl, a=a, b=b)["c"], a @ b)
+
+
+def test_reductions_along_rows(cpu):
+    body = """
+        total[i] = sum(j, a[i, j]*x[j])
+        least[i] = min(k, a[i, k])
+    """
+    knl = on_items(kernel(["{[i]: 0<=i<m}", "{[j,k]: 0<=j,k<n}"], body), "i", 4)
+    for n in [3, 64, 203]:
+        a, x = RNG.normal(size=(7, n)), RNG.random(n)
+        a[2, n // 2] = np.nan
+        out = run(cpu, knl, a=a, x=x)
+        np.testing.assert_allclose(out["total"], a @ x, atol=1e-12)
+        np.testing.assert_array_equal(out["least"], a.min(axis=1))
+
+
+def test_a_sum_that_the_user_ordered_is_not_regrouped(cpu):
+    body = "<> s = 0.0f {id=a}\nfor j\ns = s + x[j] {id=b, dep=a}\nend\nout[0] = s {dep=b}"
+    knl = tr.tag_inames(kernel("{[j]: 0<=j<n}", body), "j:for")
+    x = RNG.normal(size=500).astype(f32)
+    assert run(cpu, knl, x=x)["out"][0] == np.cumsum(x)[-1]
+
+
+def test_triangular_loops(cpu):
+    knl = kernel(["{[i]: 0<=i<n}", "{[j]: 0<=j<=i}"], "y[i] = sum(j, a[j, i]*x[j])")
+    a, x = RNG.random((43, 43)), RNG.random(43)
+    assert_close(run(cpu, on_items(knl), a=a, x=x)["y"], np.triu(a).T @ x)
+
+
+def test_boundaries_and_wrapping(cpu):
+    body = "y[i] = x[(i + n - 1) % n] + x[min(i + 2, n - 1)] + (x[i - 3] if i >= 3 else 7)"
+    knl = kernel("{[i]: 0<=i<n}", body, [tr.GlobalArg("x", f64, shape="n")])
+    x, i = RNG.random(131), np.arange(131)
+    want = x[i - 1] + x[np.minimum(i + 2, 130)] + np.where(i >= 3, x[i - 3], 7)
+    assert_close(run(cpu, on_items(knl), x=x)["y"], want)
+
+
+def test_a_bad_index_in_one_lane_is_reported(cpu):
+    table = tr.GlobalArg("x", f64, shape="m")
+    knl = on_items(kernel("{[i]: 0<=i<n}", "y[i] = sqrt(x[k[i]]) / 3", [table]))
+    x, k = RNG.random(9), RNG.integers(0, 9, 45, i32)
+    assert_close(run(cpu, knl, x=x, k=k)["y"], np.sqrt(x[k]) / 3)
+    for place, bad in [(5, 9), (44, -(2**30))]:
+        wrong = k.copy()
+        wrong[place] = bad
+        with pytest.raises(tr.Error, match="outside the array 'x'"):
+            run(cpu, knl, x=x, k=wrong)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_complex_numbers(cpu, dtype):
+    body = "z[i] = a*x[i]*conj(y[i]) + x[i]/y[i] + exp(x[i]) + abs(y[i])\nw[i] = w[i]*w[i] + sqrt(x[i])"
+    x, y, w = (RNG.normal(size=(3, 41)) + 1j * RNG.normal(size=(3, 41))).astype(dtype)
+    want = {"z": (2 + 1j) * x * y.conj() + x / y + np.exp(x) + abs(y), "w": w * w + np.sqrt(x)}
+    out = run(cpu, on_items(kernel("{[i]: 0<=i<n}", body)), a=dtype(2 + 1j), x=x, y=y, w=w)
+    for name, values in want.items():
+        assert_close(out[name], values)
+
+
+def test_vector_elements(cpu):
+    x = RNG.random((37, 4), f32)
+    knl = on_items(kernel("{[i]: 0<=i<n}", "y[i] = 3*x[i] + x[i].s1"))
+    y = run(cpu, knl, x=x.view(tr.cltypes.float4)[:, 0])["y"]
+    assert_close(y.view(f32).reshape(-1, 4), 3 * x + x[:, 1:2])
+
+
+@pytest.mark.parametrize("dtype", [f32, f64])
+def test_functions_are_within_four_units(cpu, dtype):
+    names = {"exp": np.exp, "log": np.log, "sin": np.sin, "tanh": np.tanh, "sqrt": np.sqrt}
+    names |= {"floor": np.floor, "cbrt": np.cbrt}
+    body = [f"of_{name}[i] = {name}(x[i])" for name in names] + ["power[i] = x[i]**x[i]"]
+    x = (5 * RNG.random(99)).astype(dtype)
+    out = run(cpu, on_items(kernel("{[i]: 0<=i<n}", body)), x=x)
+    exact = x.astype(np.longdouble)
+    for name, function in names.items():
+        np.testing.assert_array_max_ulp(out[f"of_{name}"], function(exact).astype(dtype), 4)
+    np.testing.assert_array_max_ulp(out["power"], (exact**exact).astype(dtype), 4)
+
+
+def test_atomic_sums_in_small_and_large_arrays(cpu):
+    bins = tr.GlobalArg("h", f64, shape="m", for_atomic=True)
+    knl = on_items(kernel("{[i]: 0<=i<n}", "h[k[i]] = h[k[i]] + x[i]  {atomic}", [bins]))
+    for m in [3, 200_000]:
+        k, x = RNG.integers(0, m, 100_003, i32), RNG.integers(0, 9, 100_003).astype(f64)
+        assert_close(run(cpu, knl, h=np.ones(m), k=k, x=x)["h"], 1 + np.bincount(k, x, m))
+
+
+def test_streaming_stores_at_any_alignment(cpu):
+    knl = tr.split_iname(kernel("{[i]: 0<=i<n}", "y[i] = x[i] + 1"), "i", 200, outer_tag="g.0")
+    knl = tr.stream_stores(knl, "y")
+    for start, n in [(0, 500), (1, 437), (4, 3), (7, 211)]:
+        x, room = RNG.random(n, f32), np.zeros(600, f32)
+        run(cpu, knl, x=x, y=room[start : start + n])
+        assert_close(room, np.r_[np.zeros(start), x + 1, np.zeros(600 - start - n)])
+
+
+def test_long_code_is_cut_into_functions(cpu_queue):
+    count = 900
+    lines = ["<> t0 = x[i]", *(f"<> t{k} = 0.5*t{k - 1} + t{k // 2}/4" for k in range(1, count))]
+    knl = on_items(kernel("{[i]: 0<=i<n}", [*lines, f"y[i] = t{count - 1} + t3"]))
+    values = [RNG.random(21)]
+    for k in range(1, count):
+        values.append(0.5 * values[k - 1] + values[k // 2] / 4)
+    assert_close(run(cpu_queue, knl, x=values[0])["y"], values[-1] + values[3])
+    assert "_part1(" in tr.runtime_source(tr.add_dtypes(knl, {"x": f64}), "cpu")
+
+
+def test_code_for_neon_compiles():
+    if not shutil.which("clang"):
+        pytest.skip("no clang")
+    body = "y[i] = sum(j, sqrt(a[i, j])*x[k[j]]) + (exp(z[i, 0]) if z[i, 1] > 0 else z[i, 0])"
+    table = tr.GlobalArg("x", f32, shape="m")
+    knl = kernel("{[i,j]: 0<=i<n and 0<=j<m}", body, [table])
+    knl = on_items(tr.add_dtypes(knl, {"a,z": f32, "k": i32}))
+    command = ["clang", "--target=aarch64-linux-gnu", "-O2", "-S", "-o", "-", "-xc", "-"]
+    source = tr.runtime_source(knl, "neon")
+    done = subprocess.run(command, input=source, text=True, capture_output=True, check=True)
+    assert "fsqrt" in done.stdout and ".4s" in done.stdout
