@@ -4,6 +4,7 @@
 
 #include "treadle/analysis/call.hpp"
 #include "treadle/analysis/contraction.hpp"
+#include "treadle/analysis/counts.hpp"
 #include "treadle/analysis/functions.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/emit/emit.hpp"

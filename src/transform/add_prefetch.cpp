@@ -16,7 +16,8 @@ struct Arguments : PrefetchOptions {
 
 std::vector<std::string> footprint_of(const Value& subscript) {
   if (const auto* text = std::get_if<std::string>(&subscript.data)) {
-    const bool is_tuple = text->starts_with('(') && split_outside_brackets(*text, ',').size() == 1 &&
+    const bool is_tuple = text->starts_with('(') &&
+                          split_outside_brackets(*text, ',').size() == 1 &&
                           text->find(',') != std::string::npos;
     std::vector<std::string> entries =
         split_outside_brackets(is_tuple ? text->substr(1, text->rfind(')') - 1) : *text, ',');
@@ -37,15 +38,14 @@ Rule fetch_rule(const Kernel& kernel, const Variable& array, const std::string& 
   Rule rule{arguments.rule_name.empty() ? Symbol(stem + "_fetch_rule") : arguments.rule_name};
   const Symbols given = arguments.storage_axes.empty() ? arguments.dim_arg_names : Names{};
   if (given.size() > array.axes.size()) {
-    refuse(kernel, fmt::format("'{}' has {} axes, and there are more names for them: {}", array.name,
-                               array.axes.size(), join(arguments.dim_arg_names)));
+    refuse(kernel, fmt::format("'{}' has {} axes, and there are more names for them: {}",
+                               array.name, array.axes.size(), join(arguments.dim_arg_names)));
   }
   for (std::size_t k = 0; k < array.axes.size(); ++k) {
     const Symbol name = array.axes[k].name;
     const std::string usual =
         fmt::format("{}_dim_{}", stem, name.empty() ? std::to_string(k) : name.str());
-    rule.parameters.push_back(k < given.size() ? given[k]
-                                                                 : Symbol(usual));
+    rule.parameters.push_back(k < given.size() ? given[k] : Symbol(usual));
   }
   rule.body = element_of(array.name, variables_named(rule.parameters));
   return rule;

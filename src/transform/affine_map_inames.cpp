@@ -42,14 +42,16 @@ Substitution solve(const Kernel& kernel, const Symbols& old, const Exprs& condit
     for (Linear& other : rows) {
       other = Linear().add(other, factor).add(row, -other.coefficient(iname));
     }
-    const Expr multiple = simplify_index((factor < 0 ? -1 : 1) * (factor * variable(iname) - to_expr(row)));
+    const Expr multiple =
+        simplify_index((factor < 0 ? -1 : 1) * (factor * variable(iname) - to_expr(row)));
     const Expr value = simplify_index(floor_divide(multiple, std::abs(factor)));
     for (auto& entry : values) {
       entry.second = simplify_index(substitute(entry.second, iname, value));
     }
     values.emplace(iname, value);
   }
-  if (std::ranges::any_of(values, [&](const auto& entry) { return mentions_any(entry.second, old); })) {
+  if (std::ranges::any_of(values,
+                          [&](const auto& entry) { return mentions_any(entry.second, old); })) {
     refuse(kernel, fmt::format("the equations cannot be solved for {}", join(old)));
   }
   return values;
@@ -128,7 +130,8 @@ Symbols tuple_names(const Kernel& kernel, const std::string& text, Exprs& condit
     refuse(kernel, fmt::format("'{}' is not a list of loops in brackets", text));
   }
   Symbols names;
-  for (const std::string& entry : split_outside_brackets(text.substr(open + 1, close - open - 1), ',')) {
+  for (const std::string& entry :
+       split_outside_brackets(text.substr(open + 1, close - open - 1), ',')) {
     const std::vector<std::string> sides = split_outside_brackets(entry, '=');
     // isl writes a loop that keeps its name as `i' = i`.
     const bool stays = sides.size() == 2 && sides[0] == sides[1] + "'";
@@ -147,7 +150,8 @@ Kernel map_by_relation(const Kernel& kernel, const Arguments& arguments) {
     refuse(kernel, fmt::format("'{}' is not a map", text), "write {[i] -> [a, b]: conditions}");
   }
   const std::size_t colon = std::min(text.find(':', arrow), close);
-  Exprs conditions = colon < close ? parse_conditions(text.substr(colon + 1, close - colon - 1)) : Exprs{};
+  Exprs conditions =
+      colon < close ? parse_conditions(text.substr(colon + 1, close - colon - 1)) : Exprs{};
   const Symbols from = tuple_names(kernel, text.substr(open, arrow - open), conditions);
   Symbols to = tuple_names(kernel, text.substr(arrow, colon - arrow), conditions);
   Symbols old = from;

@@ -26,10 +26,15 @@ const Variable& argument_named(const Kernel& kernel, Symbol name) {
 Kernel rename(const Kernel& kernel, const Arguments& arguments) {
   const Variable& old = argument_named(kernel, arguments.name);
   KernelEditor editor(kernel);
-  const Variable* existing = arguments.existing_ok ? kernel.find_variable(arguments.new_name) : nullptr;
-  const Symbol name = existing != nullptr ? existing->name : new_name(kernel, editor, arguments.new_name, old.name.str());
-  if (existing != nullptr && (existing->kind != old.kind || existing->axes.size() != old.axes.size())) {
-    refuse(kernel, fmt::format("'{}' and '{}' are not arguments of one kind and rank", old.name, name));
+  const Variable* existing =
+      arguments.existing_ok ? kernel.find_variable(arguments.new_name) : nullptr;
+  const Symbol name = existing != nullptr
+                          ? existing->name
+                          : new_name(kernel, editor, arguments.new_name, old.name.str());
+  if (existing != nullptr &&
+      (existing->kind != old.kind || existing->axes.size() != old.axes.size())) {
+    refuse(kernel,
+           fmt::format("'{}' and '{}' are not arguments of one kind and rank", old.name, name));
   }
   const ExprMap renamed = [&](const Expr& expr) { return rename_all(expr, {{old.name, name}}); };
   for (const Statement* statement : kernel.statements()) {
@@ -115,8 +120,11 @@ const Definition<Arguments> order_definition{"set_argument_order",
                                              "Orders the arguments, and so the outputs of a call.",
                                              set_order,
                                              {{"arg_names", &Arguments::order, Need::required}}};
-const Definition<Arguments> unused_definition{
-    "remove_unused_arguments", Role::meaning, "Removes the arguments that nothing uses.", remove_unused, {}};
+const Definition<Arguments> unused_definition{"remove_unused_arguments",
+                                              Role::meaning,
+                                              "Removes the arguments that nothing uses.",
+                                              remove_unused,
+                                              {}};
 const Definition<Arguments> image_definition{"change_arg_to_image",
                                              Role::meaning,
                                              "Makes an array that is only read an image.",

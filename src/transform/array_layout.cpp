@@ -36,7 +36,8 @@ void expect_free_layout(const Kernel& kernel, const Variable& array) {
   for (const Statement* user : users_through_rules(kernel, {array.name})) {
     for_each_expression(expand_rules(kernel, *user), [&](const Expr& expr) {
       if (any_node(expr, [&](const Expr& e) { return e.is(Op::flat) && e->name == array.name; })) {
-        refuse(kernel, *user, fmt::format("'{}' has a flat subscript, which fixes its layout", array.name));
+        refuse(kernel, *user,
+               fmt::format("'{}' has a flat subscript, which fixes its layout", array.name));
       }
     });
   }
@@ -59,8 +60,8 @@ Kernel name_axes(const Kernel& kernel, const Arguments& arguments) {
   for (const Symbol name : arguments.arrays) {
     Variable array = kernel.variable(name);
     if (array.axes.size() != arguments.axis_names.size()) {
-      refuse(kernel, fmt::format("'{}' has {} axes, and {} names are given", name, array.axes.size(),
-                                 arguments.axis_names.size()));
+      refuse(kernel, fmt::format("'{}' has {} axes, and {} names are given", name,
+                                 array.axes.size(), arguments.axis_names.size()));
     }
     for (std::size_t k = 0; k < array.axes.size(); ++k) {
       array.axes[k].name = arguments.axis_names[k];
@@ -87,11 +88,12 @@ Variable with_split_axis(Variable array, const Arguments& arguments) {
     axis.level += static_cast<int>(old.level >= 0 && axis.level > old.level);
   }
   const std::int64_t count = arguments.count;
-  const Axis outer{
-      .extent = old.extent.null() ? Expr() : simplify_index(floor_divide(old.extent + (count - 1), count)),
-      .stride = old.stride.null() ? Expr() : simplify_index(count * old.stride),
-      .level = old.level + static_cast<int>(old.level >= 0),
-      .name = named("_outer")};
+  const Axis outer{.extent = old.extent.null()
+                                 ? Expr()
+                                 : simplify_index(floor_divide(old.extent + (count - 1), count)),
+                   .stride = old.stride.null() ? Expr() : simplify_index(count * old.stride),
+                   .level = old.level + static_cast<int>(old.level >= 0),
+                   .name = named("_outer")};
   array.axes[arguments.axis].extent = count;
   array.axes[arguments.axis].name = named("_inner");
   array.axes.insert(array.axes.begin() + arguments.axis + (outer_first ? 0 : 1), outer);
@@ -143,7 +145,8 @@ Kernel split_loops_on(const Kernel& kernel, const Arguments& arguments) {
   }
   Kernel result = kernel;
   for (const Symbol iname : inames) {
-    result = apply_step(result, {"split_iname", {{iname.str()}, {arguments.count}}, arguments.split_options});
+    result = apply_step(
+        result, {"split_iname", {{iname.str()}, {arguments.count}}, arguments.split_options});
   }
   return result;
 }
@@ -166,7 +169,8 @@ Kernel split_dimensions(const Kernel& kernel, const Arguments& arguments) {
 
 std::int64_t element_bytes(const Kernel& kernel, const Variable& array, std::int64_t align_bytes) {
   if (!array.dtype.known() || align_bytes < 1) {
-    refuse(kernel, fmt::format("padding needs the type of '{}' and a positive alignment", array.name),
+    refuse(kernel,
+           fmt::format("padding needs the type of '{}' and a positive alignment", array.name),
            "call add_dtypes first");
   }
   return array.dtype.bytes();
@@ -200,9 +204,11 @@ Kernel pad(const Kernel& kernel, const Arguments& arguments) {
 }
 
 const std::vector<Definition<Arguments>::Field> tag_fields{
-    {"ary_names", &Arguments::arrays, Need::required}, {"dim_tags", &Arguments::tags, Need::required}};
-const Definition<Arguments> tag_definition{
-    "tag_array_axes", Role::meaning, "Says how arrays lie in memory, as in \"c,sep,vec\".", tag_axes, tag_fields};
+    {"ary_names", &Arguments::arrays, Need::required},
+    {"dim_tags", &Arguments::tags, Need::required}};
+const Definition<Arguments> tag_definition{"tag_array_axes", Role::meaning,
+                                           "Says how arrays lie in memory, as in \"c,sep,vec\".",
+                                           tag_axes, tag_fields};
 const Definition<Arguments> old_tag_definition{
     "tag_data_axes", Role::meaning, "An older name of tag_array_axes.", tag_axes, tag_fields};
 const Definition<Arguments> names_definition{
@@ -250,7 +256,8 @@ Kernel set_array_axis_names(const Kernel& kernel, const Names& ary_names, const 
 
 Kernel split_array_axis(const Kernel& kernel, const Names& array_names, int axis_nr,
                         std::int64_t count, const std::string& order) {
-  return split_definition(kernel, {.arrays = array_names, .axis = axis_nr, .count = count, .order = order});
+  return split_definition(kernel,
+                          {.arrays = array_names, .axis = axis_nr, .count = count, .order = order});
 }
 
 Kernel add_padding(const Kernel& kernel, Symbol variable, int axis, std::int64_t align_bytes) {
@@ -261,7 +268,8 @@ std::int64_t find_padding_multiple(const Kernel& kernel, Symbol variable, int ax
                                    std::int64_t align_bytes, double allowed_waste) {
   const Variable& array = array_with_axis(kernel, variable, axis);
   const Expr stride = strides_of(array)[axis];
-  const std::optional<std::int64_t> elements = stride.null() ? std::nullopt : constant_index(stride);
+  const std::optional<std::int64_t> elements =
+      stride.null() ? std::nullopt : constant_index(stride);
   if (!elements) {
     refuse(kernel, fmt::format("the stride of axis {} of '{}' is not a constant", axis, variable),
            "call fix_parameters first");

@@ -97,7 +97,8 @@ double cost_of(const Plan& plan, const std::vector<Candidate>& loops,
   double cost = plan.on_axis.front() == loops.data() ? 1 : scatter_cost;
   for (const Candidate& loop : loops) {
     const auto place = std::ranges::find(plan.on_axis, &loop);
-    const std::int64_t share = place == plan.on_axis.end() ? 1 : axes[place - plan.on_axis.begin()].size;
+    const std::int64_t share =
+        place == plan.on_axis.end() ? 1 : axes[place - plan.on_axis.begin()].size;
     cost *= std::ceil(loop.usual_length() / static_cast<double>(share));
   }
   return cost;
@@ -168,7 +169,8 @@ class Assigner {
     const int axis = kernel_.loop(iname).tag.axis;
     GroupSize& group = sizes_[launches_[kernel_.users_of(iname).front()->id]];
     const std::int64_t size = group.try_emplace(axis, axis == 0 ? 32 : 4).first->second;
-    kernel_ = spread(untag_inames(kernel_, {iname}), iname, {}, {{axis, std::max<std::int64_t>(size, 1)}});
+    kernel_ = spread(untag_inames(kernel_, {iname}), iname, {},
+                     {{axis, std::max<std::int64_t>(size, 1)}});
   }
 
   /// The axes of the launch that no statement in `iname` has.
@@ -208,8 +210,8 @@ class Assigner {
     for (const Symbol iname : users.front()->within) {
       if (before.loop(iname).tag.kind == TagKind::local_auto && before.users_of(iname) == users) {
         inames.push_back(iname);
-        loops.insert(loops.begin(),
-                     {iname, extent_of(before, iname).most, stride_of(before, *users.front(), iname)});
+        loops.insert(loops.begin(), {iname, extent_of(before, iname).most,
+                                     stride_of(before, *users.front(), iname)});
       }
     }
     std::ranges::stable_sort(loops, {}, &Candidate::stride);

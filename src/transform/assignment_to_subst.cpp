@@ -19,7 +19,8 @@ struct Arguments : AssignmentToSubstOptions {
 };
 
 bool are_apart(const Expr& a, const Expr& b) {
-  for (std::size_t k = 0; a->op == b->op && k < std::min(a->operands.size(), b->operands.size()); ++k) {
+  for (std::size_t k = 0; a->op == b->op && k < std::min(a->operands.size(), b->operands.size());
+       ++k) {
     const auto first = constant_index(a.operand(k));
     const auto second = constant_index(b.operand(k));
     if (first && second && first != second) {
@@ -67,7 +68,8 @@ class Flow {
     }
     instance_ = *instance;
     for (const auto& [iname, value] : instance_) {
-      if (contains(read_.loops, iname) && !follows(facts_of(kernel_, read_), value <= variable(iname))) {
+      if (contains(read_.loops, iname) &&
+          !follows(facts_of(kernel_, read_), value <= variable(iname))) {
         fail(fmt::format("the element is written in a later iteration of '{}'", iname));
       }
     }
@@ -94,8 +96,8 @@ class Flow {
 
   /// Whether `other` leaves alone, from the write to the read, an element that the writer names.
   [[nodiscard]] bool leaves_alone(const Statement& other, const Expr& access) const {
-    const bool is_before = before_write_.contains(other.id) ||
-                           (&other == writer_ && access->name == read_.expr->name);
+    const bool is_before =
+        before_write_.contains(other.id) || (&other == writer_ && access->name == read_.expr->name);
     if (!is_before && !after_read_.contains(other.id)) {
       return false;
     }
@@ -104,11 +106,11 @@ class Flow {
     const Expr target = simplify_subscripts(expand_rules(kernel_, other.targets.front()));
     return std::ranges::all_of(other.within, [&](Symbol iname) {
       const bool is_shared = contains(writer_->within, iname) || contains(read_.loops, iname);
-      const bool owns = other.targets.size() == 1 && target == seen &&
-                        std::ranges::any_of(target->operands, [&](const Expr& index) {
-                          return free_names(index) == Symbols{iname} &&
-                                 linear_of(index).coefficient(iname) != 0;
-                        });
+      const bool owns =
+          other.targets.size() == 1 && target == seen &&
+          std::ranges::any_of(target->operands, [&](const Expr& index) {
+            return free_names(index) == Symbols{iname} && linear_of(index).coefficient(iname) != 0;
+          });
       const bool is_between = !is_before && contains(writer_->within, iname);
       return !is_shared || is_same_iteration(iname) || (owns && !is_between);
     });
@@ -195,7 +197,8 @@ std::optional<Kernel> convert_one(const Kernel& kernel, const Arguments& argumen
     const Substitution instance = writing_instance(kernel, *writer, read).value_or(Substitution{});
     for (const auto& [iname, value] : instance) {
       if (!contains(rule.parameters, iname) && value != variable(iname)) {
-        refuse(kernel, *writer, fmt::format("the subscripts of '{}' must be loops", arguments.name));
+        refuse(kernel, *writer,
+               fmt::format("the subscripts of '{}' must be loops", arguments.name));
       }
     }
     return true;

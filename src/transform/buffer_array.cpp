@@ -44,15 +44,17 @@ class Bufferer {
     held_ = element_of(buffer_, footprint.stored_at(footprint.indices()));
     const Expr first = parsed(arguments_.init_expression, base_);
     const Symbols named = free_names(all_of({base_, first}));
-    const Placement place = place_ahead(
-        kernel_, uses_, {.swept = swept_, .wanted = named, .reads = named, .buffered = array_.name});
+    const Placement place =
+        place_ahead(kernel_, uses_,
+                    {.swept = swept_, .wanted = named, .reads = named, .buffered = array_.name});
     const Exprs cover = footprint.cover(place.loops, base_);
 
     const Statement init = transfer("init", held_, first, place, footprint, cover);
     editor_.insert_before(uses_.statements().front()->id, init);
     Symbol store_id;
     if (const Expr last = stored_value(); !last.null()) {
-      const Statement store = transfer("store", base_, last, {place.loops, ids_of(uses_.statements())}, footprint, cover);
+      const Statement store = transfer("store", base_, last,
+                                       {place.loops, ids_of(uses_.statements())}, footprint, cover);
       store_id = store.id;
       editor_.set(store);
       follow(store_id);
@@ -63,13 +65,15 @@ class Bufferer {
 
  private:
   [[nodiscard]] Expr parsed(const std::string& text, const Expr& usual) const {
-    return text.empty() ? usual : substitute(parse_expression(text), {{"base", base_}, {"buffer", held_}});
+    return text.empty() ? usual
+                        : substitute(parse_expression(text), {{"base", base_}, {"buffer", held_}});
   }
 
   /// Null if nothing is stored.
   [[nodiscard]] Expr stored_value() const {
     const bool is_flag = std::holds_alternative<bool>(arguments_.store.data);
-    const std::string text = is_flag ? to_string(arguments_.store) : Convert<std::string>::from(arguments_.store);
+    const std::string text =
+        is_flag ? to_string(arguments_.store) : Convert<std::string>::from(arguments_.store);
     if (text == "False" || std::ranges::none_of(uses_.chosen(), &Use::is_write)) {
       return {};
     }

@@ -62,12 +62,14 @@ Kernel add_hints(const Kernel& kernel, const PrefetchArguments& arguments) {
       refuse(kernel, *use.statement,
              fmt::format("a subscript of '{}' would have to be read ahead itself", array.name));
     }
-    if (std::ranges::any_of(asked, [&](const Expr& e) { return share_a_line(array, e, element); })) {
+    if (std::ranges::any_of(asked,
+                            [&](const Expr& e) { return share_a_line(array, e, element); })) {
       continue;
     }
     asked.push_back(element);
     Uses own = uses;
-    own.keep_if([&](const Use& each) { return each.statement == use.statement && each.expr == use.expr; });
+    own.keep_if(
+        [&](const Use& each) { return each.statement == use.statement && each.expr == use.expr; });
     const Symbols named = free_names(all_of(element->operands));
     const Placement place = place_ahead(kernel, own, {.wanted = named, .reads = named});
     const Statement hint{.id = editor.fresh_id(array.name.str() + "_cache_prefetch"),

@@ -34,7 +34,8 @@ const Kernel& callee_named(const Kernel& kernel, Symbol name) {
   }
   std::vector<std::string> valid;
   std::ranges::transform(kernel.settings().callees, std::back_inserter(valid), &Kernel::name);
-  throw Error(ErrorCode::unknown_name, fmt::format("kernel '{}' has no callee '{}'", kernel.name(), name),
+  throw Error(ErrorCode::unknown_name,
+              fmt::format("kernel '{}' has no callee '{}'", kernel.name(), name),
               valid.empty() ? "add it with merge" : suggest(name.str(), valid));
 }
 
@@ -55,10 +56,12 @@ class Flattener {
       const Statement call = expand_rules(caller, caller.statement(id));
       int count = 0;
       for_each_expression(call, [&](const Expr& expr) {
-        visit(expr, [&](const Expr& e) { count += static_cast<int>(e.is(Op::call) && e->name == name); });
+        visit(expr,
+              [&](const Expr& e) { count += static_cast<int>(e.is(Op::call) && e->name == name); });
       });
       if (count != 1 || !call.value.is(Op::call) || call.value->name != name || call.atomic) {
-        refuse(caller, call, fmt::format("a call of '{}' must be the whole right side of a statement", name),
+        refuse(caller, call,
+               fmt::format("a call of '{}' must be the whole right side of a statement", name),
                "assign its result to a temporary first");
       }
       caller = inline_call(caller, id, flat(callee));
@@ -96,7 +99,8 @@ Kernel with_callees(const Kernel& kernel, Callees callees) {
 }
 
 Kernel inline_named(const Kernel& kernel, const Arguments& arguments) {
-  return Flattener(kernel.settings().callees).inline_one(kernel, callee_named(kernel, arguments.name));
+  return Flattener(kernel.settings().callees)
+      .inline_one(kernel, callee_named(kernel, arguments.name));
 }
 
 Kernel add_callees(const Kernel& kernel, const Arguments& arguments) {

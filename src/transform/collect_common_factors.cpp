@@ -47,7 +47,8 @@ Expr divided(const Expr& term, const Expr& factor) {
     if (const Expr rest = divided(term.operand(k), factor); !rest.null()) {
       Exprs operands = term->operands;
       operands[k] = rest;
-      return term.is(Op::multiply) && rest == Expr(1) ? operands[1 - k] : with_operands(term, operands);
+      return term.is(Op::multiply) && rest == Expr(1) ? operands[1 - k]
+                                                      : with_operands(term, operands);
     }
   }
   return {};
@@ -183,7 +184,8 @@ class Collector {
 Kernel collect(const Kernel& kernel, const Arguments& arguments) {
   std::optional<Kernel> next = Collector(expand_subst(kernel), arguments).run();
   if (!next) {
-    refuse(kernel, fmt::format("the increments of '{}' have no common factor that stays the same", arguments.name));
+    refuse(kernel, fmt::format("the increments of '{}' have no common factor that stays the same",
+                               arguments.name));
   }
   Kernel result;
   for (; next; next = Collector(result, arguments).run()) {

@@ -47,8 +47,9 @@ bool is_written_first(const Kernel& kernel, const Use& read, Symbol iname) {
 std::optional<Substitution> writing_instance(const Kernel& kernel, const Statement& writer,
                                              const Use& read) {
   const Statement plain = expand_rules(kernel, writer);
-  const auto target = std::ranges::find_if(
-      plain.targets, [&](const Expr& each) { return each->name == read.expr->name && is_access(each); });
+  const auto target = std::ranges::find_if(plain.targets, [&](const Expr& each) {
+    return each->name == read.expr->name && is_access(each);
+  });
   if (target == plain.targets.end() || (*target)->op != read.expr->op ||
       (*target)->operands.size() != read.indices.size()) {
     return std::nullopt;
@@ -75,12 +76,13 @@ std::optional<Substitution> writing_instance(const Kernel& kernel, const Stateme
   for (const Expr& predicate : plain.predicates) {
     const Expr condition = substitute(predicate, instance);
     // A condition that one statement sets holds the same for all that follow it.
-    const bool is_steady = std::ranges::all_of(changing_reads(kernel, condition), [&](const Expr& e) {
-      return kernel.writers_of(e->name).size() == 1;
-    });
+    const bool is_steady =
+        std::ranges::all_of(changing_reads(kernel, condition),
+                            [&](const Expr& e) { return kernel.writers_of(e->name).size() == 1; });
     const Exprs& own = read.statement->predicates;
-    if (!is_steady || (std::ranges::find(read.guards, condition) == read.guards.end() &&
-                       (condition != predicate || std::ranges::find(own, condition) == own.end()))) {
+    if (!is_steady ||
+        (std::ranges::find(read.guards, condition) == read.guards.end() &&
+         (condition != predicate || std::ranges::find(own, condition) == own.end()))) {
       claims.push_back(condition);
     }
   }
@@ -102,7 +104,8 @@ void expect_local_to(const Kernel& kernel, Symbol temporary, Symbol iname) {
   });
   if (doubtful != uses.chosen().end() && carried_dependence(expand_subst(kernel), iname)) {
     refuse(kernel, *doubtful->statement,
-           fmt::format("'{}' may carry a value from one iteration of '{}' to another", temporary, iname),
+           fmt::format("'{}' may carry a value from one iteration of '{}' to another", temporary,
+                       iname),
            "write it in each iteration before it is read");
   }
 }

@@ -11,7 +11,8 @@ namespace treadle {
 /// terms of the reader's. Nothing unless that instance exists wherever the read happens. A loop
 /// that both have, and that the subscripts do not decide, has the same value in both.
 [[nodiscard]] std::optional<Substitution> writing_instance(const Kernel& kernel,
-                                                           const Statement& writer, const Use& read);
+                                                           const Statement& writer,
+                                                           const Use& read);
 
 /// Refuses unless every statement that uses `temporary` is inside loop `iname`, and each iteration
 /// writes what it reads of it.

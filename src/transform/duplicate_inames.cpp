@@ -17,12 +17,13 @@ struct Arguments {
 };
 
 Kernel duplicate(const Kernel& kernel, const Arguments& arguments) {
-  const std::vector<std::string> given =
-      arguments.new_inames.size() == 1 ? split_outside_brackets(arguments.new_inames[0], ',')
- : std::vector<std::string>(arguments.new_inames);
+  const std::vector<std::string> given = arguments.new_inames.size() == 1
+                                             ? split_outside_brackets(arguments.new_inames[0], ',')
+                                             : std::vector<std::string>(arguments.new_inames);
   const Symbols inames = present_loops(kernel, arguments.inames);
   if (!given.empty() && given.size() != inames.size()) {
-    refuse(kernel, fmt::format("there are {} new names for the loops {}", given.size(), join(inames)));
+    refuse(kernel,
+           fmt::format("there are {} new names for the loops {}", given.size(), join(inames)));
   }
   KernelEditor names(kernel);
   LoopChange change{.within = arguments.within};
@@ -84,7 +85,8 @@ std::vector<std::pair<Symbol, std::string>> get_iname_duplication_options(const 
     }
     for (const Symbol other : neighbours) {
       Symbols outside = ids;
-      std::erase_if(outside, [&](Symbol id) { return contains(kernel.statement(id).within, other); });
+      std::erase_if(outside,
+                    [&](Symbol id) { return contains(kernel.statement(id).within, other); });
       // Two loops nest if one holds all statements of the other.
       const auto found = members.find(other);
       if (found != members.end() && !outside.empty() &&

@@ -92,7 +92,8 @@ Kernel replace_ids(const Kernel& kernel, const Arguments& arguments) {
   Kernel result = kernel;
   for (const auto& [old, ids] : arguments.replacements) {
     const Statement* statement = result.find_statement(old);
-    if (statement != nullptr && (ids.empty() || (ids[0] != old && result.find_statement(ids[0]) != nullptr))) {
+    if (statement != nullptr &&
+        (ids.empty() || (ids[0] != old && result.find_statement(ids[0]) != nullptr))) {
       refuse(kernel, *statement, fmt::format("'{}' needs a new id that is not taken", old));
     }
     result = redirect(result, old, ids, ids.empty() ? Symbol() : ids[0]);
@@ -118,14 +119,17 @@ Kernel simplify(const Kernel& kernel, const Arguments& /*arguments*/) {
 }
 
 Expr folded(const Expr& node) {
-  const auto is_plain = [](const Expr& part) { return part.is(Op::integer) && !part->type.known(); };
+  const auto is_plain = [](const Expr& part) {
+    return part.is(Op::integer) && !part->type.known();
+  };
   const bool is_exact = node.is(Op::add) || node.is(Op::subtract) || node.is(Op::multiply) ||
                         node.is(Op::negate) || node.is(Op::floor_divide) || node.is(Op::modulo);
   return is_exact && std::ranges::all_of(node->operands, is_plain) ? simplify_index(node) : node;
 }
 
 Kernel fold(const Kernel& kernel, const Arguments& /*arguments*/) {
-  return map_all(kernel, [](const Expr& expr) { return simplify_subscripts(rewrite(expr, folded)); });
+  return map_all(kernel,
+                 [](const Expr& expr) { return simplify_subscripts(rewrite(expr, folded)); });
 }
 
 const Definition<Arguments> tag_definition{
@@ -159,8 +163,11 @@ const Definition<Arguments> ids_definition{
     "Renames statements, and the dependencies on them.",
     replace_ids,
     {{"replacements", &Arguments::replacements, Need::required}}};
-const Definition<Arguments> simplify_definition{
-    "simplify_indices", Role::schedule, "Simplifies subscripts by the loops' bounds.", simplify, {}};
+const Definition<Arguments> simplify_definition{"simplify_indices",
+                                                Role::schedule,
+                                                "Simplifies subscripts by the loops' bounds.",
+                                                simplify,
+                                                {}};
 const Definition<Arguments> fold_definition{
     "fold_constants", Role::schedule, "Evaluates integer arithmetic on literals.", fold, {}};
 

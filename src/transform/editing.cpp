@@ -146,23 +146,35 @@ void enter_loops(const Kernel& kernel, Statement& statement, const Symbols& inam
   }
 }
 
+bool is_spread_over_group(const Kernel& kernel, Symbol temporary) {
+  return std::ranges::any_of(kernel.writers_of(temporary), [&](const Statement* writer) {
+    return std::ranges::any_of(writer->within, [&](Symbol iname) {
+      const Tag tag = kernel.loop(iname).tag;
+      return tag.is_hardware() && tag.kind != TagKind::group &&
+             mentions(all_of(writer->targets), iname);
+    });
+  });
+}
+
 Expr simplify_condition(const Expr& condition) {
-  return map_operands(condition, is_comparison(condition->op) ? simplify_index : simplify_condition);
+  return map_operands(condition,
+                      is_comparison(condition->op) ? simplify_index : simplify_condition);
 }
 
 Expr simplify_subscripts(const Kernel& kernel, const Expr& expr) {
   const auto simplify = [&](const Expr& index) {
     const Symbols names = free_names(index);
     const auto is_known = [&](Symbol name) {
-      return contains(names, name) || (kernel.find_loop(name) == nullptr && !kernel.is_written(name));
+      return contains(names, name) ||
+             (kernel.find_loop(name) == nullptr && !kernel.is_written(name));
     };
     Exprs facts = kernel.settings().assumptions;
     for (const Symbol name : names) {
       if (kernel.find_loop(name) != nullptr) {
-        std::ranges::copy_if(kernel.domain_of(name).constraints, std::back_inserter(facts),
-                             [&](const Expr& each) {
-                               return mentions(each, name) && std::ranges::all_of(free_names(each), is_known);
-                             });
+        std::ranges::copy_if(
+            kernel.domain_of(name).constraints, std::back_inserter(facts), [&](const Expr& each) {
+              return mentions(each, name) && std::ranges::all_of(free_names(each), is_known);
+            });
       }
     }
     return simplify_under(index, facts);

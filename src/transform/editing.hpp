@@ -56,6 +56,9 @@ class Selection {
 /// Puts a statement inside more loops, in the reference order too.
 void enter_loops(const Kernel& kernel, Statement& statement, const Symbols& inames);
 
+/// Whether the work items of a group write different elements of a temporary, which makes it local.
+[[nodiscard]] bool is_spread_over_group(const Kernel& kernel, Symbol temporary);
+
 /// `simplify_index` on both sides of each comparison.
 [[nodiscard]] Expr simplify_condition(const Expr& condition);
 

@@ -48,7 +48,8 @@ Embedding::Embedding(KernelEditor& editor, const Kernel& guest, const std::strin
   // No new name may be one of the guest's arguments, which `bind` looks for.
   const auto claim = [&](Symbol old, const std::string& wanted) {
     Symbol& name = names_[old];
-    while (name.empty() || (guest.find_variable(name) != nullptr && guest.variable(name).is_argument())) {
+    while (name.empty() ||
+           (guest.find_variable(name) != nullptr && guest.variable(name).is_argument())) {
       name = editor.fresh_name(wanted);
     }
   };

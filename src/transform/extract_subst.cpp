@@ -23,7 +23,8 @@ std::string name_wildcards(const std::string& text, Symbols& wildcards) {
   char last = '(';
   for (std::size_t k = 0; k < text.size(); ++k) {
     const bool is_power = k > 0 && text[k - 1] == '*' && last == '*';
-    if (text[k] == '*' && !is_power && std::string_view("([,+-*/").find(last) != std::string_view::npos) {
+    if (text[k] == '*' && !is_power &&
+        std::string_view("([,+-*/").find(last) != std::string_view::npos) {
       wildcards.emplace_back(fmt::format("_wildcard_{}", wildcards.size()));
       result += wildcards.back().str();
       last = '_';
@@ -39,7 +40,8 @@ class Extractor {
  public:
   explicit Extractor(const Arguments& arguments)
       : arguments_(arguments),
-        pattern_(simplify_subscripts(parse_expression(name_wildcards(arguments.pattern, wildcards_)))) {}
+        pattern_(
+            simplify_subscripts(parse_expression(name_wildcards(arguments.pattern, wildcards_)))) {}
 
   /// Replaces what fits, outermost first.
   Expr operator()(const Expr& expr) {
@@ -93,7 +95,8 @@ class Extractor {
         }
       }
       // An argument is evaluated outside the reduction, so it cannot name its loops.
-      if (std::ranges::any_of(tried, [&](const auto& e) { return mentions_any(e.second, expr->inames); })) {
+      if (std::ranges::any_of(
+              tried, [&](const auto& e) { return mentions_any(e.second, expr->inames); })) {
         return false;
       }
       values = std::move(tried);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "analysis/lattice.hpp"
 #include "support/format.hpp"
 #include "treadle/analysis/accesses.hpp"
 #include "treadle/analysis/iteration.hpp"
@@ -21,26 +22,6 @@ Expr without_constant(const Expr& index) {
   Linear linear = linear_of(index);
   linear.constant = 0;
   return to_expr(linear);
-}
-
-/// The expressions that are not negative where an affine comparison holds.
-Exprs slacks_of(const Expr& condition) {
-  if (!is_comparison(condition->op) || condition.is(Op::not_equal)) {
-    return {};
-  }
-  const Expr excess = condition.operand(0) - condition.operand(1);
-  switch (condition->op) {
-    case Op::less:
-      return {-excess - 1};
-    case Op::less_equal:
-      return {-excess};
-    case Op::greater:
-      return {excess - 1};
-    case Op::greater_equal:
-      return {excess};
-    default:
-      return {excess, -excess};
-  }
 }
 
 /// `slack >= 0` with the positive terms on one side and the negative ones on the other.
@@ -73,8 +54,9 @@ Footprint::Footprint(const Kernel& kernel, Symbol name, const std::vector<Use>& 
       region = regions_.insert(region, {use.loops, use.guards, facts_of(kernel, use)});
       append(region->loops, use.ranges);
       for (const Expr& guard : use.ranges.empty() ? use.guards : Exprs{}) {
-        has_data_guards_ = has_data_guards_ || !is_static(kernel, guard) ||
-                           slacks_of(guard.is(Op::logical_not) ? guard.operand(0) : guard).size() != 1;
+        has_data_guards_ =
+            has_data_guards_ || !is_static(kernel, guard) ||
+            slacks_of(guard.is(Op::logical_not) ? guard.operand(0) : guard).size() != 1;
       }
     }
     points_.push_back({&*region, use.indices});
@@ -170,8 +152,8 @@ Footprint::Side Footprint::side(std::size_t axis) const {
   const Expr& first = points_.front().indices[axis];
   const auto stands_still = [&](const Expr& expr) {
     return std::ranges::all_of(points_.front().region->loops, [&](Symbol iname) {
-             return contains(still_, iname) || !mentions(expr, iname);
-           });
+      return contains(still_, iname) || !mentions(expr, iname);
+    });
   };
   const auto is_same = [&](const Point& point) { return point.indices[axis] == first; };
   if (stands_still(first) && std::ranges::all_of(points_, is_same)) {
@@ -199,7 +181,8 @@ Exprs Footprint::indices() const {
   Exprs all;
   for (std::size_t axis = 0; axis < sides_.size(); ++axis) {
     const Side& side = sides_[axis];
-    all.push_back(side.is_trivial() ? side.base : simplify_index(side.base + variable(offset(axis))));
+    all.push_back(side.is_trivial() ? side.base
+                                    : simplify_index(side.base + variable(offset(axis))));
   }
   return all;
 }
@@ -284,7 +267,8 @@ Exprs Footprint::array_limits(const Symbols& outer, const Expr& value) const {
   Exprs slacks;
   const std::function<void(const Expr&)> look = [&](const Expr& node) {
     const Variable* array = node.is(Op::subscript) ? kernel_.find_variable(node->name) : nullptr;
-    for (std::size_t k = 0; array != nullptr && k < array->axes.size() && k < node->operands.size(); ++k) {
+    for (std::size_t k = 0; array != nullptr && k < array->axes.size() && k < node->operands.size();
+         ++k) {
       const Expr& index = node.operand(k);
       const Expr& extent = array->axes[k].extent;
       if (is_quasi_affine(index) && contains_all(outer, loops_in(kernel_, index))) {

@@ -69,7 +69,8 @@ void add_flow(KernelEditor& editor, const DataFlow& flow, const std::vector<Symb
       continue;
     }
     Statement later = fused.statement(id);
-    std::ranges::copy_if(contains(writers, id) ? users : writers, std::back_inserter(later.depends_on),
+    std::ranges::copy_if(contains(writers, id) ? users : writers,
+                         std::back_inserter(later.depends_on),
                          [&](Symbol earlier) { return contains(ids[flow.from], earlier); });
     editor.set(std::move(later));
   }
@@ -86,7 +87,8 @@ Kernel fuse_kernels(const std::vector<Kernel>& kernels, const FuseOptions& optio
   for (const Kernel& kernel : kernels) {
     parts.push_back(inline_callees(expand_subst(kernel)));
     merge_declarations(editor, parts.back());
-    editor.settings().name = parts.size() == 1 ? kernel.name() : editor.settings().name + "_and_" + kernel.name();
+    editor.settings().name =
+        parts.size() == 1 ? kernel.name() : editor.settings().name + "_and_" + kernel.name();
   }
   // The kernels first stand side by side, each with loops of its own, which is what they mean.
   std::vector<Symbols> ids(parts.size());
@@ -108,7 +110,8 @@ Kernel fuse_kernels(const std::vector<Kernel>& kernels, const FuseOptions& optio
   for (const Kernel& part : parts) {
     for (const Loop* loop : part.loops()) {
       if (const Symbols names = std::exchange(copies[loop->name], {}); names.size() > 1) {
-        fused = rename_inames(fused, Symbols(names.begin() + 1, names.end()), names[0], {.existing_ok = true});
+        fused = rename_inames(fused, Symbols(names.begin() + 1, names.end()), names[0],
+                              {.existing_ok = true});
       }
     }
   }

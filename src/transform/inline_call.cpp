@@ -72,10 +72,11 @@ class Inliner {
                                  std::size_t given) const {
     Symbols names(parameters.size());
     std::ranges::transform(parameters, names.begin(), &Variable::name);
-    throw Error(Diagnostic{.code = ErrorCode::definition,
-                           .message = fmt::format("'{}' has {} {} ({}), and the call has {}", callee_.name(),
-                                                  parameters.size(), kind, join(names), given),
-                           .place = place_of(call_)});
+    throw Error(Diagnostic{
+        .code = ErrorCode::definition,
+        .message = fmt::format("'{}' has {} {} ({}), and the call has {}", callee_.name(),
+                               parameters.size(), kind, join(names), given),
+        .place = place_of(call_)});
   }
 
   [[nodiscard]] bool is_read(Symbol name) const {
@@ -121,11 +122,13 @@ class Inliner {
 
   void bind_input(const Variable& parameter, const Expr& operand) {
     if (parameter.axes.empty() && !callee_.is_written(parameter.name)) {
-      bind_value(parameter, operand.is(Op::slice) ? Slice(caller_, call_, operand).at({}, {}) : operand);
+      bind_value(parameter,
+                 operand.is(Op::slice) ? Slice(caller_, call_, operand).at({}, {}) : operand);
       return;
     }
     const Slice slice(caller_, call_, operand);
-    arrays_.emplace(parameter.name, is_overwritten(parameter, slice) ? saved_copy(parameter, slice) : slice);
+    arrays_.emplace(parameter.name,
+                    is_overwritten(parameter, slice) ? saved_copy(parameter, slice) : slice);
   }
 
   void bind_value(const Variable& parameter, Expr value) {
@@ -136,7 +139,8 @@ class Inliner {
     if (!is_plain || mentions_any(value, written_names(call_))) {
       const Symbol name = editor_.fresh_name(prefix_ + parameter.name.str());
       editor_.set(Variable{.name = name, .kind = VariableKind::temporary});
-      add({.id = editor_.fresh_id(name.str()), .targets = {variable(name)}, .value = value}, call_.depends_on);
+      add({.id = editor_.fresh_id(name.str()), .targets = {variable(name)}, .value = value},
+          call_.depends_on);
       value = variable(name);
     }
     values_.emplace(parameter.name, value);
@@ -151,7 +155,9 @@ class Inliner {
     for (std::size_t k = 0; k < a.shape().size(); ++k) {
       places.push_back(variable(fmt::format("#{}", k)));
     }
-    const auto agree = [](const Expr& x, const Expr& y) { return x == y || follows({}, equal(x, y)); };
+    const auto agree = [](const Expr& x, const Expr& y) {
+      return x == y || follows({}, equal(x, y));
+    };
     return std::ranges::equal(a.at(places)->operands, b.at(places)->operands, agree);
   }
 
@@ -173,7 +179,9 @@ class Inliner {
       return false;
     }
     const Exprs& indices = users[0]->targets[0]->operands;
-    const auto differs = [&](const Expr& e) { return is_access(e) && e->name == input && e->operands != indices; };
+    const auto differs = [&](const Expr& e) {
+      return is_access(e) && e->name == input && e->operands != indices;
+    };
     return std::ranges::is_permutation(indices, variables_named(users[0]->within)) &&
            !any_node(users[0]->value, differs) && users[0]->predicates.empty();
   }
@@ -189,7 +197,8 @@ class Inliner {
     Statement statement{.id = editor_.fresh_id(prefix_ + "copy")};
     for (const Expr& extent : from.shape()) {
       if (extent.null()) {
-        refuse(caller_, call_, fmt::format("'{}' must be copied, and its shape is unknown", from.array()));
+        refuse(caller_, call_,
+               fmt::format("'{}' must be copied, and its shape is unknown", from.array()));
       }
       const Symbol iname = editor_.fresh_name(prefix_ + "copy_index");
       editor_.add_domain({{iname}, {0 <= variable(iname), variable(iname) < extent}});
@@ -229,7 +238,8 @@ class Inliner {
   [[nodiscard]] Exprs shape_of(const Variable& parameter) const {
     Exprs shape;
     for (const Axis& axis : parameter.axes) {
-      shape.push_back(axis.extent.null() ? Expr() : simplify_index(substitute(axis.extent, values_)));
+      shape.push_back(axis.extent.null() ? Expr()
+                                         : simplify_index(substitute(axis.extent, values_)));
     }
     return shape;
   }
@@ -243,13 +253,15 @@ class Inliner {
       const Slice& slice = found->second;
       const auto needed = constant_size(shape_of(*parameter));
       if (const auto given = constant_size(slice.shape()); needed && given && *needed > *given) {
-        refuse(caller_, call_, fmt::format("'{}' of '{}' has {} elements, and is given {} of '{}'",
-                                           parameter->name, callee_.name(), *needed, *given, slice.array()));
+        refuse(caller_, call_,
+               fmt::format("'{}' of '{}' has {} elements, and is given {} of '{}'", parameter->name,
+                           callee_.name(), *needed, *given, slice.array()));
       }
       Variable array = editor_.finish().variable(slice.array());
       if (parameter->dtype.known() && array.dtype.known() && parameter->dtype != array.dtype) {
-        refuse(caller_, call_, fmt::format("'{}' of '{}' is {}, and '{}' is {}", parameter->name,
-                                           callee_.name(), parameter->dtype, array.name, array.dtype));
+        refuse(caller_, call_,
+               fmt::format("'{}' of '{}' is {}, and '{}' is {}", parameter->name, callee_.name(),
+                           parameter->dtype, array.name, array.dtype));
       }
       array.dtype = array.dtype.known() ? array.dtype : parameter->dtype;
       array.for_atomic = array.for_atomic || parameter->for_atomic;
@@ -270,9 +282,9 @@ class Inliner {
       if (array == arrays_.end()) {
         return node;
       }
-      return array->second.at(node->operands,
-                              node.is(Op::subscript) ? shape_of(callee_.variable(node->name))
-                                                     : Exprs(node->operands.size()));
+      return array->second.at(node->operands, node.is(Op::subscript)
+                                                  ? shape_of(callee_.variable(node->name))
+                                                  : Exprs(node->operands.size()));
     }));
   }
 
@@ -284,7 +296,8 @@ class Inliner {
     for (const Expr& each : callee_.settings().assumptions) {
       const Expr assumption = simplify_condition(bound(each));
       if (contradictory({assumption})) {
-        refuse(caller_, call_, fmt::format("the call breaks the assumption {} of '{}'", each, callee_.name()));
+        refuse(caller_, call_,
+               fmt::format("the call breaks the assumption {} of '{}'", each, callee_.name()));
       }
       if (std::ranges::all_of(free_names(assumption), is_size) &&
           !implies(editor_.settings().assumptions, assumption)) {

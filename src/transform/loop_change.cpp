@@ -78,7 +78,8 @@ class Changer {
     for_each_expression(statement, [&](const Expr& expr) {
       visit(expand_only(kernel_, expr, rules_), [&](const Expr& node) {
         // A slice's loops are the axes that a callee sees.
-        const bool reshapes = node.is(Op::slice) && changed(node->inames).size() != node->inames.size();
+        const bool reshapes =
+            node.is(Op::slice) && changed(node->inames).size() != node->inames.size();
         can = can && !reshapes && has_whole_groups(node->inames);
       });
     });
@@ -88,8 +89,9 @@ class Changer {
   [[nodiscard]] Symbols changed(const Symbols& inames) const {
     Symbols result;
     for (const Symbol iname : inames) {
-      const auto group = std::ranges::find_if(
-          change_.groups, [&](const LoopChange::Group& each) { return contains(each.from, iname); });
+      const auto group = std::ranges::find_if(change_.groups, [&](const LoopChange::Group& each) {
+        return contains(each.from, iname);
+      });
       if (group == change_.groups.end()) {
         add_unique(result, iname);
         continue;

@@ -44,7 +44,8 @@ std::pair<std::string, std::string> einsum_text(const std::string& spec, const N
   }
   const std::vector<std::string> operands = split_outside_brackets(spec.substr(0, arrow), ',');
   if (operands.size() != arg_names.size()) {
-    refuse_spec(spec, fmt::format("has {} operands, and {} names are given", operands.size(), arg_names.size()));
+    refuse_spec(spec, fmt::format("has {} operands, and {} names are given", operands.size(),
+                                  arg_names.size()));
   }
   Symbols summed;
   Expr product;
@@ -66,9 +67,10 @@ std::pair<std::string, std::string> einsum_text(const std::string& spec, const N
   for (const Symbol iname : loops) {
     bounds.push_back(fmt::format("0 <= {} < {}", iname, apart_from("N" + iname.str(), arg_names)));
   }
-  return {loops.empty() ? "{:}" : fmt::format("{{[{}]: {}}}", join(loops), fmt::join(bounds, " and ")),
-          fmt::format("{} = {}", element_of(apart_from("out", arg_names), variables_named(kept)),
-                      summed.empty() ? product : sum(summed, product))};
+  return {
+      loops.empty() ? "{:}" : fmt::format("{{[{}]: {}}}", join(loops), fmt::join(bounds, " and ")),
+      fmt::format("{} = {}", element_of(apart_from("out", arg_names), variables_named(kept)),
+                  summed.empty() ? product : sum(summed, product))};
 }
 
 Kernel make_einsum(const std::string& spec, const Names& arg_names, KernelOptions options) {

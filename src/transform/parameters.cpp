@@ -101,7 +101,8 @@ Kernel fix(const Kernel& kernel, const FixArguments& arguments) {
   KernelEditor editor(kernel);
   if (!arguments.within.empty()) {
     for (const Statement* statement : selected(kernel, arguments.within)) {
-      editor.set(map_expressions(expand_only(kernel, *statement, rules_naming(kernel, names)), fixed));
+      editor.set(
+          map_expressions(expand_only(kernel, *statement, rules_naming(kernel, names)), fixed));
     }
     return editor.finish();
   }

@@ -55,7 +55,8 @@ std::optional<bool> stated_order(const Kernel& kernel, Symbol a, Symbol b) {
 
 bool is_declared_first(const Kernel& kernel, Symbol a, Symbol b) {
   const auto key = [&](const Loop& loop) {
-    return std::pair(kernel.declaration_order(loop.root.empty() ? loop.name : loop.root), loop.path);
+    return std::pair(kernel.declaration_order(loop.root.empty() ? loop.name : loop.root),
+                     loop.path);
   };
   return key(kernel.loop(a)) < key(kernel.loop(b));
 }
@@ -118,8 +119,8 @@ Symbols dependencies(const Kernel& kernel, const Statements& users, const Symbol
            !contains_any(written_names(*each), reads);
   });
   // What follows one user cannot precede the fill. If another user needs it, lowering refuses.
-  const SymbolSet late = users.size() > 1 && !needed.empty() ? descendants_of(kernel, users)
-                                                             : SymbolSet{};
+  const SymbolSet late =
+      users.size() > 1 && !needed.empty() ? descendants_of(kernel, users) : SymbolSet{};
   Symbols ids;
   for (const Statement* each : needed) {
     if (!late.contains(each->id) && std::ranges::find(users, each) == users.end()) {
@@ -143,7 +144,8 @@ Placement place_ahead(const Kernel& kernel, const Uses& uses, const PlacementReq
   add_all(reads, free_names(all_of(iteration_constraints(kernel, uses.common_loops()))));
   std::erase_if(reads, [&](Symbol name) { return !kernel.is_written(name); });
   for (const Symbol name : reads) {
-    add_all(loops, loops_that_change(kernel, name, common, name == request.buffered ? uses.statements() : Statements{}));
+    add_all(loops, loops_that_change(kernel, name, common,
+                                     name == request.buffered ? uses.statements() : Statements{}));
   }
   const Symbols depends_on = dependencies(kernel, uses.statements(), reads);
   for (const Symbol id : depends_on) {
@@ -220,7 +222,8 @@ Kernel take_turns(const Kernel& kernel, Symbol variable, const Symbols& earlier,
   };
   const auto overlap = [&](Symbol id, std::string_view reason) {
     refuse(kernel, kernel.statement(id),
-           fmt::format("two values would be alive at once in the memory of '{}': {}", variable, reason),
+           fmt::format("two values would be alive at once in the memory of '{}': {}", variable,
+                       reason),
            "give them separate temporaries");
   };
   const SymbolSet after = descendants_of(kernel, statements(later));

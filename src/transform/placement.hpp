@@ -10,8 +10,8 @@ namespace treadle {
 
 struct PlacementRequest {
   Symbols swept{};
-  Symbols wanted{};  ///< Loops that it names or that the caller asked for.
-  Symbols reads{};   ///< The variables that it reads.
+  Symbols wanted{};   ///< Loops that it names or that the caller asked for.
+  Symbols reads{};    ///< The variables that it reads.
   Symbol buffered{};  ///< The users' own writes to this one do not count as changes.
   bool is_for_all_groups = false;
 };

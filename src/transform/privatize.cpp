@@ -29,7 +29,8 @@ struct Slot {
 
 Slot slot_for(const Kernel& kernel, Symbol iname) {
   const LoopExtent extent = extent_of(kernel, iname);
-  const Expr count = extent.most ? Expr(*extent.most) : simplify_index(extent.last - extent.first + 1);
+  const Expr count =
+      extent.most ? Expr(*extent.most) : simplify_index(extent.last - extent.first + 1);
   if (!changing_reads(kernel, count).empty()) {
     refuse(kernel, fmt::format("the length of loop '{}' depends on data", iname));
   }
@@ -89,7 +90,9 @@ std::optional<std::size_t> axis_with(const Kernel& kernel, Symbol name, const Ex
     if (std::ranges::all_of(uses.chosen(), [&](const Use& use) {
           return axis < use.indices.size() && constant_index(use.indices[axis] - index);
         })) {
-      const auto differs = [&](const Use& use) { return use.indices[axis] != uses.chosen()[0].indices[axis]; };
+      const auto differs = [&](const Use& use) {
+        return use.indices[axis] != uses.chosen()[0].indices[axis];
+      };
       return std::ranges::any_of(uses.chosen(), differs) ? std::nullopt : std::optional(axis);
     }
   }
@@ -101,7 +104,9 @@ Kernel privatize(const Kernel& kernel, const Arguments& arguments) {
   for (const Symbol iname : present_loops(kernel, arguments.inames)) {
     const Slot slot = slot_for(kernel, iname);
     for (const Symbol name : written_in(kernel, iname, arguments.only)) {
-      const auto is_indexed = [&](const Statement* each) { return mentions(all_of(each->targets), iname); };
+      const auto is_indexed = [&](const Statement* each) {
+        return mentions(all_of(each->targets), iname);
+      };
       if (!std::ranges::all_of(kernel.writers_of(name), is_indexed)) {
         expect_local_to(kernel, name, iname);
         result = widen(result, result.variable(name), {slot.extent}, false,
@@ -145,7 +150,8 @@ Kernel unprivatize(const Kernel& kernel, const Arguments& arguments) {
       } else if (std::ranges::any_of(result.writers_of(name), [&](const Statement* each) {
                    return mentions(all_of(each->targets), iname);
                  })) {
-        refuse(kernel, fmt::format("not every access to '{}' has '{}' as one same subscript", name, iname));
+        refuse(kernel,
+               fmt::format("not every access to '{}' has '{}' as one same subscript", name, iname));
       }
     }
   }
@@ -160,7 +166,8 @@ std::map<AxisKey, Symbol> parallel_loops(const Kernel& kernel, const Statement& 
   std::map<AxisKey, Symbol> loops;
   for (const Symbol iname : statement.within) {
     const Tag tag = kernel.loop(iname).tag;
-    if (tag.kind == TagKind::group || (!is_shared_in_group && (tag.kind == TagKind::local || tag.is_lane()))) {
+    if (tag.kind == TagKind::group ||
+        (!is_shared_in_group && (tag.kind == TagKind::local || tag.is_lane()))) {
       loops.emplace(AxisKey{tag.kind, -tag.axis, tag.is_lane() ? iname : Symbol()}, iname);
     }
   }
@@ -169,19 +176,14 @@ std::map<AxisKey, Symbol> parallel_loops(const Kernel& kernel, const Statement& 
 
 Kernel in_global_memory(const Kernel& kernel, Variable temporary) {
   const std::vector<const Statement*> writers = kernel.writers_of(temporary.name);
-  const auto is_spread_over_group = [&](const Statement* writer) {
-    return std::ranges::any_of(writer->within, [&](Symbol iname) {
-      const Tag tag = kernel.loop(iname).tag;
-      return tag.is_hardware() && tag.kind != TagKind::group && mentions(all_of(writer->targets), iname);
-    });
-  };
-  const bool is_local =
-      temporary.address_space == AddressSpace::local ||
-      (temporary.address_space == AddressSpace::automatic && std::ranges::any_of(writers, is_spread_over_group));
+  const bool is_local = temporary.address_space == AddressSpace::local ||
+                        (temporary.address_space == AddressSpace::automatic &&
+                         is_spread_over_group(kernel, temporary.name));
   std::map<AxisKey, Expr> extents;
   for (const Statement* writer : writers) {
     for (const auto& [key, iname] : parallel_loops(kernel, *writer, is_local)) {
-      if (!mentions(all_of(writer->targets), iname) || temporary.address_space != AddressSpace::automatic) {
+      if (!mentions(all_of(writer->targets), iname) ||
+          temporary.address_space != AddressSpace::automatic) {
         const Expr extent = slot_for(kernel, iname).extent;
         Expr& longest = extents.try_emplace(key, extent).first->second;
         longest = simplify_under(maximum(longest, extent), kernel.settings().assumptions);
@@ -190,13 +192,16 @@ Kernel in_global_memory(const Kernel& kernel, Variable temporary) {
   }
   temporary.address_space = AddressSpace::global;
   Exprs shape;
-  std::ranges::transform(extents, std::back_inserter(shape), [](const auto& e) { return e.second; });
+  std::ranges::transform(extents, std::back_inserter(shape),
+                         [](const auto& e) { return e.second; });
   return widen(kernel, temporary, shape, true, [&](const Statement& user) {
     const std::map<AxisKey, Symbol> loops = parallel_loops(kernel, user, is_local);
     Exprs indices;
     for (const auto& entry : extents) {
       if (!loops.contains(entry.first)) {
-        refuse(kernel, user, fmt::format("the statement lacks a parallel loop along which '{}' differs", temporary.name));
+        refuse(kernel, user,
+               fmt::format("the statement lacks a parallel loop along which '{}' differs",
+                           temporary.name));
       }
       indices.push_back(slot_for(kernel, loops.at(entry.first)).index);
     }
@@ -222,16 +227,22 @@ Kernel save_and_reload(const Kernel& given, const Arguments& /*arguments*/) {
 }
 
 const std::vector<Definition<Arguments>::Field> fields{
-    {"privatizing_inames", &Arguments::inames, Need::required}, {"only_var_names", &Arguments::only}};
+    {"privatizing_inames", &Arguments::inames, Need::required},
+    {"only_var_names", &Arguments::only}};
 const Definition<Arguments> privatize_definition{
     "privatize_temporaries_with_inames", Role::schedule,
-    "Gives each iteration of some loops its own element of the temporaries written in them.", privatize, fields};
+    "Gives each iteration of some loops its own element of the temporaries written in them.",
+    privatize, fields};
 const Definition<Arguments> unprivatize_definition{
     "unprivatize_temporaries_with_inames", Role::schedule,
-    "Removes the axes of temporaries that only tell the iterations of some loops apart.", unprivatize, fields};
+    "Removes the axes of temporaries that only tell the iterations of some loops apart.",
+    unprivatize, fields};
 const Definition<Arguments> save_definition{
-    "save_and_reload_temporaries", Role::schedule,
-    "Moves to global memory the temporaries that live across a global barrier.", save_and_reload, {}};
+    "save_and_reload_temporaries",
+    Role::schedule,
+    "Moves to global memory the temporaries that live across a global barrier.",
+    save_and_reload,
+    {}};
 
 }  // namespace
 

@@ -68,7 +68,8 @@ class Expander {
 };
 
 /// `body` with each parameter replaced where no reduction binds its name.
-Expr with_arguments(const Kernel& kernel, const Rule& rule, const Expr& body, const Substitution& values) {
+Expr with_arguments(const Kernel& kernel, const Rule& rule, const Expr& body,
+                    const Substitution& values) {
   if (!body->inames.empty()) {
     Substitution inner = values;
     std::erase_if(inner, [&](const auto& entry) {
@@ -82,13 +83,15 @@ Expr with_arguments(const Kernel& kernel, const Rule& rule, const Expr& body, co
                "give the rule's reduction a loop of its own");
       }
     }
-    return map_operands(body, [&](const Expr& part) { return with_arguments(kernel, rule, part, inner); });
+    return map_operands(
+        body, [&](const Expr& part) { return with_arguments(kernel, rule, part, inner); });
   }
   const auto found = is_access(body) ? values.find(body->name) : values.end();
   if (found != values.end() && body.is(Op::variable)) {
     return found->second;
   }
-  Expr bound = map_operands(body, [&](const Expr& part) { return with_arguments(kernel, rule, part, values); });
+  Expr bound = map_operands(
+      body, [&](const Expr& part) { return with_arguments(kernel, rule, part, values); });
   if (found == values.end()) {
     return bound;
   }

@@ -26,9 +26,9 @@ constexpr std::array<std::pair<std::string_view, bool Options::*>, 11> flags{{
 
 /// loopy's options that change only how it prints or works inside.
 constexpr std::array<std::string_view, 8> without_effect{
-    "annotate_inames", "allow_terminal_colors", "cl_exec_manage_array_events",
-    "disable_global_barriers", "ignore_boostable_into", "highlight_cl",
-    "highlight_wrapper", "disable_wrapper_highlight"};
+    "annotate_inames",         "allow_terminal_colors",    "cl_exec_manage_array_events",
+    "disable_global_barriers", "ignore_boostable_into",    "highlight_cl",
+    "highlight_wrapper",       "disable_wrapper_highlight"};
 
 bool is_on(const Value& value) {
   if (const auto* text = std::get_if<std::string>(&value.data)) {

@@ -57,7 +57,8 @@ Expr Slice::at(const Exprs& indices) const {
 }
 
 Expr Slice::at(const Exprs& indices, const Exprs& shape) const {
-  const bool is_reshaped = constant_size(shape) && constant_size(shape) == constant_size(shape_) && shape != shape_;
+  const bool is_reshaped =
+      constant_size(shape) && constant_size(shape) == constant_size(shape_) && shape != shape_;
   if (indices.size() == shape_.size() && !is_reshaped) {
     return at(indices);
   }
@@ -66,7 +67,8 @@ Expr Slice::at(const Exprs& indices, const Exprs& shape) const {
   Expr position = 0;
   for (std::size_t k = 0; k < indices.size(); ++k) {
     if (!is_unit(shape[k])) {
-      position = long_indices.empty() ? indices[k] : position * known(shape[k], array()) + indices[k];
+      position =
+          long_indices.empty() ? indices[k] : position * known(shape[k], array()) + indices[k];
       long_indices.push_back(indices[k]);
     }
   }

@@ -116,9 +116,10 @@ class Stager {
     for (const Use& use : uses_.chosen()) {
       static_cast<void>(instantiate(kernel_, request_.rule, use.indices));
     }
-    generators_ = request_.footprints.empty()
-                      ? uses_.chosen()
-                      : stated_footprint(kernel_, request_.used, request_.footprints, uses_.chosen());
+    generators_ =
+        request_.footprints.empty()
+            ? uses_.chosen()
+            : stated_footprint(kernel_, request_.used, request_.footprints, uses_.chosen());
     for (Use& use : generators_) {
       for (const StorageAxis& axis : axes_) {
         add_all(use.loops, axis.parameter ? Symbols{} : Symbols{axis.name});
@@ -181,8 +182,9 @@ class Stager {
         substitute(expand_only(kernel_, body, rules_naming(kernel_, request_.swept)), swept));
     for (const Symbol name : free_names(value)) {
       if (contains(request_.swept, name)) {
-        refuse(kernel_, fmt::format("'{}' varies with the swept loop '{}', which is not a storage axis",
-                                    request_.used, name));
+        refuse(kernel_,
+               fmt::format("'{}' varies with the swept loop '{}', which is not a storage axis",
+                           request_.used, name));
       }
     }
     return value;
@@ -214,8 +216,9 @@ class Stager {
     const Symbols common = uses_.common_loops();
     for (const Symbol iname : request.wanted) {
       if (!contains(common, iname)) {
-        refuse(kernel_, fmt::format("'{}' varies with loop '{}', which is not around all its uses",
-                                    request_.used, iname),
+        refuse(kernel_,
+               fmt::format("'{}' varies with loop '{}', which is not around all its uses",
+                           request_.used, iname),
                "sweep that loop, or select the uses with 'within'");
       }
     }
@@ -230,7 +233,8 @@ class Stager {
     Exprs guards;
     for (const Expr& guard : uses_.chosen().front().guards) {
       const auto is_known = [&](Symbol name) {
-        return kernel_.find_loop(name) == nullptr ? !kernel_.is_written(name) : contains(loops, name);
+        return kernel_.find_loop(name) == nullptr ? !kernel_.is_written(name)
+                                                  : contains(loops, name);
       };
       const auto has_it = [&](const Use& use) {
         return std::ranges::find(use.guards, guard) != use.guards.end();
@@ -254,7 +258,8 @@ class Stager {
 
   [[nodiscard]] Variable widened(Variable existing, const Variable& needed) const {
     const auto differ = [](auto a, auto b, auto none) { return a != none && b != none && a != b; };
-    if (existing.is_argument() || existing.read_only || existing.axes.size() != needed.axes.size() ||
+    if (existing.is_argument() || existing.read_only ||
+        existing.axes.size() != needed.axes.size() ||
         differ(existing.dtype, needed.dtype, DType{}) ||
         differ(existing.address_space, needed.address_space, AddressSpace::automatic)) {
       refuse(kernel_, fmt::format("'{}' exists, and is not a temporary of the type, address space "
@@ -263,7 +268,8 @@ class Stager {
     }
     for (std::size_t k = 0; k < needed.axes.size(); ++k) {
       Expr& extent = existing.axes[k].extent;
-      extent = simplify_under(maximum(extent, needed.axes[k].extent), kernel_.settings().assumptions);
+      extent =
+          simplify_under(maximum(extent, needed.axes[k].extent), kernel_.settings().assumptions);
     }
     if (existing.address_space == AddressSpace::automatic) {
       existing.address_space = needed.address_space;
@@ -311,9 +317,8 @@ class Stager {
         offsets.emplace(given, variable(Footprint::offset(k)));
         continue;
       }
-      const std::string usual = axis.parameter
-                                    ? axis.name.str()
-                                    : fmt::format("{}_{}", request_.rule.name, axis.name);
+      const std::string usual =
+          axis.parameter ? axis.name.str() : fmt::format("{}_{}", request_.rule.name, axis.name);
       const Symbol name = new_name(kernel_, editor_, given, usual);
       loops[k] = {.name = name, .tag = tag_for(axis.name, name), .cause = current_step()};
     }
@@ -324,7 +329,8 @@ class Stager {
   }
 
   /// Refuses unless the loops that exist already reach every use.
-  void check_existing(const Footprint& footprint, const Symbols& nest, const Substitution& offsets) const {
+  void check_existing(const Footprint& footprint, const Symbols& nest,
+                      const Substitution& offsets) const {
     Exprs constraints = iteration_constraints(kernel_, nest);
     for (Expr& constraint : constraints) {
       constraint = substitute(constraint, offsets);
@@ -406,7 +412,8 @@ class Stager {
     }
     Symbols later = ids_of(uses_.statements());
     later.push_back(fill.id);
-    return take_turns(result, temporary_, ids_of(users_through_rules(kernel_, {temporary_})), later);
+    return take_turns(result, temporary_, ids_of(users_through_rules(kernel_, {temporary_})),
+                      later);
   }
 
   const Kernel& kernel_;
@@ -430,7 +437,8 @@ void parse_use(const Kernel& kernel, const std::string& text, StageRequest& requ
   const std::vector<std::string> head = split_outside_brackets(text.substr(0, open), '$');
   const Symbol tag = head.size() > 1 ? Symbol(head[1]) : Symbol();
   if (!request.used.empty() && (request.used.str() != head[0] || request.tag != tag)) {
-    refuse(kernel, fmt::format("'{}' and '{}' are not uses of one name and tag", request.used, text));
+    refuse(kernel,
+           fmt::format("'{}' and '{}' are not uses of one name and tag", request.used, text));
   }
   request.used = head[0];
   request.tag = tag;
@@ -439,7 +447,8 @@ void parse_use(const Kernel& kernel, const std::string& text, StageRequest& requ
     if (text[close] != (text[open] == '(' ? ')' : ']')) {
       refuse(kernel, fmt::format("the bracket in '{}' is not closed at its end", text));
     }
-    request.footprints.push_back(split_outside_brackets(text.substr(open + 1, close - open - 1), ','));
+    request.footprints.push_back(
+        split_outside_brackets(text.substr(open + 1, close - open - 1), ','));
   }
 }
 
@@ -451,8 +460,8 @@ void spread_over(const Kernel& kernel, KernelEditor& editor, const Footprint& fo
     if (!footprint.sides()[k].is_trivial()) {
       offsets.emplace(Footprint::offset(k), variable(loops[k].name));
       statement.within.push_back(loops[k].name);
-      add_all(domain.inames, kernel.find_loop(loops[k].name) == nullptr ? Symbols{loops[k].name}
-                                                                        : Symbols{});
+      add_all(domain.inames,
+              kernel.find_loop(loops[k].name) == nullptr ? Symbols{loops[k].name} : Symbols{});
     }
   }
   statement = map_expressions(std::move(statement),

@@ -14,7 +14,8 @@ namespace {
 Expr value_in(const Expr& index, const Symbols& parts) {
   Linear linear = linear_of(index);
   linear.constant = 0;
-  std::erase_if(linear.terms, [&](const Linear::Term& term) { return !mentions_any(term.atom, parts); });
+  std::erase_if(linear.terms,
+                [&](const Linear::Term& term) { return !mentions_any(term.atom, parts); });
   const std::int64_t scale = linear.coefficient(parts.back());
   for (Linear::Term& term : linear.terms) {
     term.coefficient /= scale == 0 ? 1 : scale;
@@ -65,7 +66,8 @@ std::vector<Use> stated_footprint(const Kernel& kernel, Symbol name,
       refuse(kernel, fmt::format("'{}' takes {} indices, and its footprint has {}", name,
                                  uses.front().indices.size(), count));
     }
-    Use& use = stated.emplace_back(Use{.statement = uses.front().statement, .expr = uses.front().expr});
+    Use& use =
+        stated.emplace_back(Use{.statement = uses.front().statement, .expr = uses.front().expr});
     for (std::size_t axis = 0; axis < count; ++axis) {
       const std::vector<std::string> ends = split_outside_brackets(entries[axis], ':');
       if (ends.size() == 1) {
@@ -75,12 +77,14 @@ std::vector<Use> stated_footprint(const Kernel& kernel, Symbol name,
       const Expr whole = array != nullptr ? array->axes[axis].extent : Expr();
       const Expr end = ends[1].empty() ? whole : parse_index(kernel, ends[1], uses);
       if (ends.size() > 2 || end.null()) {
-        refuse(kernel, fmt::format("the range '{}' of '{}' needs an end and no step", entries[axis], name));
+        refuse(kernel,
+               fmt::format("the range '{}' of '{}' needs an end and no step", entries[axis], name));
       }
       const Expr place = variable(fmt::format("#range{}", axis));
       use.indices.push_back(place);
       use.ranges.push_back(place->name);
-      use.guards.push_back((ends[0].empty() ? Expr(0) : parse_index(kernel, ends[0], uses)) <= place);
+      use.guards.push_back((ends[0].empty() ? Expr(0) : parse_index(kernel, ends[0], uses)) <=
+                           place);
       use.guards.push_back(place < end);
     }
     Exprs all = use.indices;

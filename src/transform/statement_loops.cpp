@@ -36,7 +36,8 @@ Kernel remove_loops(const Kernel& kernel, const Arguments& arguments) {
     std::erase_if(statement.within, [&](Symbol iname) { return contains(inames, iname); });
     std::erase_if(statement.origins, [&](const Origin& origin) {
       const bool goes = mentions_any(origin.value, inames);
-      statement.derived = statement.derived || (goes && mentions_any(origin.value, statement.within));
+      statement.derived =
+          statement.derived || (goes && mentions_any(origin.value, statement.within));
       return goes;
     });
     editor.set(std::move(statement));
@@ -65,9 +66,9 @@ const std::vector<Definition<Arguments>::Field> fields{
 
 const Definition<Arguments> add_definition{"add_inames_to_insn", Role::meaning,
                                            "Puts statements inside more loops.", add_loops, fields};
-const Definition<Arguments> remove_definition{"remove_inames_from_insn", Role::meaning,
-                                              "Takes statements out of loops that they do not name.",
-                                              remove_loops, fields};
+const Definition<Arguments> remove_definition{
+    "remove_inames_from_insn", Role::meaning,
+    "Takes statements out of loops that they do not name.", remove_loops, fields};
 const Definition<Arguments> unused_definition{"remove_unused_inames",
                                               Role::schedule,
                                               "Removes the loops that nothing uses.",

@@ -87,9 +87,11 @@ Kernel alias(const Kernel& kernel, const Arguments& arguments) {
     earlier.push_back(name);
   }
   KernelEditor editor(result);
-  const std::string prefix = arguments.base_name_prefix.empty() ? "temp_storage" : arguments.base_name_prefix;
+  const std::string prefix =
+      arguments.base_name_prefix.empty() ? "temp_storage" : arguments.base_name_prefix;
   Symbol storage;
-  while (storage.empty() || std::ranges::count(kernel.variables(), storage, &Variable::base_storage) > 0) {
+  while (storage.empty() ||
+         std::ranges::count(kernel.variables(), storage, &Variable::base_storage) > 0) {
     storage = editor.fresh_name(prefix);
   }
   for (const Symbol name : arguments.names) {
@@ -113,7 +115,8 @@ Kernel concatenate(const Kernel& kernel, const Arguments& arguments) {
   for (const Symbol name : arguments.names) {
     const Variable& part = kernel.variable(name);
     bool fits = part.kind == whole.kind && part.dtype == whole.dtype && !part.initializer &&
-                axis < part.axes.size() && part.axes.size() == whole.axes.size() && !starts.contains(name);
+                axis < part.axes.size() && part.axes.size() == whole.axes.size() &&
+                !starts.contains(name);
     for (std::size_t k = 0; fits && k < part.axes.size(); ++k) {
       fits = !part.axes[k].extent.null() && part.axes[k].stride.null() &&
              (k == axis || part.axes[k].extent == whole.axes[k].extent);
@@ -162,13 +165,14 @@ const Definition<Arguments> alias_definition{
     {{"names", &Arguments::names, Need::required},
      {"base_name_prefix", &Arguments::base_name_prefix},
      {"synchronize_for_exclusive_use", &Arguments::synchronize_for_exclusive_use}}};
-const Definition<Arguments> concatenate_definition{"concatenate_arrays",
-                                                   Role::meaning,
-                                                   "Makes arrays parts of one.",
-                                                   concatenate,
-                                                   {{"array_names", &Arguments::names, Need::required},
-                                                    {"new_name", &Arguments::new_name},
-                                                    {"axis_nr", &Arguments::axis}}};
+const Definition<Arguments> concatenate_definition{
+    "concatenate_arrays",
+    Role::meaning,
+    "Makes arrays parts of one.",
+    concatenate,
+    {{"array_names", &Arguments::names, Need::required},
+     {"new_name", &Arguments::new_name},
+     {"axis_nr", &Arguments::axis}}};
 const Definition<Arguments> allocate_definition{
     "allocate_temporaries_for_base_storage",
     Role::schedule,
@@ -178,7 +182,11 @@ const Definition<Arguments> allocate_definition{
      {"aliased", &Arguments::aliased},
      {"max_nbytes", &Arguments::most_bytes}}};
 const Definition<Arguments> describe_definition{
-    "infer_arg_descr", Role::schedule, "Changes nothing: a callee takes its layouts from each call.", unchanged, {}};
+    "infer_arg_descr",
+    Role::schedule,
+    "Changes nothing: a callee takes its layouts from each call.",
+    unchanged,
+    {}};
 
 }  // namespace
 

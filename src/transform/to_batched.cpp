@@ -62,7 +62,8 @@ Kernel batch(const Kernel& given, const Arguments& arguments) {
   }
   Symbols varying = arguments.varying;
   for (const Variable* each : kernel.variables()) {
-    add_all(varying, !arguments.sequential && needs_own_copy(*each) ? Symbols{each->name} : Symbols{});
+    add_all(varying,
+            !arguments.sequential && needs_own_copy(*each) ? Symbols{each->name} : Symbols{});
   }
   for (const Symbol name : varying) {
     editor.set(batched(kernel, kernel.variable(name), arguments.count));
@@ -70,13 +71,15 @@ Kernel batch(const Kernel& given, const Arguments& arguments) {
 
   const Symbol iname = editor.fresh_name(arguments.batch_iname_prefix);
   editor.add_domain({{iname}, {0 <= variable(iname), variable(iname) < arguments.count}});
-  editor.set(Loop{.name = iname, .tag = {arguments.sequential ? TagKind::sequential : TagKind::none}});
+  editor.set(
+      Loop{.name = iname, .tag = {arguments.sequential ? TagKind::sequential : TagKind::none}});
   const auto in_batch = [&](const Expr& node) {
     if (!is_access(node) || !contains(varying, node->name)) {
       return node;
     }
     if (node.is(Op::flat)) {
-      return flat(node->name, variable(iname) * span_of(kernel.variable(node->name)) + node.operand(0));
+      return flat(node->name,
+                  variable(iname) * span_of(kernel.variable(node->name)) + node.operand(0));
     }
     Exprs indices{variable(iname)};
     append(indices, node->operands);
@@ -84,7 +87,8 @@ Kernel batch(const Kernel& given, const Arguments& arguments) {
   };
   Symbols inner;
   for (const Statement* each : kernel.statements()) {
-    Statement statement = map_expressions(*each, [&](const Expr& e) { return rewrite(e, in_batch); });
+    Statement statement =
+        map_expressions(*each, [&](const Expr& e) { return rewrite(e, in_batch); });
     for (const Origin& origin : statement.origins) {
       add_unique(inner, origin.iname);
     }

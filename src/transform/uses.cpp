@@ -59,7 +59,8 @@ Uses::Uses(const Kernel& kernel, Symbol name, Writes writes)
 }
 
 bool Uses::is_use(const Expr& expr) const {
-  return expr->name == name_ && (expr.is(Op::variable) || expr.is(Op::subscript) || expr.is(Op::call));
+  return expr->name == name_ &&
+         (expr.is(Op::variable) || expr.is(Op::subscript) || expr.is(Op::call));
 }
 
 void Uses::collect(const Expr& expr, Use context) {
@@ -75,8 +76,8 @@ void Uses::collect(const Expr& expr, Use context) {
     }
   }
   context.is_write = context.is_write && !is_access(expr);
-  const Exprs& parts = is_indexof(expr) && !expr->operands.empty() ? expr.operand(0)->operands
-                                                                   : expr->operands;
+  const Exprs& parts =
+      is_indexof(expr) && !expr->operands.empty() ? expr.operand(0)->operands : expr->operands;
   const bool is_lazy = expr.is(Op::select) || expr.is(Op::logical_and) || expr.is(Op::logical_or);
   for (std::size_t k = 0; k < parts.size(); ++k) {
     Use inner = context;
