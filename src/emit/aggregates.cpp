@@ -3,6 +3,7 @@
 
 #include "emit/names.hpp"
 #include "emit/parts.hpp"
+#include "lower/gpu/intrinsics.hpp"
 #include "support/format.hpp"
 #include "treadle/support/error.hpp"
 
@@ -83,8 +84,17 @@ Code member_of(Printer& printer, const Expr& expr) {
   return {fmt::format("{}({})", function, aggregate.text)};
 }
 
-Code wide_access(Printer& printer, const Expr& expr) {
+bool is_memory_intrinsic(const Expr& expr) {
+  return gpu::is(expr, gpu::Intrinsic::wide) || gpu::is(expr, gpu::Intrinsic::is_aligned);
+}
+
+Code memory_intrinsic(Printer& printer, const Expr& expr) {
   const Expr& first = expr.operand(0);
+  if (gpu::is(expr, gpu::Intrinsic::is_aligned)) {
+    return {fmt::format("(unsigned long){} % {} == 0", printer.address(first),
+                        expr.operand(1)->integer),
+            Precedence::comparison};
+  }
   const std::string type = printer.type_name(expr->type);
   return {fmt::format("*({}{}*){}", printer.space_qualifier(printer.space_of(first)), type,
                       printer.address(first)),

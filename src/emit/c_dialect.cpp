@@ -5,12 +5,9 @@
 
 #include "emit/dialects.hpp"
 #include "emit/parts.hpp"
+#include "lower/cpu/pipeline.hpp"
 #include "support/format.hpp"
 #include "treadle/support/error.hpp"
-
-namespace treadle::cpu {
-void serialize_work_items(lowered::Program& program);
-}
 
 namespace treadle::printing {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "emit/dialects.hpp"
 #include "emit/parts.hpp"
-#include "lower/gpu/intrinsics.hpp"
+#include "emit/ptx.hpp"
 #include "lower/gpu/passes.hpp"
 #include "support/format.hpp"
 #include "treadle/ir/linear.hpp"
@@ -180,8 +180,7 @@ class CudaDialect final : public Printer {
   }
 
   Code intrinsic(const Expr& expr) override {
-    return gpu::is(expr, gpu::Intrinsic::wide) ? wide_access(*this, expr)
-                                               : Printer::intrinsic(expr);
+    return is_memory_intrinsic(expr) ? memory_intrinsic(*this, expr) : ptx_intrinsic(*this, expr);
   }
 
   Code lane(Code vector, DType /*type*/, int index) override {
@@ -264,7 +263,9 @@ class CudaDialect final : public Printer {
 Source emit_cuda(const lowered::Program& program, const EmitOptions& options) {
   lowered::Program optimized = program;
   gpu::optimize(optimized);
-  return CudaDialect(optimized, options).print();
+  Source source = CudaDialect(optimized, options).print();
+  source.architecture_specific = is_architecture_specific(optimized);
+  return source;
 }
 
 }  // namespace treadle::printing

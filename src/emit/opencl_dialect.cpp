@@ -3,7 +3,6 @@
 
 #include "emit/dialects.hpp"
 #include "emit/parts.hpp"
-#include "lower/gpu/intrinsics.hpp"
 #include "lower/gpu/passes.hpp"
 #include "support/format.hpp"
 #include "treadle/support/error.hpp"
@@ -131,8 +130,7 @@ class OpenClDialect final : public Printer {
   }
 
   Code intrinsic(const Expr& expr) override {
-    return gpu::is(expr, gpu::Intrinsic::wide) ? wide_access(*this, expr)
-                                               : Printer::intrinsic(expr);
+    return is_memory_intrinsic(expr) ? memory_intrinsic(*this, expr) : Printer::intrinsic(expr);
   }
 
   bool has_vector_operator(Op op, DType type) override { return is_lane_wise_in_c(op, type); }

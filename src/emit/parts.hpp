@@ -24,8 +24,9 @@ namespace treadle::printing {
 [[nodiscard]] Code member_of(Printer& printer, const Expr& expr);
 /// The lanes that `x`, `s3`, `xy`, `lo` and the like select from a vector.
 [[nodiscard]] std::vector<int> selected_lanes(Symbol selector, int lanes);
-/// `gpu::Intrinsic::wide`, which can also be assigned to.
-[[nodiscard]] Code wide_access(Printer& printer, const Expr& expr);
+/// `gpu::Intrinsic::wide` and `is_aligned`, which OpenCL and CUDA spell alike.
+[[nodiscard]] bool is_memory_intrinsic(const Expr& expr);
+[[nodiscard]] Code memory_intrinsic(Printer& printer, const Expr& expr);
 /// A vector from an operand for each lane.
 [[nodiscard]] Code vector_of(Printer& printer, DType type, const Exprs& lanes);
 

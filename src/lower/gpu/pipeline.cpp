@@ -1,7 +1,56 @@
+#include <algorithm>
+
 #include "lower/gpu/passes.hpp"
 
 namespace treadle::gpu {
+namespace {
 
-void optimize(lowered::Program& /*program*/) {}
+bool has_anywhere(const Work& work, bool (*test)(const Assign&)) {
+  return std::ranges::any_of(work.body(),
+                             [&](const Node& node) { return has_assignment(node, test); });
+}
+
+/// A warp that is compact in a tile reads fewer different elements of its operands.
+void arrange_for_tiles(Work& work) {
+  const auto& size = work.launch().group_size;
+  if (size[0] % 4 == 0 && size[1] % 8 == 0) {
+    arrange_warps(work, 0, 1);
+  }
+}
+
+void optimize(Work& work) {
+  const bool has_products =
+      work.target().backend == Backend::cuda && has_anywhere(work, is_matrix_update);
+  const bool has_fills = has_anywhere(work, is_asynchronous);
+  if (has_products || has_fills) {
+    inline_indices(work);
+    hoist_flags(work);
+  }
+  if (has_fills) {
+    share_fills(work);
+  }
+  if (has_products) {
+    use_matrix_instructions(work);
+  } else if (has_fills) {
+    arrange_for_tiles(work);
+  }
+  if (work.target().is_gpu) {
+    widen_accesses(work);
+  }
+  swizzle_local_arrays(work);
+  if (has_fills) {
+    rotate_buffers(work);
+  }
+  work.finish();
+}
+
+}  // namespace
+
+void optimize(lowered::Program& program) {
+  for (lowered::Launch& launch : program.launches) {
+    Work work(program, launch);
+    optimize(work);
+  }
+}
 
 }  // namespace treadle::gpu

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "treadle/ir/kernel.hpp"
+
+/// Transformations for matrix products on GPUs. The kernels that they give are ordinary loop nests,
+/// which `lower` checks and every back end runs. Cost: linear in the statements.
+namespace treadle {
+
+struct TileOptions {
+  int rows = 64;  ///< Of a group's tile of the result.
+  int columns = 64;
+  int depth = 16;     ///< Terms in local memory at a time.
+  int item_rows = 4;  ///< Of a work item's tile.
+  int item_columns = 4;
+  /// How many products of a batch one group does, on `l.2`. With 0 it does one, and the groups go
+  /// through the tiles before the batch.
+  int batch = 0;
+  /// A matrix instruction to lay the tiles out for, and to `tensorize` with.
+  std::string instruction{};
+  int stages = 1;  ///< As in `multi_buffer`.
+};
+
+/// Gives a kernel that `find_contraction` recognises as a product the tiles of a GPU:
+///
+///   c[i, j] = f(sum(k, a[i, k] * b[k, j]))
+///   =>  for i_outer (g.1), j_outer (g.0):
+///         total = 0
+///         for k_outer: left_tile[...] = a[...];  right_tile[...] = b[...]      zero past the edges
+///                      for k_inner: total = total + left_tile[...] * right_tile[...]
+///         c[i, j] = f(total)                                              where i and j exist
+///
+/// Work on one operand alone is done as its tile is filled. Sums of halves are kept in float32.
+/// Throws Error if the kernel is no such product, or the sizes of the tiles do not divide.
+[[nodiscard]] Kernel tile_product(const Kernel& kernel, const TileOptions& options = {});
+
+/// `tile_product` for float32 on the tensor cores for float16. A pass over each operand scales its
+/// rows by powers of two and writes each element as the sum of two halves; three of the four
+/// products of halves are then taken. Where the operands' range, an Inf or a NaN would cost
+/// accuracy, the kernel takes the plain product with the tiles of `plain`.
+///
+/// The halves take as much global memory as the operands, rounded up to whole tiles.
+/// Throws Error unless the product is of float32, with one loop each for rows, columns and terms.
+[[nodiscard]] Kernel split_precision(const Kernel& kernel, const TileOptions& halves,
+                                     const TileOptions& plain);
+
+/// Rotates local arrays through `stages` copies, so that later iterations of the loop that fills
+/// them are fetched while the present one is used. With stages = 2:
+///
+///   for k: fill(t, k); use(t)  =>  fill(t[0], 0)
+///                                  for k: if k+1 < n: fill(t[(k+1)%2], k+1)
+///                                         use(t[k%2])
+///
+/// CUDA copies asynchronously and OpenCL with plain loads; `cpu` keeps one copy.
+/// Throws Error unless one statement fills the array in a sequential loop, the array carries no
+/// value between iterations, and the kernel writes nothing that the fill reads.
+[[nodiscard]] Kernel multi_buffer(const Kernel& kernel, const Names& buffers, int stages = 2);
+
+/// Permutes the 16-byte pieces in each `bytes` of local arrays, so that a column of an array whose
+/// rows have that length lies in different banks. `bytes` is 32, 64 or 128.
+[[nodiscard]] Kernel swizzle(const Kernel& kernel, const Names& arrays, int bytes = 128);
+
+/// Starts the groups in bands of `size` iterations of `iname`, which is tagged `g.1`, so that those
+/// that run together share both their rows and their columns in the cache:
+///
+///   j: g.0, i: g.1  =>  i_inner: g.0, j: g.1, i_outer: g.2
+[[nodiscard]] Kernel group_blocks(const Kernel& kernel, Symbol iname, std::int64_t size);
+
+/// Shares the iterations of `iname`, a sequential loop that only adds to an accumulator, among
+/// `parts` groups. Each leaves its total in global memory, and a second launch adds them up.
+/// Throws Error if the loop does anything else that outlasts it.
+[[nodiscard]] Kernel split_k(const Kernel& kernel, Symbol iname, std::int64_t parts);
+
+struct TensorizeOptions {
+  Symbol summed{};            ///< The loop, of constant length, whose terms the instruction adds.
+  std::string instruction{};  ///< One of `matrix_instructions()`; by default chosen by the types.
+  std::string within{};
+};
+
+/// Has CUDA do `acc = acc + left*right`, or a sum of such products, with a matrix instruction.
+/// Other back ends run the loops as they stand.
+///
+/// The nest must be a register tile: `left` alone varies along a local axis of 8, 16, ... work
+/// items and an even number of `ilp` iterations, and `right` alone along a local axis of 4, 8, ...
+/// and an even number. The factors may be any expressions of arrays. Throws Error, here or when
+/// code is generated, with the condition on loops, types or the device that fails.
+[[nodiscard]] Kernel tensorize(const Kernel& kernel, const TensorizeOptions& options);
+
+}  // namespace treadle

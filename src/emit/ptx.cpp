@@ -1,0 +1,158 @@
+#include "emit/ptx.hpp"
+
+#include <span>
+
+#include "lower/gpu/work.hpp"
+#include "support/format.hpp"
+#include "treadle/ir/matrix_instruction.hpp"
+
+namespace treadle::printing {
+namespace {
+
+using gpu::Intrinsic;
+using Texts = std::vector<std::string>;
+
+/// An instruction that also orders the accesses to memory around it.
+Code ordered(std::string_view instruction, std::string_view outputs = {}) {
+  return {fmt::format(R"(asm volatile("{}" :{}{} :: "memory"))", instruction,
+                      outputs.empty() ? "" : " ", outputs)};
+}
+
+std::string shared_address(std::string_view pointer) {
+  return fmt::format("(unsigned)__cvta_generic_to_shared({})", pointer);
+}
+
+/// `{%first, ...}`
+std::string registers(std::size_t first, std::size_t count) {
+  Texts names;
+  for (std::size_t k = first; k < first + count; ++k) {
+    names.push_back(fmt::format("%{}", k));
+  }
+  return fmt::format("{{{}}}", fmt::join(names, ", "));
+}
+
+std::string updated(Printer& printer, std::span<const Expr> accumulators) {
+  Texts operands;
+  for (const Expr& accumulator : accumulators) {
+    operands.push_back(fmt::format(R"("+{}"({}))", accumulator->type == float64 ? 'd' : 'f',
+                                   printer.text(accumulator)));
+  }
+  return fmt::to_string(fmt::join(operands, ", "));
+}
+
+const MatrixInstruction& instruction_of(const Expr& call) {
+  return matrix_instructions()[static_cast<std::size_t>(call.operand(0)->integer)];
+}
+
+Code copy(Printer& printer, const Expr& call) {
+  const std::int64_t bytes = call.operand(2)->integer;
+  // Whole vectors can go around the first-level cache, where they would only displace others.
+  const std::string function = printer.helper(
+      fmt::format("copy{}", bytes), {}, "void* to, const void* from, bool exists",
+      fmt::format("asm volatile(\"cp.async.{0}.shared.global [%0], [%1], {1}, %2;\"\n"
+                  "    :: \"r\"({2}), \"l\"(from), \"r\"(exists ? {1} : 0) : \"memory\");",
+                  bytes == gpu::widest_bytes ? "cg" : "ca", bytes, shared_address("to")));
+  const std::string to = printer.address(call.operand(0));
+  const std::string from = printer.address(call.operand(1));
+  return {
+      fmt::format("{}({}, {}, {})", function, to, from, printer.condition(call.operand(3)).text)};
+}
+
+/// The operand for a register of a fragment, from its elements.
+std::string fragment_register(Printer& printer, const MatrixInstruction& instruction,
+                              std::span<const Expr> elements) {
+  const std::string first = printer.text(elements[0]);
+  if (instruction.operand == float64) {
+    return fmt::format(R"("d"({}))", first);
+  }
+  if (instruction.packing() == 2) {
+    return fmt::format(R"("r"({} | (unsigned){} << 16))", first, printer.text(elements[1]));
+  }
+  const std::string round = printer.helper(
+      "to_tf32", uint32, "float a",
+      "unsigned bits;\nasm(\"cvt.rna.tf32.f32 %0, %1;\" : \"=r\"(bits) : \"f\"(a));\nreturn bits;");
+  return fmt::format(R"("r"({}({})))", round, first);
+}
+
+Code warp_product(Printer& printer, const Expr& call) {
+  const MatrixInstruction& instruction = instruction_of(call);
+  const auto sums = static_cast<std::size_t>(instruction.accumulator_elements());
+  const auto packing = static_cast<std::size_t>(instruction.packing());
+  const std::size_t lefts = static_cast<std::size_t>(instruction.left_elements()) / packing;
+  const std::span<const Expr> operands = std::span(call->operands).subspan(1);
+  Texts inputs;
+  for (std::size_t k = sums; k < operands.size(); k += packing) {
+    inputs.push_back(fragment_register(printer, instruction, operands.subspan(k, packing)));
+  }
+  return {fmt::format(
+      R"(asm("mma.sync.aligned.m{0}n8k{1}.row.col.f{2}.{3}.{3}.f{2} {4}, {5}, {6}, {4};" : {7} : {8}))",
+      instruction.rows, instruction.depth, 8 * instruction.accumulator.bytes(),
+      instruction.operand_format, registers(0, sums), registers(sums, lefts),
+      registers(sums + lefts, inputs.size() - lefts), updated(printer, operands.first(sums)),
+      fmt::join(inputs, ", "))};
+}
+
+Code descriptor(Printer& printer, const Expr& call) {
+  // Addresses and distances count 16 bytes, and the top bits select the swizzle of 128 bytes.
+  const std::uint64_t fields = static_cast<std::uint64_t>(call.operand(1)->integer) / 16 << 16U |
+                               static_cast<std::uint64_t>(call.operand(2)->integer) / 16 << 32U |
+                               1ULL << 62U;
+  return {fmt::format("({} >> 4 & 0x3fff | {:#x}ul)",
+                      shared_address(printer.address(call.operand(0))), fields)};
+}
+
+Code warpgroup_product(Printer& printer, const Expr& call) {
+  const std::span<const Expr> sums = std::span(call->operands).subspan(6);
+  const std::string left = printer.text(call.operand(1));
+  const std::string right = printer.text(call.operand(2));
+  return {fmt::format(
+      R"(asm volatile("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, %{3}, %{4}, {5}, 1, 1, {6}, {7};" : {8} : "l"({9}), "l"({10})))",
+      2 * sums.size(), instruction_of(call).operand_format, registers(0, sums.size()), sums.size(),
+      sums.size() + 1, call.operand(5)->integer, call.operand(3)->integer, call.operand(4)->integer,
+      updated(printer, sums), left, right)};
+}
+
+}  // namespace
+
+Code ptx_intrinsic(Printer& printer, const Expr& expr) {
+  switch (gpu::kind_of(expr)) {
+    case Intrinsic::copy:
+      return copy(printer, expr);
+    case Intrinsic::commit_copies:
+      return ordered("cp.async.commit_group;");
+    case Intrinsic::await_copies:
+      return ordered(fmt::format("cp.async.wait_group {};", expr.operand(0)->integer));
+    case Intrinsic::warp_product:
+      return warp_product(printer, expr);
+    case Intrinsic::first_in_warp:
+      return {fmt::format("__shfl_sync(0xffffffffu, {}, 0)", printer.index(expr.operand(0)).text)};
+    case Intrinsic::descriptor:
+      return descriptor(printer, expr);
+    case Intrinsic::warpgroup_product:
+      return warpgroup_product(printer, expr);
+    // Naming the accumulators keeps the compiler from moving their uses among the products.
+    case Intrinsic::begin_products:
+      return ordered("wgmma.fence.sync.aligned;", updated(printer, expr->operands));
+    case Intrinsic::commit_products:
+      return ordered("wgmma.commit_group.sync.aligned;");
+    case Intrinsic::await_products:
+      return ordered(fmt::format("wgmma.wait_group.sync.aligned {};", expr.operand(0)->integer),
+                     updated(printer, std::span(expr->operands).subspan(1)));
+    case Intrinsic::publish_stores:
+      return ordered("fence.proxy.async.shared::cta;");
+    default:
+      return printer.Printer::intrinsic(expr);
+  }
+}
+
+bool is_architecture_specific(const lowered::Program& program) {
+  bool found = false;
+  for (const lowered::Launch& launch : program.launches) {
+    lowered::visit(launch.body, [&](const lowered::Node& node) {
+      found = found || gpu::is(node, Intrinsic::begin_products);
+    });
+  }
+  return found;
+}
+
+}  // namespace treadle::printing

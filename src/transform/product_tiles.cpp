@@ -1,0 +1,452 @@
+#include "transform/product_tiles.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "support/format.hpp"
+#include "transform/definition.hpp"
+#include "transform/loop_change.hpp"
+#include "treadle/analysis/integers.hpp"
+#include "treadle/analysis/iteration.hpp"
+#include "treadle/analysis/types.hpp"
+#include "treadle/ir/linear.hpp"
+#include "treadle/ir/matrix_instruction.hpp"
+
+namespace treadle {
+namespace {
+
+/// The halves in a line of `wgmma`.
+constexpr std::int64_t line_length = 64;
+/// The terms that neighbouring work items copy while they transpose a tile: a sector of memory, and
+/// few enough for different banks.
+constexpr std::int64_t transposed_run = 8;
+
+/// A loop that gives one digit of the place within a tile.
+struct Digit {
+  const char* suffix;
+  std::int64_t length;
+  Tag tag;
+};
+
+/// One of the contraction's loops, cut into tiles.
+struct Side {
+  Symbol iname;
+  Expr first;
+  Expr count;
+  std::int64_t length = 1;
+  Symbol outer;
+  Symbols inner;
+  Expr place = 0;  ///< Within the tile, in terms of `inner`.
+
+  [[nodiscard]] Expr value(const Expr& at) const {
+    return simplify_index(first + length * variable(outer) + at);
+  }
+  [[nodiscard]] Expr exists(const Expr& at) const {
+    return simplify_index(length * variable(outer) + at) < count;
+  }
+};
+
+/// An axis of a tile: the digit `place / unit % length` of a side.
+struct TileAxis {
+  const Side* side;
+  std::int64_t length;
+  std::int64_t unit = 1;
+};
+
+struct TileLayout {
+  std::vector<TileAxis> stored;  ///< Slowest first.
+  std::vector<TileAxis> copied;  ///< The fill's loops, outermost first.
+  std::int64_t padding = 0;
+};
+
+class Tiler {
+ public:
+  Tiler(const Kernel& kernel, const ProductSum& sum, const TileOptions& options)
+      : kernel_(kernel),
+        typed_(infer_known_types(kernel)),
+        sum_(sum),
+        options_(options),
+        owner_(kernel.statement(sum.contraction.statement)),
+        editor_(kernel),
+        instruction_(options.instruction.empty() ? nullptr
+                                                 : &matrix_instruction(options.instruction)),
+        type_(type_of(typed_, sum.contraction.sum)) {}
+
+  Kernel run() {
+    check_sizes();
+    cut_loops();
+    const Expr total = accumulate();
+    rewrite_statements(total);
+    Kernel result = without_loops(editor_.finish(), retired_);
+    KernelEditor editor(result);
+    for (const Side* side : {&rows_, &columns_, &terms_, &batch_}) {
+      if (!side->iname.empty()) {
+        Symbols parts{side->outer};
+        append(parts, side->inner);
+        editor.set_parts(side->iname, std::move(parts));
+      }
+    }
+    return editor.finish();
+  }
+
+ private:
+  [[nodiscard]] bool uses_warpgroups() const {
+    return instruction_ != nullptr && instruction_->unit == MatrixInstruction::Unit::warpgroup;
+  }
+
+  void check_sizes() const {
+    constexpr int most = 1 << 12;
+    const TileOptions& it = options_;
+    const auto [least, greatest] = std::minmax(
+        {it.rows, it.columns, it.depth, it.item_rows, it.item_columns, it.stages, it.batch + 1});
+    if (least < 1 || greatest > most || it.rows % it.item_rows != 0 ||
+        it.columns % it.item_columns != 0) {
+      refuse(kernel_,
+             fmt::format("a tile of {} by {} by {} cannot be cut into pieces of {} by {}", it.rows,
+                         it.columns, it.depth, it.item_rows, it.item_columns),
+             fmt::format("give sizes from 1 to {}, with a work item's dividing the group's", most));
+    }
+    if (uses_warpgroups() && (it.depth != line_length || it.columns % line_length != 0 ||
+                              it.columns != 4 * it.item_columns || it.item_rows % 2 != 0 ||
+                              it.rows / it.item_rows % 32 != 0 || it.batch > 1)) {
+      refuse(kernel_,
+             "wgmma needs a depth of 64, columns in multiples of 64 with a quarter for each work "
+             "item, and 32 "
+             "work items or a multiple along the rows, each with an even number");
+    }
+    if (instruction_ != nullptr && !type_.known()) {
+      refuse(kernel_, "a matrix instruction needs the types of the operands",
+             "call add_dtypes first");
+    }
+  }
+
+  /// The elements that make 16 bytes.
+  [[nodiscard]] std::int64_t vector_length() const {
+    return type_.known() ? std::max<std::int64_t>(16 / type_.bytes(), 1) : 2;
+  }
+
+  Symbol add_loop(Loop loop, const Expr& scale, const Expr& count) {
+    const Expr iname = variable(loop.name);
+    editor_.add_domain({{loop.name}, {0 <= iname, simplify_index(scale * iname) < count}});
+    editor_.set(std::move(loop));
+    return iname->name;
+  }
+
+  Side cut(Symbol iname, Tag outer_tag, const std::vector<Digit>& digits) {
+    const Loop& loop = kernel_.loop(iname);
+    const Bounds bounds = bounds_of(variable(iname), iteration_constraints(kernel_, {iname}), {});
+    if (bounds.lower.size() != 1 || bounds.upper.size() != 1) {
+      refuse(kernel_, fmt::format("the loop '{}' must have one lower and one upper bound", iname));
+    }
+    Side side{iname, bounds.lower[0], simplify_index(bounds.upper[0] - bounds.lower[0] + 1)};
+    for (const Digit& digit : digits) {
+      side.length *= digit.length;
+    }
+    const auto part = [&](const char* suffix, Tag tag) {
+      return successor(loop, editor_.fresh_name(iname.str() + suffix), tag,
+                       static_cast<int>(side.inner.size() + (side.outer.empty() ? 0 : 1)));
+    };
+    side.outer = add_loop(part("_outer", outer_tag), side.length, side.count);
+    for (const Digit& digit : digits) {
+      if (digit.length > 1) {
+        side.inner.push_back(add_loop(part(digit.suffix, digit.tag), 1, digit.length));
+        side.place = simplify_index(digit.length * side.place + variable(side.inner.back()));
+      }
+    }
+    retired_.push_back(iname);
+    return side;
+  }
+
+  void cut_loops() {
+    const Contraction& contraction = sum_.contraction;
+    const Tag ilp{TagKind::ilp};
+    const auto local = [](int axis) { return Tag{TagKind::local, axis}; };
+    Symbols others = contraction.batch;
+    others.insert(others.end(), contraction.rows.begin(), contraction.rows.end() - 1);
+    others.insert(others.end(), contraction.columns.begin(), contraction.columns.end() - 1);
+    int axis = 0;
+    const auto group = [&] { return Tag{TagKind::group, axis++}; };
+    if (options_.batch > 0 && !others.empty()) {
+      batch_ = cut(others.back(), group(), {{"_item", options_.batch, local(2)}});
+      others.pop_back();
+    }
+
+    // Neighbouring work items have neighbouring runs, which they read and store as vectors.
+    const std::int64_t row_run =
+        instruction_ != nullptr ? 1 : std::gcd<std::int64_t>(options_.item_rows, vector_length());
+    const std::int64_t column_run = std::gcd<std::int64_t>(
+        options_.item_columns, instruction_ != nullptr ? 2 : vector_length());
+    const std::int64_t row_items = options_.rows / options_.item_rows;
+    columns_ = cut(contraction.columns.back(), group(),
+                   {{"_run", options_.item_columns / column_run, ilp},
+                    {"_item", options_.columns / options_.item_columns, local(0)},
+                    {"_lane", column_run, ilp}});
+    using Digits = std::vector<Digit>;
+    rows_ = cut(contraction.rows.back(), group(),
+                uses_warpgroups() ? Digits{{"_run", options_.item_rows / 2, ilp},
+                                           {"_warp", row_items / 8, local(2)},
+                                           {"_half", 2, ilp},
+                                           {"_item", 8, local(1)}}
+                                  : Digits{{"_run", options_.item_rows / row_run, ilp},
+                                           {"_item", row_items, local(1)},
+                                           {"_lane", row_run, ilp}});
+    terms_ = cut(contraction.summed.back(), {}, {{"_inner", options_.depth, {TagKind::unroll}}});
+
+    for (auto iname = others.rbegin(); iname != others.rend(); ++iname) {
+      Loop loop = kernel_.loop(*iname);
+      loop.tag = group();
+      loop.cause = current_step();
+      editor_.set(std::move(loop));
+    }
+    groups_ = others;
+    for (const Side* side : {&batch_, &rows_, &columns_}) {
+      if (!side->iname.empty()) {
+        groups_.push_back(side->outer);
+        append(items_, side->inner);
+      }
+    }
+    steps_ = contraction.summed;
+    steps_.back() = terms_.outer;
+    Symbols order = joined({steps_, terms_.inner, items_});
+    std::erase_if(order,
+                  [&](Symbol iname) { return editor_.finish().loop(iname).tag.is_hardware(); });
+    editor_.add_nesting({order, Nesting::Source::schedule, current_step()});
+  }
+
+  static Symbols joined(std::initializer_list<Symbols> lists) {
+    Symbols all;
+    for (const Symbols& list : lists) {
+      append(all, list);
+    }
+    return all;
+  }
+
+  Symbol add_statement(std::string_view name, Statement statement) {
+    statement.id = editor_.fresh_id(name);
+    statement.derived = true;
+    statement.line = owner_.line;
+    append(statement.depends_on, joined({owner_.depends_on, sum_.depends_on}));
+    append(statement.predicates, sum_.predicates);
+    const Symbol id = statement.id;
+    editor_.insert_before(owner_.id, std::move(statement));
+    return id;
+  }
+
+  [[nodiscard]] TileLayout layout_for(const Expr& operand, const Side& side) const {
+    const bool runs_along_terms = is_contiguous_along(kernel_, operand, terms_.iname);
+    const TileAxis own{&side, side.length};
+    const TileAxis terms{&terms_, terms_.length};
+    TileLayout layout;
+    if (uses_warpgroups() && !runs_along_terms) {
+      layout.stored = {
+          {&side, side.length / line_length, line_length}, terms, {&side, line_length}};
+    } else if (instruction_ != nullptr && runs_along_terms) {
+      layout.stored = {own, terms};
+    } else {
+      layout.stored = {terms, own};
+    }
+    layout.copied = layout.stored;
+    // The padding puts the elements that a warp touches at once in different banks.
+    if (instruction_ == nullptr && runs_along_terms) {
+      const std::int64_t run = std::gcd(terms_.length, transposed_run);
+      layout.copied = {{&terms_, terms_.length / run, run}, own, {&terms_, run}};
+      layout.padding = vector_length();
+    } else if (instruction_ != nullptr && !uses_warpgroups()) {
+      layout.padding =
+          instruction_->operand == float64 || (instruction_->operand == float32 && runs_along_terms)
+              ? 4
+              : 8;
+    }
+    if (!batch_.inner.empty() && mentions(operand, batch_.iname)) {
+      for (auto* axes : {&layout.stored, &layout.copied}) {
+        axes->insert(axes->begin(), {&batch_, batch_.length});
+      }
+    }
+    return layout;
+  }
+
+  template <class PlaceOf>
+  static Expr tile_element(Symbol tile, const TileLayout& layout, PlaceOf place_of) {
+    Exprs indices;
+    for (const auto& [side, length, unit] : layout.stored) {
+      const Expr digit = unit == 1 ? place_of(side) : floor_divide(place_of(side), unit);
+      indices.push_back(simplify_index(length * unit == side->length ? digit : digit % length));
+    }
+    return subscript(tile, std::move(indices));
+  }
+
+  /// Adds the operand's tile and its fill, and gives the element that the update reads.
+  Expr stage(const Expr& operand, const Side& side, const std::string& stem) {
+    // A tile holds halves as they are.
+    if (operand.is(Op::cast) &&
+        type_of(typed_, operand.operand(0)).in(Scalar::float16, Scalar::bfloat16)) {
+      return with_operands(operand, {stage(operand.operand(0), side, stem)});
+    }
+    const TileLayout layout = layout_for(operand, side);
+    const Symbol tile = editor_.fresh_name(stem + "_tile");
+    Exprs extents;
+    for (const TileAxis& axis : layout.stored) {
+      extents.emplace_back(axis.length + (&axis == &layout.stored.back() ? layout.padding : 0));
+    }
+    editor_.set(Variable{.name = tile,
+                         .kind = VariableKind::temporary,
+                         .dtype = type_of(typed_, operand),
+                         .axes = axes_of(extents),
+                         .alignment = 16,
+                         .address_space = AddressSpace::local,
+                         .swizzle_bytes = uses_warpgroups() ? 128 : 0,
+                         .stages = options_.stages});
+
+    std::unordered_map<const Side*, Expr> places{{&side, 0}, {&terms_, 0}, {&batch_, 0}};
+    Symbols loops;
+    for (const auto& [along, length, unit] : layout.copied) {
+      if (length > 1) {
+        const Symbol name = editor_.fresh_name(fmt::format("{}_dim_{}", tile, loops.size()));
+        loops.push_back(add_loop({.name = name, .cause = current_step()}, 1, length));
+        places[along] = simplify_index(places[along] + unit * variable(name));
+      }
+    }
+    editor_.add_nesting({joined({steps_, loops}), Nesting::Source::schedule, current_step()});
+    Substitution values;
+    Exprs exist;
+    for (const Side* each : std::initializer_list<const Side*>{&batch_, &side, &terms_}) {
+      if (!each->iname.empty() && (each != &batch_ || mentions(operand, each->iname))) {
+        values[each->iname] = each->value(places[each]);
+        exist.push_back(each->exists(places[each]));
+      }
+    }
+    const Expr element = simplify_subscripts(substitute(operand, values));
+    fills_.push_back(add_statement(
+        tile.str() + "_fill",
+        {.targets = {tile_element(tile, layout, [&](const Side* each) { return places[each]; })},
+         .value = sum_.is_padded ? element : select(all_of(exist), element, 0),
+         .within = joined({groups_, steps_, loops}),
+         .asynchronous = true}));
+    return tile_element(tile, layout, [](const Side* each) { return each->place; });
+  }
+
+  /// A private scalar that starts at zero inside `loops`, and the id of that statement.
+  std::pair<Expr, Symbol> start_sum(std::string_view name, const Symbols& loops) {
+    const Symbol sum = editor_.fresh_name(name);
+    editor_.set(Variable{.name = sum,
+                         .kind = VariableKind::temporary,
+                         .dtype = sum_type(),
+                         .address_space = AddressSpace::private_,
+                         .is_accumulator = true});
+    return {variable(sum),
+            add_statement(sum.str() + "_start",
+                          {.targets = {variable(sum)}, .value = 0, .within = loops})};
+  }
+
+  [[nodiscard]] DType sum_type() const {
+    return type_ == float16 || type_ == bfloat16 ? float32 : type_;
+  }
+
+  /// Gives the total, which the statement `last_` completes.
+  Expr accumulate() {
+    Exprs lefts;
+    Exprs rights;
+    for (const Expr& operand : sum_.left) {
+      lefts.push_back(stage(operand, rows_, "left"));
+    }
+    for (const Expr& operand : sum_.right) {
+      rights.push_back(stage(operand, columns_, "right"));
+    }
+    const Symbols in_step = joined({groups_, items_, steps_});
+    const auto [total, start] = start_sum("total", joined({groups_, items_}));
+    Expr sum = total;
+    last_ = start;
+    if (sum_.adds_by_tiles) {
+      std::tie(sum, last_) = start_sum("tile_total", in_step);
+    }
+    const auto widened = [&](const Expr& factor) {
+      return sum_type() != type_ || sum_.adds_by_tiles ? cast(sum_type(), factor) : factor;
+    };
+    for (const auto& [left, right] : sum_.products) {
+      last_ = add_statement("update", {.targets = {sum},
+                                       .value = sum + widened(lefts[left]) * widened(rights[right]),
+                                       .within = joined({in_step, terms_.inner}),
+                                       .depends_on = joined({fills_, {last_}}),
+                                       .instruction = options_.instruction});
+    }
+    if (sum_.adds_by_tiles) {
+      last_ = add_statement("add_tile", {.targets = {total},
+                                         .value = total + sum,
+                                         .within = in_step,
+                                         .depends_on = {start, last_}});
+    }
+    return sum_type() != type_ ? cast(type_, total) : total;
+  }
+
+  void rewrite_statements(const Expr& total) {
+    Substitution values;
+    Exprs exist;
+    for (const Side* side : {&batch_, &rows_, &columns_}) {
+      if (!side->iname.empty()) {
+        values[side->iname] = side->value(side->place);
+        exist.push_back(side->exists(side->place));
+      }
+    }
+    const Expr result = sum_.result ? sum_.result(total) : total;
+    for (const Symbol id : sum_.statements) {
+      Statement statement = map_expressions(kernel_.statement(id), [&](const Expr& expr) {
+        const Expr plain =
+            rewrite(expr, [&](const Expr& node) { return node.is(Op::reduce) ? result : node; });
+        return simplify_subscripts(substitute(plain, values));
+      });
+      statement.within = joined({groups_, items_});
+      statement.predicates.insert(statement.predicates.begin(), exist.begin(), exist.end());
+      statement.predicates.insert(statement.predicates.begin(), sum_.predicates.begin(),
+                                  sum_.predicates.end());
+      append(statement.depends_on, sum_.depends_on);
+      if (id == owner_.id) {
+        statement.depends_on.push_back(last_);
+      }
+      editor_.set(std::move(statement));
+    }
+  }
+
+  const Kernel& kernel_;
+  Kernel typed_;
+  const ProductSum& sum_;
+  const TileOptions& options_;
+  const Statement& owner_;
+  KernelEditor editor_;
+  const MatrixInstruction* instruction_;
+  DType type_;
+
+  Side rows_;
+  Side columns_;
+  Side terms_;
+  Side batch_;
+  Symbols groups_;  ///< The loops that pick a group,
+  Symbols items_;   ///< those that pick a result within it,
+  Symbols steps_;   ///< and those that pick a tile of terms.
+  Symbols retired_;
+  Symbols fills_;
+  Symbol last_;
+};
+
+}  // namespace
+
+ProductSum find_product(const Kernel& kernel) {
+  const auto contraction = kernel.rules().empty() ? find_contraction(kernel) : std::nullopt;
+  if (!contraction || !contraction->is_product) {
+    refuse(kernel, "it is not a matrix product",
+           "it needs one sum(k, left*right) over loops with bounds of their own, in which each "
+           "factor lacks a "
+           "loop of the other; call expand_subst first if it has rules");
+  }
+  for (const Symbol iname : kernel.statement(contraction->statement).within) {
+    if (kernel.loop(iname).tag.kind != TagKind::none) {
+      refuse(kernel, fmt::format("the loop '{}' is tagged already", iname), "call untag_inames");
+    }
+  }
+  return {*contraction, ids_of(kernel.statements()), contraction->left, contraction->right};
+}
+
+Kernel tile_sum(const Kernel& kernel, const ProductSum& sum, const TileOptions& options) {
+  return Tiler(kernel, sum, options).run();
+}
+
+}  // namespace treadle
