@@ -29,6 +29,7 @@
 #include "treadle/support/error.hpp"
 #include "treadle/transform/callees.hpp"
 #include "treadle/transform/fixed_arrays.hpp"
+#include "treadle/transform/functions.hpp"
 #include "treadle/transform/kernels.hpp"
 #include "treadle/transform/launches.hpp"
 #include "treadle/transform/loops.hpp"

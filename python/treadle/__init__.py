@@ -3,9 +3,58 @@
 import importlib
 from typing import Any
 
+from . import _transformations
+from ._core import Expr as Expr
+from ._core import Kernel as Kernel
+from ._creation import make_function as make_function
+from ._creation import make_kernel as make_kernel
+from ._kernel import find_instructions as find_instructions
+from .diagnostic import Error as Error
+from .diagnostic import LoopyError as LoopyError
+
+LoopKernel = TranslationUnit = Kernel
+
 # Names that are imported at their first use, each with its module. A submodule names itself.
 _LAZY = {
     "version": "version",
+    "LoopyWarning": "diagnostic",
+    "VERSION": "version",
+    "MOST_RECENT_LANGUAGE_VERSION": "version",
+    "canonical_text": "_core",
+    "parse_kernel_file": "_core",
+    "read_kernel_file": "_core",
+    "to_file_text": "_core",
+    "without_schedule": "_core",
+    "write_kernel_file": "_core",
+    "auto": "_variables",
+    "AddressSpace": "_variables",
+    "ArrayArg": "_variables",
+    "ConstantArg": "_variables",
+    "GlobalArg": "_variables",
+    "ImageArg": "_variables",
+    "KernelArgument": "_variables",
+    "NumpyType": "_variables",
+    "TemporaryVariable": "_variables",
+    "ValueArg": "_variables",
+    "to_loopy_type": "_variables",
+    "Options": "_settings",
+    "TargetBase": "_settings",
+    "CFamilyTarget": "_settings",
+    "CTarget": "_settings",
+    "CWithGNULibcTarget": "_settings",
+    "CudaTarget": "_settings",
+    "ExecutableCTarget": "_settings",
+    "ExecutableCWithGNULibcTarget": "_settings",
+    "ISPCTarget": "_settings",
+    "OpenCLTarget": "_settings",
+    "PyOpenCLTarget": "_settings",
+    "Assignment": "_statements",
+    "BarrierInstruction": "_statements",
+    "CallInstruction": "_statements",
+    "InstructionBase": "_statements",
+    "MultiAssignmentBase": "_statements",
+    "NoOpInstruction": "_statements",
+    "SubstitutionRule": "_statements",
     "statistics": "statistics",
     "find_instructions": "compose",
     "find_one_rule_matching": "compose",
@@ -83,8 +132,17 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    if name in _LAZY:
+        module = importlib.import_module(f".{_LAZY[name]}", __name__)
+        globals()[name] = module if _LAZY[name] == name else getattr(module, name)
+    elif name in _transformations.names():
+        globals()[name] = _transformations.Transformation(name)
+    elif name == "__all__":
+        return [each for each in __dir__() if not each.startswith("_")]
+    else:
         raise AttributeError(f"module 'treadle' has no attribute '{name}'")
-    module = importlib.import_module(f".{_LAZY[name]}", __name__)
-    globals()[name] = module if _LAZY[name] == name else getattr(module, name)
     return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY, *_transformations.names()} - {"Any", "importlib"})

@@ -1,61 +1,14 @@
+#include <algorithm>
 #include <cmath>
 
+#include "ir/precedence.hpp"
 #include "support/format.hpp"
 #include "treadle/ir/expr.hpp"
 
 namespace treadle {
 namespace {
 
-/// Python's levels, loosest first.
-enum Level : std::uint8_t {
-  conditional,
-  disjunction,
-  conjunction,
-  negation,
-  comparison,
-  bits_or,
-  bits_xor,
-  bits_and,
-  shift,
-  additive,
-  multiplicative,
-  prefix,
-  exponent,
-  primary,
-};
-
-struct Infix {
-  std::string_view text;
-  Level level = primary;
-};
-
-Infix infix_of(Op op) {
-  switch (op) {
-      // clang-format off
-    case Op::add: return {" + ", additive};
-    case Op::subtract: return {" - ", additive};
-    case Op::multiply: return {"*", multiplicative};
-    case Op::divide: return {" / ", multiplicative};
-    case Op::floor_divide: case Op::quotient: return {" // ", multiplicative};
-    case Op::modulo: case Op::remainder: return {" % ", multiplicative};
-    case Op::power: return {"**", exponent};
-    case Op::shift_left: return {" << ", shift};
-    case Op::shift_right: return {" >> ", shift};
-    case Op::bit_and: return {" & ", bits_and};
-    case Op::bit_or: return {" | ", bits_or};
-    case Op::bit_xor: return {" ^ ", bits_xor};
-    case Op::less: return {" < ", comparison};
-    case Op::less_equal: return {" <= ", comparison};
-    case Op::greater: return {" > ", comparison};
-    case Op::greater_equal: return {" >= ", comparison};
-    case Op::equal: return {" == ", comparison};
-    case Op::not_equal: return {" != ", comparison};
-    case Op::logical_and: return {" and ", conjunction};
-    case Op::logical_or: return {" or ", disjunction};
-    default: return {};
-      // clang-format on
-  }
-}
+using enum Precedence;
 
 std::string real_text(double value) {
   if (std::isnan(value)) {
@@ -94,7 +47,7 @@ std::string literal_text(const ExprNode& node) {
 class Writer {
  public:
   /// Writes `expr`, in parentheses if it binds more loosely than `least`.
-  void write(const Expr& expr, int least = conditional) {
+  void write(const Expr& expr, Precedence least = conditional) {
     const std::size_t start = text_.size();
     if (write_node(*expr) < least) {
       text_.insert(start, 1, '(');
@@ -105,7 +58,7 @@ class Writer {
   std::string take() { return std::move(text_); }
 
  private:
-  Level write_list(std::string_view opening, const Exprs& operands, std::string_view closing) {
+  Precedence write_list(std::string_view opening, const Exprs& operands, std::string_view closing) {
     text_ += opening;
     for (std::size_t k = 0; k < operands.size(); ++k) {
       text_ += k > 0 ? ", " : "";
@@ -115,18 +68,19 @@ class Writer {
     return primary;
   }
 
-  Level write_prefixed(std::string_view sign, const Expr& operand, Level level) {
+  Precedence write_prefixed(std::string_view sign, const Expr& operand, Precedence level) {
     text_ += sign;
     write(operand, level);
     return level;
   }
 
-  Level write_infix(const ExprNode& node) {
-    const auto [sign, level] = infix_of(node.op);
+  Precedence write_infix(const ExprNode& node) {
+    const auto [sign, op, level] = *std::ranges::find(infixes, node.op, &Infix::op);
     // Comparisons chain and powers group to the right.
-    write(node.operands[0], level == comparison || level == exponent ? level + 1 : level);
-    text_ += sign;
-    write(node.operands[1], level == exponent ? prefix : level + 1);
+    write(node.operands[0], level == comparison || level == exponent ? tighter(level) : level);
+    const std::string_view space = op == Op::multiply || op == Op::power ? "" : " ";
+    text_.append(space).append(sign).append(space);
+    write(node.operands[1], right_of(level));
     return level;
   }
 
@@ -136,13 +90,17 @@ class Writer {
     if (node.tag == Symbol("simul")) {
       return fmt::format("simul_reduce({}, {}, ", node.name, loops);
     }
+    if (!node.tag.empty()) {
+      return fmt::format("reduce${}({}, {}, ", node.tag, node.name, loops);
+    }
     // `min(i, e)` would read as the lesser of two values.
-    const bool is_ambiguous = node.name == Symbol("min") || node.name == Symbol("max");
+    const bool is_ambiguous = node.name == Symbol("min") || node.name == Symbol("max") ||
+                              node.name.str().starts_with("segmented");
     return is_ambiguous ? fmt::format("reduce({}, {}, ", node.name, loops)
                         : fmt::format("{}({}, ", node.name, loops);
   }
 
-  Level write_node(const ExprNode& node) {
+  Precedence write_node(const ExprNode& node) {
     const auto name = [&] {
       return node.name.str() + (node.tag.empty() ? "" : "$" + node.tag.str());
     };
@@ -162,7 +120,7 @@ class Writer {
       case Op::flat:
         return write_list(name() + "[[", node.operands, "]]");
       case Op::member:
-        write(node.operands[0], primary);
+        write(node.operands[0], is_literal(node.operands[0]) ? tighter(primary) : primary);
         text_ += "." + node.name.str();
         return primary;
       case Op::call:

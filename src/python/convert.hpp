@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "python/bindings.hpp"
@@ -26,6 +27,9 @@ namespace treadle::python {
 /// Types, expressions, tags and address spaces become their text; sets are sorted.
 [[nodiscard]] Value to_value(nb::handle object);
 [[nodiscard]] nb::object from_value(const Value& value);
+
+[[nodiscard]] Step to_step(std::string name, nb::handle positional, const nb::dict& keywords);
+[[nodiscard]] nb::dict to_dict(const std::vector<std::pair<std::string, Value>>& values);
 
 /// From an Expr, text or a number. A NumPy scalar keeps its type, and None is null.
 [[nodiscard]] Expr to_expr(nb::handle object);

@@ -48,7 +48,7 @@ struct BuiltinFunction {
 /// Whether `expr` is a call of `indexof` or `indexof_vec`, which reads only the subscripts.
 [[nodiscard]] bool is_indexof(const Expr& expr);
 
-/// `{philox,threefry}{2,4}x{32,64}`, bare or with `_f32` or `_f64` for floats in [0, 1].
+/// `{philox,threefry}{2,4}x{32,64}`, bare or with `_f32` or `_f64` for floats in [0, 1).
 struct RandomFunction {
   Symbol generator;  ///< The name without the suffix.
   DType counter;

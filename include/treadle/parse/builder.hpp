@@ -22,7 +22,7 @@ struct KernelOptions {
   /// These arguments come first, then the other declared ones, then the inferred ones by name.
   Names argument_order{};
   bool seq_dependencies = false;  ///< Each statement depends on the one before it.
-  std::vector<std::pair<Symbol, std::int64_t>> fixed_parameters{};
+  std::vector<std::pair<Symbol, Expr>> fixed_parameters{};
   Order default_order = Order::row_major;  ///< Of the arrays that are not declared.
   bool any_offset = false;                 ///< Likewise: loopy's `default_offset=auto`.
   std::vector<Names> loop_priority{};
@@ -104,11 +104,12 @@ class KernelBuilder {
   void begin_elif(Expr condition);
   void begin_else();
   /// Gives its attributes to each statement.
-  void begin_with(Draft attributes);
+  void begin_with(const Draft& attributes);
   void end();
 
   /// Infers arguments, shapes, loops and dependencies. Throws Error for a malformed kernel.
-  [[nodiscard]] Kernel build() const;
+  [[nodiscard]] Kernel build() const&;
+  [[nodiscard]] Kernel build() &&;
 
  private:
   struct State;

@@ -51,6 +51,9 @@ struct Layout {
                                  AddressSpace address_space = AddressSpace::automatic,
                                  const Layout& layout = {});
 
+/// The size that stands for `stride:auto`, which a call takes from the array: `a_stride0`.
+[[nodiscard]] Expr any_stride(Symbol array, std::size_t axis);
+
 /// `array` with the layout that one tag for each axis states: `c`, `f`, `N0`, `N1`, ...,
 /// `stride:EXPRESSION`, `stride:auto`, `sep` or `vec`, such as "c, c, vec".
 /// Throws Error for an unknown tag, a wrong count, and levels that repeat or leave a gap.

@@ -1,0 +1,60 @@
+"""Python's functions for the library's transformations."""
+
+import functools
+from typing import Any
+
+from . import _core
+from ._core import Kernel
+from .diagnostic import error
+
+# What loopy calls the first parameter, in one function or another.
+_KERNEL_NAMES = ("kernel", "t_unit", "prog", "program", "knl", "prog_or_kernel")
+
+names = functools.cache(_core.transformation_names)
+
+
+class Transformation:
+    """A function from a kernel to a kernel. Its signature and summary are fetched when asked for."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = self.__qualname__ = name
+
+    def __call__(self, kernel: Any = None, /, *args: Any, **kwargs: Any) -> Kernel:
+        if kernel is None:
+            kernel = next((kwargs.pop(name) for name in _KERNEL_NAMES if name in kwargs), None)
+        if not isinstance(kernel, Kernel):
+            raise error(
+                "argument_type",
+                f"{self.__name__}() takes a kernel first, not {type(kernel).__name__}; "
+                "convert one of loopy's with from_loopy",
+            )
+        return _core.apply_step(kernel, self.__name__, args, kwargs)
+
+    @property
+    def __doc__(self) -> str:  # type: ignore[override]
+        return f"{self.__name__}{self.__signature__}\n\n{_core.transformation_signature(self.__name__)[0]}"
+
+    @property
+    def __signature__(self) -> Any:
+        from inspect import Parameter, Signature
+
+        parameters = [Parameter("kernel", Parameter.POSITIONAL_OR_KEYWORD, annotation="Kernel")]
+        for name, annotation, is_optional, default, collects in _core.transformation_signature(
+            self.__name__
+        )[1]:
+            if collects:
+                parameters.append(Parameter(name, Parameter.VAR_KEYWORD, annotation="Any"))
+            else:
+                shown = default if is_optional else Parameter.empty
+                parameters.append(
+                    Parameter(
+                        name, Parameter.POSITIONAL_OR_KEYWORD, default=shown, annotation=annotation
+                    )
+                )
+        return Signature(parameters, return_annotation="Kernel", __validate_parameters__=False)
+
+    def __repr__(self) -> str:
+        return f"<transformation treadle.{self.__name__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Transformation, (self.__name__,)
