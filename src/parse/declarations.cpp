@@ -58,7 +58,7 @@ Extents extents_from(const Value& value) {
 struct Parts {
   Variable variable;
   Extents shape = Extents::unknown();
-  Layout layout{};
+  DeclaredLayout layout{};
   Exprs storage_shape{};
   Names axis_names{};
 };

@@ -27,7 +27,7 @@ void expect_rank(Variable& array, std::size_t rank, std::string_view what) {
 }
 
 Variable array_of(Symbol name, VariableKind kind, DType dtype, const Extents& shape,
-                  const Layout& layout) {
+                  const DeclaredLayout& layout) {
   Variable array{.name = name, .kind = kind, .dtype = dtype};
   array.infer_shape = shape.kind == Extents::Kind::inferred;
   array.axes = axes_of(shape.kind == Extents::Kind::unknown ? Exprs(1) : shape.values);
@@ -142,11 +142,12 @@ Variable value_arg(Symbol name, DType dtype) {
   return {.name = name, .kind = VariableKind::value, .dtype = dtype};
 }
 
-Variable global_arg(Symbol name, DType dtype, const Extents& shape, const Layout& layout) {
+Variable global_arg(Symbol name, DType dtype, const Extents& shape, const DeclaredLayout& layout) {
   return array_of(name, VariableKind::array, dtype, shape, layout);
 }
 
-Variable constant_arg(Symbol name, DType dtype, const Extents& shape, const Layout& layout) {
+Variable constant_arg(Symbol name, DType dtype, const Extents& shape,
+                      const DeclaredLayout& layout) {
   return array_of(name, VariableKind::constant_array, dtype, shape, layout);
 }
 
@@ -155,7 +156,7 @@ Variable image_arg(Symbol name, DType dtype, const Extents& shape) {
 }
 
 Variable temporary(Symbol name, DType dtype, const Extents& shape, AddressSpace address_space,
-                   const Layout& layout) {
+                   const DeclaredLayout& layout) {
   Variable result = array_of(name, VariableKind::temporary, dtype, shape, layout);
   result.address_space = address_space;
   return result;

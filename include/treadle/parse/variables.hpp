@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "treadle/ir/variable.hpp"
+#include "treadle/support/order.hpp"
 
 /// Declarations of arguments and temporaries, for `make_kernel` and `KernelBuilder`.
 namespace treadle {
@@ -31,10 +32,8 @@ struct Extents {
   Exprs values{};
 };
 
-enum class Order : std::uint8_t { row_major, column_major };
-
 /// How an array lies in memory. Give at most one of `order`, `strides` and `dim_tags`.
-struct Layout {
+struct DeclaredLayout {
   Order order = Order::row_major;
   Exprs strides{};         ///< In elements.
   std::string dim_tags{};  ///< As `with_axis_tags` takes them.
@@ -43,13 +42,13 @@ struct Layout {
 // Set the other fields of a Variable, such as `is_input` or `for_atomic`, on the result.
 [[nodiscard]] Variable value_arg(Symbol name, DType dtype = {});
 [[nodiscard]] Variable global_arg(Symbol name, DType dtype = {}, const Extents& shape = {},
-                                  const Layout& layout = {});
+                                  const DeclaredLayout& layout = {});
 [[nodiscard]] Variable constant_arg(Symbol name, DType dtype = {}, const Extents& shape = {},
-                                    const Layout& layout = {});
+                                    const DeclaredLayout& layout = {});
 [[nodiscard]] Variable image_arg(Symbol name, DType dtype = {}, const Extents& shape = {});
 [[nodiscard]] Variable temporary(Symbol name, DType dtype = {}, const Extents& shape = {},
                                  AddressSpace address_space = AddressSpace::automatic,
-                                 const Layout& layout = {});
+                                 const DeclaredLayout& layout = {});
 
 /// The size that stands for `stride:auto`, which a call takes from the array: `a_stride0`.
 [[nodiscard]] Expr any_stride(Symbol array, std::size_t axis);

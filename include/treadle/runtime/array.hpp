@@ -8,10 +8,9 @@
 
 #include "treadle/runtime/buffer.hpp"
 #include "treadle/support/host_array.hpp"
+#include "treadle/support/order.hpp"
 
 namespace treadle {
-
-enum class Order : std::uint8_t { row_major, column_major };
 
 /// Where an array's elements lie in its buffer. Strides and offset are in bytes, as in NumPy.
 struct Layout {
