@@ -21,7 +21,8 @@ Expr filling(const Expr& operand) {
 }
 
 Code conversion(Printer& printer, const Expr& value, DType to) {
-  return {fmt::format("__builtin_convertvector({}, {})", printer.text(value), printer.type_name(to))};
+  return {
+      fmt::format("__builtin_convertvector({}, {})", printer.text(value), printer.type_name(to))};
 }
 
 std::optional<Code> half_conversion(Printer& printer, const Expr& expr) {
@@ -29,16 +30,21 @@ std::optional<Code> half_conversion(Printer& printer, const Expr& expr) {
   const DType to = expr->type;
   if (from.element() == bfloat16 && to.element() == float32) {
     const std::string words = printer.type_name(uint32.with_lanes(to.lanes));
-    return call_helper(printer, "convert", expr, to, fmt::format("return ($T)(__builtin_convertvector(a, {}) << 16);", words));
+    return call_helper(printer, "convert", expr, to,
+                       fmt::format("return ($T)(__builtin_convertvector(a, {}) << 16);", words));
   }
-  if (!fits_x86_register(printer.program().target, from) || !fits_x86_register(printer.program().target, to)) {
+  if (!fits_x86_register(printer.program().target, from) ||
+      !fits_x86_register(printer.program().target, to)) {
     return std::nullopt;
   }
   if (from.element() == float16 && to.element() == float32) {
-    return call_helper(printer, "convert", expr, to, "$T r;\n__asm__(\"vcvtph2ps %1, %0\" : \"=v\"(r) : \"v\"(a));\nreturn r;");
+    return call_helper(printer, "convert", expr, to,
+                       "$T r;\n__asm__(\"vcvtph2ps %1, %0\" : \"=v\"(r) : \"v\"(a));\nreturn r;");
   }
   if (from.element() == float32 && to.element() == float16) {
-    return call_helper(printer, "convert", expr, to, "$T r;\n__asm__(\"vcvtps2ph $0, %1, %0\" : \"=v\"(r) : \"v\"(a));\nreturn r;");
+    return call_helper(
+        printer, "convert", expr, to,
+        "$T r;\n__asm__(\"vcvtps2ph $0, %1, %0\" : \"=v\"(r) : \"v\"(a));\nreturn r;");
   }
   return std::nullopt;
 }
@@ -53,13 +59,16 @@ std::optional<Code> vector_cast(Printer& printer, const Expr& expr) {
   if (!from.is_vector()) {
     // Subtracting zero keeps the sign of a zero, and compilers make it a broadcast.
     const Code scalar = printer.expression(cast(to.element(), value));
-    return Code{fmt::format("({}){} - ({}){{}}", printer.type_name(to.element()), enclosed(scalar, Precedence::prefix), printer.type_name(to)), Precedence::sum};
+    return Code{fmt::format("({}){} - ({}){{}}", printer.type_name(to.element()),
+                            enclosed(scalar, Precedence::prefix), printer.type_name(to)),
+                Precedence::sum};
   }
   if ((from.is_float() && !is_real(from)) || (to.is_float() && !is_real(to))) {
     return half_conversion(printer, expr);
   }
   if (from.is_float() && to.is_integer() && (to.element().bytes() < 4 || to.element() == uint32)) {
-    return conversion(printer, cast((to.element() == uint32 ? int64 : int32).with_lanes(to.lanes), value), to);
+    return conversion(
+        printer, cast((to.element() == uint32 ? int64 : int32).with_lanes(to.lanes), value), to);
   }
   return conversion(printer, value, to);
 }
@@ -70,56 +79,83 @@ Code comparison(Printer& printer, const Expr& expr) {
     int of_reals;
     int of_integers;
   };
-  static constexpr std::array<Predicate, 6> predicates{{{"<", 17, 1}, {"<=", 18, 2}, {">", 30, 6}, {">=", 29, 5}, {"==", 0, 0}, {"!=", 4, 4}}};
-  const Predicate& predicate = predicates.at(static_cast<std::size_t>(expr->op) - static_cast<std::size_t>(Op::less));
+  static constexpr std::array<Predicate, 6> predicates{
+      {{"<", 17, 1}, {"<=", 18, 2}, {">", 30, 6}, {">=", 29, 5}, {"==", 0, 0}, {"!=", 4, 4}}};
+  const Predicate& predicate =
+      predicates.at(static_cast<std::size_t>(expr->op) - static_cast<std::size_t>(Op::less));
   const DType type = expr.operand(0)->type;
   std::string body;
   if (expr->type.is_vector()) {
     body = fmt::format("return __builtin_convertvector(a {} b, $R);", predicate.symbol);
   } else if (fits_x86_register(printer.program().target, type)) {
-    const std::string instruction = type.is_float() ? fmt::format("vcmp{} ${}", packed_suffix(type), predicate.of_reals)
-        : fmt::format("vpcmp{}{} ${}", type.is_unsigned() ? "u" : "", type.element().bytes() == 4 ? "d" : "q", predicate.of_integers);
-    body = fmt::format("unsigned r;\n__asm__(\"{}, %2, %1, %0\" : \"=Yk\"(r) : \"v\"(a), \"v\"(b));\nreturn r;", instruction);
+    const std::string instruction =
+        type.is_float()
+            ? fmt::format("vcmp{} ${}", packed_suffix(type), predicate.of_reals)
+            : fmt::format("vpcmp{}{} ${}", type.is_unsigned() ? "u" : "",
+                          type.element().bytes() == 4 ? "d" : "q", predicate.of_integers);
+    body = fmt::format(
+        "unsigned r;\n__asm__(\"{}, %2, %1, %0\" : \"=Yk\"(r) : \"v\"(a), \"v\"(b));\nreturn r;",
+        instruction);
   } else {
-    body = fmt::format("unsigned r = 0;\nfor (int k = 0; k < $N; ++k) r |= (unsigned)(a[k] {} b[k]) << k;\nreturn r;", predicate.symbol);
+    body = fmt::format(
+        "unsigned r = 0;\nfor (int k = 0; k < $N; ++k) r |= (unsigned)(a[k] {} b[k]) << k;\nreturn "
+        "r;",
+        predicate.symbol);
   }
   return call_helper(printer, name_of(expr->op), expr, type, body);
 }
 
 /// `a` where `condition` holds, and `b` elsewhere.
-Code choosing(Printer& printer, std::string_view stem, const Expr& expr, std::string_view condition) {
-  return call_helper(printer, stem, expr, expr->type, fmt::format("const $I k = {};\nreturn ($T)((($I)a & k) | (($I)b & ~k));", condition));
+Code choosing(Printer& printer, std::string_view stem, const Expr& expr,
+              std::string_view condition) {
+  return call_helper(
+      printer, stem, expr, expr->type,
+      fmt::format("const $I k = {};\nreturn ($T)((($I)a & k) | (($I)b & ~k));", condition));
 }
 
 /// As `choosing` the smaller or larger, with `if_nan` taken where `tested` is a NaN.
-Code real_extreme(Printer& printer, std::string_view stem, const Expr& expr, bool is_least, char tested) {
+Code real_extreme(Printer& printer, std::string_view stem, const Expr& expr, bool is_least,
+                  char tested) {
   const Target& target = printer.program().target;
   if (target.instruction_set != InstructionSet::avx512 || !fits_x86_register(target, expr->type)) {
-    return choosing(printer, stem, expr, fmt::format("(a {0} b) | ({1} != {1})", is_least ? "<" : ">", tested));
+    return choosing(printer, stem, expr,
+                    fmt::format("(a {0} b) | ({1} != {1})", is_least ? "<" : ">", tested));
   }
-  return call_helper(printer, stem, expr, expr->type,
-                     fmt::format("unsigned k;\n__asm__(\"vcmpord{0} %1, %1, %0\" : \"=Yk\"(k) : \"v\"({2}));\n"
-                                 "__asm__(\"v{1}{0} %1, %0, %0%{{%2%}}\" : \"+v\"(a) : \"v\"(b), \"Yk\"(k));\nreturn a;",
-                                 packed_suffix(expr->type), is_least ? "min" : "max", tested));
+  return call_helper(
+      printer, stem, expr, expr->type,
+      fmt::format(
+          "unsigned k;\n__asm__(\"vcmpord{0} %1, %1, %0\" : \"=Yk\"(k) : \"v\"({2}));\n"
+          "__asm__(\"v{1}{0} %1, %0, %0%{{%2%}}\" : \"+v\"(a) : \"v\"(b), \"Yk\"(k));\nreturn a;",
+          packed_suffix(expr->type), is_least ? "min" : "max", tested));
 }
 
 std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
   const DType type = expr->type;
   if (expr.is(Op::minimum) || expr.is(Op::maximum)) {
     if (fits_x86_register(printer.program().target, type) && type.element().bytes() == 4) {
-      return call_helper(printer, name_of(expr->op), expr, type,
-          fmt::format("$T r;\n__asm__(\"vp{}{}d %2, %1, %0\" : \"=v\"(r) : \"v\"(a), \"v\"(b));\nreturn r;", expr.is(Op::minimum) ? "min" : "max", type.is_signed() ? "s" : "u"));
+      return call_helper(
+          printer, name_of(expr->op), expr, type,
+          fmt::format(
+              "$T r;\n__asm__(\"vp{}{}d %2, %1, %0\" : \"=v\"(r) : \"v\"(a), \"v\"(b));\nreturn r;",
+              expr.is(Op::minimum) ? "min" : "max", type.is_signed() ? "s" : "u"));
     }
     return choosing(printer, name_of(expr->op), expr, expr.is(Op::minimum) ? "a < b" : "a > b");
   }
   if (expr.is(Op::call) && expr->name.str() == "abs" && type.is_signed()) {
     return call_helper(printer, "abs", expr, type, "const $T k = a < 0;\nreturn (a ^ k) - k;");
   }
-  const std::int64_t right = expr->operands.size() == 2 && !expr.is(Op::call) ? as_integer(filling(expr.operand(1)).null() ? expr : filling(expr.operand(1))).value_or(-1) : -1;
+  const std::int64_t right =
+      expr->operands.size() == 2 && !expr.is(Op::call)
+          ? as_integer(filling(expr.operand(1)).null() ? expr : filling(expr.operand(1)))
+                .value_or(-1)
+          : -1;
   const auto with_constant = [&](std::string_view symbol, std::int64_t constant) {
-    return Code{fmt::format("({} {} {})", enclosed(printer.expression(expr.operand(0)), Precedence::prefix), symbol, printer.text(cast(type.element(), integer(constant, type.element()))))};
+    return Code{
+        fmt::format("({} {} {})", enclosed(printer.expression(expr.operand(0)), Precedence::prefix),
+                    symbol, printer.text(cast(type.element(), integer(constant, type.element()))))};
   };
-  if ((expr.is(Op::shift_left) || expr.is(Op::shift_right)) && right >= 0 && right < 8 * type.element().bytes()) {
+  if ((expr.is(Op::shift_left) || expr.is(Op::shift_right)) && right >= 0 &&
+      right < 8 * type.element().bytes()) {
     return with_constant(expr.is(Op::shift_left) ? "<<" : ">>", right);
   }
   const bool gives_rest = expr.is(Op::modulo) || expr.is(Op::remainder);
@@ -127,29 +163,37 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
     return std::nullopt;
   }
   if (std::has_single_bit(static_cast<std::uint64_t>(right))) {
-    return gives_rest ? with_constant("&", right - 1) : with_constant(">>", std::countr_zero(static_cast<std::uint64_t>(right)));
+    return gives_rest ? with_constant("&", right - 1)
+                      : with_constant(">>", std::countr_zero(static_cast<std::uint64_t>(right)));
   }
   if (type.element().bytes() != 4) {
     return std::nullopt;
   }
   // For a negative `a`, `a // b` is `~(~a / b)`.
   return call_helper(printer, name_of(expr->op), expr, type,
-                     fmt::format("const $T k = ($T)(a < 0), whole = (a ^ k) / b ^ k;\nreturn {};", gives_rest ? "a - whole * b" : "whole"));
+                     fmt::format("const $T k = ($T)(a < 0), whole = (a ^ k) / b ^ k;\nreturn {};",
+                                 gives_rest ? "a - whole * b" : "whole"));
 }
 
 /// One instruction on x86; nothing elsewhere.
-std::optional<Code> instruction(Printer& printer, const Expr& expr, std::string_view stem, std::string_view text) {
+std::optional<Code> instruction(Printer& printer, const Expr& expr, std::string_view stem,
+                                std::string_view text) {
   if (!fits_x86_register(printer.program().target, expr->type)) {
     return std::nullopt;
   }
-  return call_helper(printer, stem, expr, expr->type, fmt::format("$T r;\n__asm__(\"{} %1, %0\" : \"=v\"(r) : \"v\"(a));\nreturn r;", text));
+  return call_helper(
+      printer, stem, expr, expr->type,
+      fmt::format("$T r;\n__asm__(\"{} %1, %0\" : \"=v\"(r) : \"v\"(a));\nreturn r;", text));
 }
 
 std::optional<Code> square_root(Printer& printer, const Expr& value) {
   const Expr root = call("sqrt", {value}, value->type);
-  if (printer.program().target.instruction_set == InstructionSet::neon && value->type.bytes() == 16) {
-    return call_helper(printer, "sqrt", root, value->type,
-        fmt::format("$T r;\n__asm__(\"fsqrt %0.{0}, %1.{0}\" : \"=w\"(r) : \"w\"(a));\nreturn r;", value->type.lanes == 4 ? "4s" : "2d"));
+  if (printer.program().target.instruction_set == InstructionSet::neon &&
+      value->type.bytes() == 16) {
+    return call_helper(
+        printer, "sqrt", root, value->type,
+        fmt::format("$T r;\n__asm__(\"fsqrt %0.{0}, %1.{0}\" : \"=w\"(r) : \"w\"(a));\nreturn r;",
+                    value->type.lanes == 4 ? "4s" : "2d"));
   }
   return instruction(printer, root, "sqrt", fmt::format("vsqrt{}", packed_suffix(value->type)));
 }
@@ -157,28 +201,40 @@ std::optional<Code> square_root(Printer& printer, const Expr& value) {
 /// glibc's libmvec. Older versions lack some functions, so each is a weak symbol.
 std::optional<Code> library_call(Printer& printer, const Expr& expr, std::string_view function) {
   static constexpr auto functions = std::to_array<std::string_view>(
-      {"exp", "log", "sin", "cos", "pow", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh",
-       "exp2", "expm1", "log2", "log10", "log1p", "cbrt", "erf", "erfc", "hypot"});
+      {"exp",   "log",   "sin",   "cos",  "pow",   "tan",   "asin",  "acos", "atan",
+       "atan2", "sinh",  "cosh",  "tanh", "asinh", "acosh", "atanh", "exp2", "expm1",
+       "log2",  "log10", "log1p", "cbrt", "erf",   "erfc",  "hypot"});
   const DType type = expr->type;
-  if (!has_vector_library || !fits_x86_register(printer.program().target, type) || std::ranges::find(functions, function) == functions.end()) {
+  if (!has_vector_library || !fits_x86_register(printer.program().target, type) ||
+      std::ranges::find(functions, function) == functions.end()) {
     return std::nullopt;
   }
   const bool takes_two = expr->operands.size() == 2;
   const std::string scalar = fmt::format("{}{}", function, type.element() == float32 ? "f" : "");
-  const std::string symbol = fmt::format("_ZGV{}N{}{}_{}", type.bytes() == 64 ? 'e' : type.bytes() == 32 ? 'd' : 'b', type.lanes, takes_two ? "vv" : "v", scalar);
+  const std::string symbol = fmt::format("_ZGV{}N{}{}_{}",
+                                         type.bytes() == 64   ? 'e'
+                                         : type.bytes() == 32 ? 'd'
+                                                              : 'b',
+                                         type.lanes, takes_two ? "vv" : "v", scalar);
   printer.define(std::string(vector_library_key), [] { return "/* Needs libmvec. */"; });
   printer.define(symbol, [&] {
-    return fmt::format("extern {0} {1}({0}{2}) __attribute__((weak, const));", printer.type_name(type), symbol, takes_two ? ", " + printer.type_name(type) : "");
+    return fmt::format("extern {0} {1}({0}{2}) __attribute__((weak, const));",
+                       printer.type_name(type), symbol,
+                       takes_two ? ", " + printer.type_name(type) : "");
   });
-  return call_helper(printer, function, expr, type,
-      fmt::format("if (__builtin_expect({0} != 0, 1)) return {0}(a{2});\nfor (int k = 0; k < $N; ++k) a[k] = __builtin_{1}(a[k]{3});\nreturn a;",
+  return call_helper(
+      printer, function, expr, type,
+      fmt::format("if (__builtin_expect({0} != 0, 1)) return {0}(a{2});\nfor (int k = 0; k < $N; "
+                  "++k) a[k] = __builtin_{1}(a[k]{3});\nreturn a;",
                   symbol, scalar, takes_two ? ", b" : "", takes_two ? ", b[k]" : ""));
 }
 
 std::optional<Code> real_power(Printer& printer, const Expr& expr) {
   constexpr double largest_multiplied_power = 16;
   const Expr exponent = filling(expr.operand(1));
-  const double value = exponent.null() ? NAN : exponent.is(Op::integer) ? static_cast<double>(exponent->integer) : exponent->number.real();
+  const double value = exponent.null()            ? NAN
+                       : exponent.is(Op::integer) ? static_cast<double>(exponent->integer)
+                                                  : exponent->number.real();
   if (value == 0.5) {
     return square_root(printer, expr.operand(0));
   }
@@ -190,7 +246,8 @@ std::optional<Code> real_power(Printer& printer, const Expr& expr) {
   for (unsigned rest = count; rest > 0; rest /= 2) {
     body += fmt::format("{}{}", rest % 2 == 1 ? "r *= a;\n" : "", rest > 1 ? "a *= a;\n" : "");
   }
-  return call_helper(printer, fmt::format("power_{}{}", value < 0 ? "minus_" : "", count), with_operands(expr, {expr.operand(0)}), expr->type,
+  return call_helper(printer, fmt::format("power_{}{}", value < 0 ? "minus_" : "", count),
+                     with_operands(expr, {expr.operand(0)}), expr->type,
                      body + (value < 0 ? "return 1 / r;" : "return r;"));
 }
 
@@ -204,7 +261,8 @@ std::optional<Code> real_operation(Printer& printer, const Expr& expr) {
   }
   const std::string& function = expr->name.str();
   const auto& declared = printer.program().kernel.settings().functions;
-  if (!expr.is(Op::call) || std::ranges::find(declared, expr->name, &UserFunction::name) != declared.end()) {
+  if (!expr.is(Op::call) ||
+      std::ranges::find(declared, expr->name, &UserFunction::name) != declared.end()) {
     return std::nullopt;
   }
   if (function == "sqrt") {
@@ -214,18 +272,28 @@ std::optional<Code> real_operation(Printer& printer, const Expr& expr) {
     return printer.expression(cast(type, real(1, type.element())) / with_name(expr, "sqrt"));
   }
   if (function == "fabs" || function == "copysign") {
-    return call_helper(printer, function, expr, type, fmt::format("const $I sign = ($I)-($T){{}};\nreturn ($T)((($I)a & ~sign){});", function == "fabs" ? "" : " | (($I)b & sign)"));
+    return call_helper(
+        printer, function, expr, type,
+        fmt::format("const $I sign = ($I)-($T){{}};\nreturn ($T)((($I)a & ~sign){});",
+                    function == "fabs" ? "" : " | (($I)b & sign)"));
   }
   if (function == "fmin" || function == "fmax") {
     return real_extreme(printer, function, expr, function == "fmin", 'b');
   }
   if (function == "fma" && fits_x86_register(printer.program().target, type)) {
-    return call_helper(printer, function, expr, type, fmt::format("__asm__(\"vfmadd231{} %2, %1, %0\" : \"+v\"(c) : \"v\"(a), \"v\"(b));\nreturn c;", packed_suffix(type)));
+    return call_helper(
+        printer, function, expr, type,
+        fmt::format(
+            "__asm__(\"vfmadd231{} %2, %1, %0\" : \"+v\"(c) : \"v\"(a), \"v\"(b));\nreturn c;",
+            packed_suffix(type)));
   }
-  static constexpr auto roundings = std::to_array<std::string_view>({"rint", "floor", "ceil", "trunc"});
+  static constexpr auto roundings =
+      std::to_array<std::string_view>({"rint", "floor", "ceil", "trunc"});
   if (const auto* mode = std::ranges::find(roundings, function); mode != roundings.end()) {
     const bool is_wide = printer.program().target.instruction_set == InstructionSet::avx512;
-    return instruction(printer, expr, function, fmt::format("v{}{} ${},", is_wide ? "rndscale" : "round", packed_suffix(type), 8 + (mode - roundings.begin())));
+    return instruction(printer, expr, function,
+                       fmt::format("v{}{} ${},", is_wide ? "rndscale" : "round",
+                                   packed_suffix(type), 8 + (mode - roundings.begin())));
   }
   return library_call(printer, expr, function);
 }
@@ -237,13 +305,21 @@ std::optional<Code> cpu_arithmetic(Printer& printer, const Expr& expr) {
     return comparison(printer, expr);
   }
   const DType type = expr->type;
-  if (!type.is_vector() || !std::has_single_bit(type.lanes) || expr->operands.empty() || expr.is(Op::intrinsic)) {
+  if (!type.is_vector() || !std::has_single_bit(type.lanes) || expr->operands.empty() ||
+      expr.is(Op::intrinsic)) {
     return std::nullopt;
   }
   if (expr.is(Op::cast)) {
     return vector_cast(printer, expr);
   }
-  if (std::ranges::any_of(expr->operands, [&](const Expr& operand) { return operand->type != type; })) {
+  if (expr.is(Op::select) && !expr.operand(0)->type.is_vector()) {
+    // gcc wants the attributes of both sides to agree, and arithmetic drops them.
+    return Code{fmt::format("({1} ? ({0})({2}) : ({0})({3}))", printer.type_name(type),
+                            enclosed(printer.condition(expr.operand(0)), Precedence::logical_or),
+                            printer.text(expr.operand(1)), printer.text(expr.operand(2)))};
+  }
+  if (std::ranges::any_of(expr->operands,
+                          [&](const Expr& operand) { return operand->type != type; })) {
     return std::nullopt;
   }
   if (type.is_integer()) {

@@ -27,14 +27,17 @@ constexpr std::string_view shuffle_macro = R"(#if defined __clang__ || __GNUC__ 
   tr_r; })
 #endif)";
 
-char size_letter(DType type) { return "bwdq"[std::countr_zero(static_cast<unsigned>(type.element().bytes()))]; }
+char size_letter(DType type) {
+  return "bwdq"[std::countr_zero(static_cast<unsigned>(type.element().bytes()))];
+}
 
 /// The ways to spell what works under a mask.
 enum class Masking : std::uint8_t { by_lanes, avx2, avx512 };
 
 class Intrinsics {
  public:
-  Intrinsics(Printer& printer, const Expr& expr) : printer_(printer), target_(printer.program().target), expr_(expr) {}
+  Intrinsics(Printer& printer, const Expr& expr)
+      : printer_(printer), target_(printer.program().target), expr_(expr) {}
 
   Code print(Intrinsic kind) {
     switch (kind) {
@@ -48,7 +51,10 @@ class Intrinsics {
       case Intrinsic::stream:
         return stream();
       case Intrinsic::misalignment:
-        return {fmt::format("(long)((unsigned long){} % {} / {})", printer_.address(expr_.operand(0)), expr_.operand(1)->integer, expr_.operand(0)->type.bytes()), Precedence::prefix};
+        return {
+            fmt::format("(long)((unsigned long){} % {} / {})", printer_.address(expr_.operand(0)),
+                        expr_.operand(1)->integer, expr_.operand(0)->type.bytes()),
+            Precedence::prefix};
       case Intrinsic::gather:
         return gather();
       case Intrinsic::scatter:
@@ -56,9 +62,16 @@ class Intrinsics {
       case Intrinsic::pack:
         return pack();
       case Intrinsic::lane:
-        return {fmt::format("{}[{}]", enclosed(printer_.expression(expr_.operand(0)), Precedence::postfix), printer_.index(expr_.operand(1)).text)};
+        return {fmt::format("{}[{}]",
+                            enclosed(printer_.expression(expr_.operand(0)), Precedence::postfix),
+                            printer_.index(expr_.operand(1)).text)};
       case Intrinsic::shuffle:
         return shuffle();
+      case Intrinsic::permute:
+        return call_helper(printer_, "permute", expr_, expr_->type,
+                           fmt::format("__asm__(\"vpermi2{} %2, %1, %0\" : \"+v\"(c) : \"v\"(a), "
+                                       "\"v\"(b));\nreturn ($T)c;",
+                                       size_letter(expr_->type)));
       case Intrinsic::blend:
         return blend();
       case Intrinsic::any:
@@ -84,20 +97,28 @@ class Intrinsics {
   /// A loop that does `action` for each lane `k` of the mask in parameter `mask`.
   [[nodiscard]] std::string for_lanes(char mask, std::string_view action) const {
     const bool has_bits = target_.instruction_set == InstructionSet::avx512;
-    return fmt::format("for (int k = 0; k < $N; ++k) if ({}{}) {};", mask, has_bits ? " >> k & 1" : "[k]", action);
+    return fmt::format("for (int k = 0; k < $N; ++k) if ({}{}) {};", mask,
+                       has_bits ? " >> k & 1" : "[k]", action);
   }
 
   Code in_memory(DType type) {
-    return {fmt::format("*({}*){}", printer_.type_name(type), printer_.address(expr_.operand(0))), Precedence::prefix};
+    return {fmt::format("*({}*){}", printer_.type_name(type), printer_.address(expr_.operand(0))),
+            Precedence::prefix};
   }
 
   Code masked_load() {
     const DType type = expr_->type;
     std::string body = "$T r = {};\n" + for_lanes('b', "r[k] = a[k]");
     if (masking(type) == Masking::avx512) {
-      body = fmt::format("$T r;\n__asm__(\"vmovdqu{} %1, %0%{{%2%}}%{{z%}}\" : \"=v\"(r) : \"m\"(*(const $T*)a), \"Yk\"(b));", 8 * type.element().bytes());
+      body = fmt::format(
+          "$T r;\n__asm__(\"vmovdqu{} %1, %0%{{%2%}}%{{z%}}\" : \"=v\"(r) : \"m\"(*(const $T*)a), "
+          "\"Yk\"(b));",
+          8 * type.element().bytes());
     } else if (masking(type) == Masking::avx2) {
-      body = fmt::format("$T r;\n__asm__(\"vpmaskmov{} %1, %2, %0\" : \"=x\"(r) : \"m\"(*(const $T*)a), \"x\"(__builtin_convertvector(b, $I)));", size_letter(type));
+      body = fmt::format(
+          "$T r;\n__asm__(\"vpmaskmov{} %1, %2, %0\" : \"=x\"(r) : \"m\"(*(const $T*)a), "
+          "\"x\"(__builtin_convertvector(b, $I)));",
+          size_letter(type));
     }
     return call_helper(printer_, "load", expr_, type, body + "\nreturn r;", true);
   }
@@ -106,11 +127,17 @@ class Intrinsics {
     const DType type = expr_.operand(1)->type;
     std::string body = for_lanes('c', "a[k] = b[k]");
     if (masking(type) == Masking::avx512) {
-      body = fmt::format("__asm__(\"vmovdqu{} %1, %0%{{%2%}}\" : \"+m\"(*($T*)a) : \"v\"(b), \"Yk\"(c));", 8 * type.element().bytes());
+      body = fmt::format(
+          "__asm__(\"vmovdqu{} %1, %0%{{%2%}}\" : \"+m\"(*($T*)a) : \"v\"(b), \"Yk\"(c));",
+          8 * type.element().bytes());
     } else if (masking(type) == Masking::avx2) {
       // The instruction takes dozens of cycles on AMD's processors.
-      body = fmt::format("const $I k = __builtin_convertvector(c, $I);\nint whole;\n__asm__(\"vpmovmskb %1, %0\" : \"=r\"(whole) : \"x\"(~k));\n"
-                         "if (whole == 0) *($T*)a = b;\nelse __asm__(\"vpmaskmov{} %1, %2, %0\" : \"+m\"(*($T*)a) : \"x\"(b), \"x\"(k));", size_letter(type));
+      body = fmt::format(
+          "const $I k = __builtin_convertvector(c, $I);\nint whole;\n__asm__(\"vpmovmskb %1, %0\" "
+          ": \"=r\"(whole) : \"x\"(~k));\n"
+          "if (whole == 0) *($T*)a = b;\nelse __asm__(\"vpmaskmov{} %1, %2, %0\" : \"+m\"(*($T*)a) "
+          ": \"x\"(b), \"x\"(k));",
+          size_letter(type));
     }
     return call_helper(printer_, "store", expr_, type, body, true);
   }
@@ -120,11 +147,12 @@ class Intrinsics {
     if (!fits_x86_register(target_, type)) {
       return call_helper(printer_, "stream", expr_, type, "*($T*)a = b;", true);
     }
-    
+
     const auto instruction = [](std::string_view place, std::string_view value) {
       return fmt::format(R"(__asm__("vmovntps %1, %0" : "=m"({}) : "v"({}));)", place, value);
     };
-    std::string body = fmt::format("if ((unsigned long)a % sizeof b == 0) {{\n  {}\n", instruction("*($T*)a", "b"));
+    std::string body = fmt::format("if ((unsigned long)a % sizeof b == 0) {{\n  {}\n",
+                                   instruction("*($T*)a", "b"));
     // NumPy aligns to 16 bytes. The processor joins these pieces into whole lines.
     const int lanes = static_cast<int>(16 / type.element().bytes());
     if (type.lanes > lanes) {
@@ -132,14 +160,18 @@ class Intrinsics {
       const Expr whole = verbatim("b", type);
       for (int first = 0; first < type.lanes; first += lanes) {
         const Expr piece = cpu::slice(whole, first, lanes);
-        body += fmt::format("  {}\n", instruction(fmt::format("*({}*)(a + {})", printer_.type_name(piece->type), first), printer_.text(piece)));
+        body += fmt::format(
+            "  {}\n",
+            instruction(fmt::format("*({}*)(a + {})", printer_.type_name(piece->type), first),
+                        printer_.text(piece)));
       }
     }
     return call_helper(printer_, "stream", expr_, type, body + "} else {\n  *($T*)a = b;\n}", true);
   }
 
   [[nodiscard]] bool has_indexed_instruction(DType type, DType offsets) const {
-    return masking(type) != Masking::by_lanes && type.element().bytes() >= 4 && fits_x86_register(target_, offsets);
+    return masking(type) != Masking::by_lanes && type.element().bytes() >= 4 &&
+           fits_x86_register(target_, offsets);
   }
 
   Code gather() {
@@ -148,11 +180,15 @@ class Intrinsics {
     std::string body = for_lanes('c', "r[k] = a[b[k]]");
     if (has_indexed_instruction(type, offsets)) {
       const bool has_bits = masking(type) == Masking::avx512;
-      body = fmt::format("{}__asm__(\"vpgather{}{} {}(%2,%3,{}), %0{}\" : \"+&v\"(r), {} : \"r\"(a), \"v\"(b) : \"memory\");",
-                         has_bits ? "" : "$I k = __builtin_convertvector(c, $I);\n", size_letter(offsets), size_letter(type), has_bits ? "" : "%1, ",
-                         type.element().bytes(), has_bits ? "%{%1%}" : "", has_bits ? "\"+Yk\"(c)" : "\"+&x\"(k)");
+      body = fmt::format(
+          "{}__asm__(\"vpgather{}{} {}(%2,%3,{}), %0{}\" : \"+&v\"(r), {} : \"r\"(a), \"v\"(b) : "
+          "\"memory\");",
+          has_bits ? "" : "$I k = __builtin_convertvector(c, $I);\n", size_letter(offsets),
+          size_letter(type), has_bits ? "" : "%1, ", type.element().bytes(),
+          has_bits ? "%{%1%}" : "", has_bits ? "\"+Yk\"(c)" : "\"+&x\"(k)");
     }
-    return call_helper(printer_, "gather", expr_, type, "$T r = {};\n" + body + "\nreturn r;", true);
+    return call_helper(printer_, "gather", expr_, type, "$T r = {};\n" + body + "\nreturn r;",
+                       true);
   }
 
   Code scatter() {
@@ -160,8 +196,10 @@ class Intrinsics {
     const DType offsets = expr_.operand(2)->type;
     std::string body = for_lanes('d', "a[c[k]] = b[k]");
     if (has_indexed_instruction(type, offsets) && masking(type) == Masking::avx512) {
-      body = fmt::format("__asm__ volatile(\"vpscatter{}{} %3, (%1,%2,{})%{{%0%}}\" : \"+Yk\"(d) : \"r\"(a), \"v\"(c), \"v\"(b) : \"memory\");",
-                         size_letter(offsets), size_letter(type), type.element().bytes());
+      body = fmt::format(
+          "__asm__ volatile(\"vpscatter{}{} %3, (%1,%2,{})%{{%0%}}\" : \"+Yk\"(d) : \"r\"(a), "
+          "\"v\"(c), \"v\"(b) : \"memory\");",
+          size_letter(offsets), size_letter(type), type.element().bytes());
     }
     return call_helper(printer_, "scatter", expr_, type, body, true);
   }
@@ -176,7 +214,9 @@ class Intrinsics {
 
   Code shuffle() {
     printer_.define("shuffle", [] { return std::string(shuffle_macro); });
-    std::string text = fmt::format("tr_shuffle({}, ({}), ({})", printer_.type_name(expr_->type), printer_.text(expr_.operand(0)), printer_.text(expr_.operand(1)));
+    std::string text =
+        fmt::format("tr_shuffle({}, ({}), ({})", printer_.type_name(expr_->type),
+                    printer_.text(expr_.operand(0)), printer_.text(expr_.operand(1)));
     for (std::size_t k = 2; k < expr_->operands.size(); ++k) {
       text += fmt::format(", {}", expr_.operand(k)->integer);
     }
@@ -185,9 +225,13 @@ class Intrinsics {
 
   Code blend() {
     const DType type = expr_->type;
-    std::string body = "const $I k = __builtin_convertvector(a, $I);\nreturn ($T)((($I)b & k) | (($I)c & ~k));";
+    std::string body =
+        "const $I k = __builtin_convertvector(a, $I);\nreturn ($T)((($I)b & k) | (($I)c & ~k));";
     if (masking(type) == Masking::avx512) {
-      body = fmt::format("$T r;\n__asm__(\"vpblendm{} %2, %1, %0%{{%3%}}\" : \"=v\"(r) : \"v\"(c), \"v\"(b), \"Yk\"(a));\nreturn r;", size_letter(type));
+      body = fmt::format(
+          "$T r;\n__asm__(\"vpblendm{} %2, %1, %0%{{%3%}}\" : \"=v\"(r) : \"v\"(c), \"v\"(b), "
+          "\"Yk\"(a));\nreturn r;",
+          size_letter(type));
     } else if (!expr_.operand(0)->type.is_vector()) {
       body = for_lanes('a', "c[k] = b[k]") + "\nreturn c;";
     }
@@ -197,11 +241,14 @@ class Intrinsics {
   Code any() {
     const DType type = expr_.operand(0)->type;
     if (!type.is_vector()) {
-      return {fmt::format("({} != 0)", enclosed(printer_.expression(expr_.operand(0)), Precedence::prefix))};
+      return {fmt::format("({} != 0)",
+                          enclosed(printer_.expression(expr_.operand(0)), Precedence::prefix))};
     }
-    return call_helper(printer_, "any", expr_, type,
-                       fits_x86_register(target_, type) ? "int r;\n__asm__(\"vpmovmskb %1, %0\" : \"=r\"(r) : \"x\"(a));\nreturn r != 0;"
-                                                        : "$E r = 0;\nfor (int k = 0; k < $N; ++k) r |= a[k];\nreturn r != 0;");
+    return call_helper(
+        printer_, "any", expr_, type,
+        fits_x86_register(target_, type)
+            ? "int r;\n__asm__(\"vpmovmskb %1, %0\" : \"=r\"(r) : \"x\"(a));\nreturn r != 0;"
+            : "$E r = 0;\nfor (int k = 0; k < $N; ++k) r |= a[k];\nreturn r != 0;");
   }
 
   Code first_lanes() {
@@ -211,7 +258,8 @@ class Intrinsics {
     for (int lane = 0; lane < type.lanes; ++lane) {
       numbers += fmt::format("{}, ", lane);
     }
-    body += type.is_vector() ? fmt::format("return ($T)(($T){{{}}} < ($E)a);", numbers) : "return (1u << a) - 1;";
+    body += type.is_vector() ? fmt::format("return ($T)(($T){{{}}} < ($E)a);", numbers)
+                             : "return (1u << a) - 1;";
     return call_helper(printer_, "first_lanes", expr_, type, body);
   }
 
@@ -228,7 +276,10 @@ std::string filled_in(Printer& printer, std::string_view body, DType type, DType
       text += body[k];
       continue;
     }
-    const DType named = letter == 'T' ? type : letter == 'E' ? type.element() : letter == 'I' ? integers_like(type) : result;
+    const DType named = letter == 'T'   ? type
+                        : letter == 'E' ? type.element()
+                        : letter == 'I' ? integers_like(type)
+                                        : result;
     text += letter == 'N' ? std::to_string(type.lanes) : printer.type_name(named);
     ++k;
   }
@@ -238,7 +289,8 @@ std::string filled_in(Printer& printer, std::string_view body, DType type, DType
 }  // namespace
 
 bool fits_x86_register(const Target& target, DType type) {
-  const bool is_x86 = target.instruction_set == InstructionSet::avx2 || target.instruction_set == InstructionSet::avx512;
+  const bool is_x86 = target.instruction_set == InstructionSet::avx2 ||
+                      target.instruction_set == InstructionSet::avx512;
   return is_x86 && type.is_vector() && type.bytes() >= 16 && type.bytes() <= target.vector_bytes;
 }
 
@@ -247,7 +299,8 @@ DType integers_like(DType type) {
   return {static_cast<Scalar>(static_cast<int>(Scalar::int8) + steps), type.lanes};
 }
 
-Code call_helper(Printer& printer, std::string_view stem, const Expr& expr, DType type, std::string_view body, bool by_address) {
+Code call_helper(Printer& printer, std::string_view stem, const Expr& expr, DType type,
+                 std::string_view body, bool by_address) {
   std::string key = fmt::format("{}_{}", stem, mangled(type));
   for (const Expr& operand : expr->operands) {
     key += operand->type.element() == type.element() ? "" : "_" + mangled(operand->type);
@@ -260,7 +313,9 @@ Code call_helper(Printer& printer, std::string_view stem, const Expr& expr, DTyp
     const std::string_view comma = k == 0 ? "" : ", ";
     const bool is_pointer = by_address && k == 0;
     const std::string name = printer.type_name(operand->type);
-    parameters += fmt::format("{}{}{}{} {}", comma, is_pointer && expr->type.known() ? "const " : "", name, is_pointer ? "*" : "", "abcd"[k]);
+    parameters +=
+        fmt::format("{}{}{}{} {}", comma, is_pointer && expr->type.known() ? "const " : "", name,
+                    is_pointer ? "*" : "", "abcd"[k]);
     arguments.append(comma).append(is_pointer ? printer.address(operand) : printer.text(operand));
   }
   if (!printer.is_defined(key)) {

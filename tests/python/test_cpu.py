@@ -162,6 +162,12 @@ def test_boundaries_and_wrapping(cpu):
     assert_close(run(cpu, on_items(knl), x=x)["y"], want)
 
 
+def test_small_tables(cpu):
+    knl = kernel("{[i]: 0<=i<n}", "y[i] = 3 + x[k[i]]", [tr.GlobalArg("x", f64, shape=11)])
+    x, k = RNG.random(11), RNG.integers(0, 11, 45, i32)
+    assert_close(run(cpu, on_items(knl), x=x, k=k)["y"], 3 + x[k])
+
+
 def test_a_bad_index_in_one_lane_is_reported(cpu):
     table = tr.GlobalArg("x", f64, shape="m")
     knl = on_items(kernel("{[i]: 0<=i<n}", "y[i] = sqrt(x[k[i]]) / 3", [table]))
@@ -176,7 +182,10 @@ def test_a_bad_index_in_one_lane_is_reported(cpu):
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
 def test_complex_numbers(cpu, dtype):
-    body = "z[i] = a*x[i]*conj(y[i]) + x[i]/y[i] + exp(x[i]) + abs(y[i])\nw[i] = w[i]*w[i] + sqrt(x[i])"
+    body = """
+        z[i] = a*x[i]*conj(y[i]) + x[i]/y[i] + exp(x[i]) + abs(y[i])
+        w[i] = w[i]*w[i] + sqrt(x[i])
+    """
     x, y, w = (RNG.normal(size=(3, 41)) + 1j * RNG.normal(size=(3, 41))).astype(dtype)
     want = {"z": (2 + 1j) * x * y.conj() + x / y + np.exp(x) + abs(y), "w": w * w + np.sqrt(x)}
     out = run(cpu, on_items(kernel("{[i]: 0<=i<n}", body)), a=dtype(2 + 1j), x=x, y=y, w=w)

@@ -19,30 +19,9 @@ bool is_atomic_sum(const Node& node) {
     return false;
   }
   const Expr& value = assign->value;
-  return (value.is(Op::add) && (value.operand(0) == assign->target || value.operand(1) == assign->target)) ||
+  return (value.is(Op::add) &&
+          (value.operand(0) == assign->target || value.operand(1) == assign->target)) ||
          (value.is(Op::subtract) && value.operand(0) == assign->target);
-}
-
-/// How many elements the array has, in terms of the launch's parameters; null if that is unknown.
-Expr size_of_array(const Context& context, Symbol name) {
-  const Variable* array = context.kernel().find_variable(name);
-  const bool is_dense = array != nullptr && array->offset.null() && !array->any_offset &&
-                        std::ranges::all_of(array->axes, [](const Axis& axis) { return axis.stride.null() && axis.kind == Axis::Kind::strided; });
-  const Expr span = is_dense && is_lane_type(array->dtype) ? span_of(*array) : Expr{};
-  if (span.null()) {
-    return {};
-  }
-  bool is_known = true;
-  const Expr typed = rewrite(span, [&](const Expr& part) {
-    if (!is_access(part)) {
-      return with_type(part, int64);
-    }
-    const auto& parameters = context.launch().parameters;
-    const auto found = std::ranges::find(parameters, part->name, &lowered::Parameter::name);
-    is_known = is_known && found != parameters.end();
-    return is_known ? cast(int64, with_type(part, found->type)) : part;
-  });
-  return is_known ? context.indices().simplify(typed) : Expr{};
 }
 
 void privatize(Context& context, const lowered::Parameter& array, const Expr& size) {
@@ -53,10 +32,14 @@ void privatize(Context& context, const lowered::Parameter& array, const Expr& si
   Block result;
   Exprs is_copied;
   if (capacity > always_copied) {
-    const Expr groups = intrinsic(Intrinsic::last_group, {}, int64) - intrinsic(Intrinsic::first_group, {}, int64);
+    const Expr groups =
+        intrinsic(Intrinsic::last_group, {}, int64) - intrinsic(Intrinsic::first_group, {}, int64);
     const Expr& work = context.launch().work;
-    const Expr worthwhile = work.null() ? truth(true) : cast(float64, size) <= cast(float64, groups) * cast(float64, work);
-    result.emplace_back(declare_value(context.fresh("is_copied"), size <= index_literal(capacity) && worthwhile));
+    const Expr worthwhile =
+        work.null() ? truth(true)
+                    : cast(float64, size) <= cast(float64, groups) * cast(float64, work);
+    result.emplace_back(
+        declare_value(context.fresh("is_copied"), size <= index_literal(capacity) && worthwhile));
     is_copied.push_back(variable(written_name(result.back()), boolean));
   }
   map_nodes(context.body(), [&](Node&& node, Block& block) {
@@ -66,7 +49,9 @@ void privatize(Context& context, const lowered::Parameter& array, const Expr& si
     }
     Block redirected = block_of(node);
     rename(redirected, {{array.name, copy}});
-    append(block, is_copied.empty() ? std::move(redirected) : block_of(If{is_copied[0], std::move(redirected), block_of(std::move(node))}));
+    append(block, is_copied.empty() ? std::move(redirected)
+                                    : block_of(If{is_copied[0], std::move(redirected),
+                                                  block_of(std::move(node))}));
   });
 
   const Expr zero = zero_of(array.type);
@@ -76,7 +61,8 @@ void privatize(Context& context, const lowered::Parameter& array, const Expr& si
   const Expr own = flat(copy, index_variable(add.iname), array.type);
   const Expr shared = with_name(own, array.name);
   add.independent = false;
-  add.body = guarded({not_equal(own, zero)}, block_of(Assign{.target = shared, .value = shared + own, .atomic = true}));
+  add.body = guarded({not_equal(own, zero)},
+                     block_of(Assign{.target = shared, .value = shared + own, .atomic = true}));
 
   append(result, guarded(is_copied, block_of(std::move(clear))));
   append(result, std::move(context.body()));
@@ -103,10 +89,11 @@ void privatize_atomics(Context& context) {
   });
   for (const lowered::Parameter& array : context.launch().parameters) {
     const auto uses = other_uses.find(array.name);
-    if (uses == other_uses.end() || uses->second != 0 || !is_lane_type(array.type) || array.type.bytes() < 4) {
+    if (uses == other_uses.end() || uses->second != 0 || !is_lane_type(array.type) ||
+        array.type.bytes() < 4) {
       continue;
     }
-    const Expr size = size_of_array(context, array.name);
+    const Expr size = context.length_of(array.name);
     if (!size.null() && as_integer(size).value_or(1) * array.type.bytes() <= largest_copy_bytes) {
       privatize(context, array, size);
     }

@@ -1,5 +1,6 @@
 #include "lower/cpu/context.hpp"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -23,7 +24,9 @@ Context::Context(const lowered::Program& program, lowered::Launch& launch)
     add_outside(storage.name);
   }
   for (std::size_t axis = 0; axis < 3; ++axis) {
-    groups_[axis] = new_loop("group", index_literal(0), launch.groups[axis].null() ? index_literal(1) : launch.groups[axis]).iname;
+    groups_[axis] = new_loop("group", index_literal(0),
+                             launch.groups[axis].null() ? index_literal(1) : launch.groups[axis])
+                        .iname;
     items_[axis] = new_loop("item", index_literal(0), index_literal(launch.group_size[axis])).iname;
   }
 }
@@ -71,6 +74,35 @@ bool Context::is_accumulator(Symbol name) const {
   return variable != nullptr && variable->is_accumulator;
 }
 
+Expr Context::length_of(Symbol name) const {
+  if (const auto own = std::ranges::find(launch_.storage, name, &Storage::name);
+      own != launch_.storage.end()) {
+    return own->size;
+  }
+  const Variable* array = kernel().find_variable(name);
+  const bool is_dense = array != nullptr && array->offset.null() && !array->any_offset &&
+                        std::ranges::all_of(array->axes, [](const Axis& axis) {
+                          return axis.stride.null() && axis.kind == Axis::Kind::strided;
+                        });
+  const Expr span = is_dense && !array->dtype.is_vector() && !array->dtype.is_complex()
+                        ? span_of(*array)
+                        : Expr{};
+  if (span.null()) {
+    return {};
+  }
+  bool is_known = true;
+  const Expr typed = rewrite(span, [&](const Expr& part) {
+    if (!is_access(part)) {
+      return with_type(part, int64);
+    }
+    const auto& parameters = launch_.parameters;
+    const auto found = std::ranges::find(parameters, part->name, &lowered::Parameter::name);
+    is_known = is_known && found != parameters.end();
+    return is_known ? cast(int64, with_type(part, found->type)) : part;
+  });
+  return is_known ? indices_.simplify(typed) : Expr{};
+}
+
 void Context::add_local(Storage storage) {
   storage.space = AddressSpace::local;
   outside_.insert(storage.name);
@@ -87,7 +119,8 @@ void rename(Block& block, const std::unordered_map<Symbol, Symbol>& names) {
   };
   for (Node& node : block) {
     map_own_expressions(node, [&](const Expr& expr) { return rewrite(expr, rename_access); });
-    if (auto* declare = as<Declare>(node); declare != nullptr && names.contains(declare->storage.name)) {
+    if (auto* declare = as<Declare>(node);
+        declare != nullptr && names.contains(declare->storage.name)) {
       declare->storage.name = names.at(declare->storage.name);
     }
     for_each_body(node, [&](Block& body) { rename(body, names); });

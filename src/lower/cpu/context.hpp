@@ -42,6 +42,9 @@ class Context {
   [[nodiscard]] bool is_read_only(Symbol name) const { return read_only_.contains(name); }
   /// Whether it is a variable or array that the body declares.
   [[nodiscard]] bool is_private(Symbol name) const { return !outside_.contains(name); }
+  /// The elements of a dense array that is not private, in terms of the launch's parameters; null
+  /// if that is unknown.
+  [[nodiscard]] Expr length_of(Symbol name) const;
   /// Gives each thread an array that outlives the groups.
   void add_local(Storage storage);
 

@@ -25,6 +25,7 @@ enum class Intrinsic : std::uint8_t {
   pack,           ///< `(lanes...)`
   lane,           ///< `(vector, number)`
   shuffle,        ///< `(a, b, numbers...)`: lanes of `a` followed by `b`. -1 is any value.
+  permute,        ///< `(a, b, numbers)`: the same with a vector of numbers, on AVX-512 alone.
   blend,          ///< `(mask, if_true, if_false)`
   any,            ///< `(mask)`
   first_lanes,    ///< `(count, lanes)`: a mask. The count may be negative or too large.
@@ -33,7 +34,9 @@ enum class Intrinsic : std::uint8_t {
 
 [[nodiscard]] Expr intrinsic(Intrinsic kind, Exprs operands, DType type = {});
 [[nodiscard]] std::optional<Intrinsic> intrinsic_of(const Expr& expr);
-[[nodiscard]] inline bool is(const Expr& expr, Intrinsic kind) { return intrinsic_of(expr) == kind; }
+[[nodiscard]] inline bool is(const Expr& expr, Intrinsic kind) {
+  return intrinsic_of(expr) == kind;
+}
 /// Whether it is an intrinsic that writes through its first operand.
 [[nodiscard]] bool is_store(const Expr& expr);
 

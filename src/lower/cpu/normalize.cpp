@@ -24,6 +24,10 @@ class Normalizer {
       if (auto* declare = as<Declare>(node); declare != nullptr && !bind(*declare)) {
         continue;
       }
+      if (auto* declare = as<Declare>(node); declare != nullptr && declare->storage.initializer) {
+        append(result, without_initializer(declare->storage));
+        continue;
+      }
       if (auto* loop = as<For>(node)) {
         bind(*loop);
       }
@@ -52,7 +56,8 @@ class Normalizer {
         waiting.emplace(written_name(node), *as<Declare>(node));
         continue;
       }
-      if (const auto* assign = as<Assign>(node); assign != nullptr && assign->target.is(Op::variable)) {
+      if (const auto* assign = as<Assign>(node);
+          assign != nullptr && assign->target.is(Op::variable)) {
         const Symbol name = assign->target->name;
         if (waiting.contains(name) && writes[name] == 2 && !mentions(assign->value, name)) {
           node = Declare{waiting.extract(name).mapped().storage, assign->value};
@@ -82,8 +87,26 @@ class Normalizer {
         return narrowed(part->type, found->second);
       }
       const auto found = names_.find(part->name);
-      return found != names_.end() && found->second != part->name ? with_name(part, found->second) : part;
+      return found != names_.end() && found->second != part->name ? with_name(part, found->second)
+                                                                  : part;
     }));
+  }
+
+  /// Copies the first values from a table, so that the variable can be treated as any other.
+  Block without_initializer(Storage storage) {
+    Storage table = storage;
+    table.name = context_.fresh(storage.name);
+    table.size = storage.size.null() ? index_literal(1) : storage.size;
+    table.read_only = true;
+    For copy = context_.new_loop("entry", index_literal(0), table.size);
+    const Expr source = flat(table.name, index_variable(copy.iname), table.type);
+    copy.body.emplace_back(Assign{storage.size.null() ? variable(storage.name, storage.type)
+                                                      : with_name(source, storage.name),
+                                  source});
+    context_.add_local(std::move(table));
+    storage.initializer = {};
+    storage.read_only = false;
+    return {Declare{std::move(storage)}, std::move(copy)};
   }
 
   Symbol unique_name(Symbol name) {
@@ -146,7 +169,8 @@ class Normalizer {
     if (loop.step != 1 || (trip_count(loop) && as_integer(loop.begin) != 0)) {
       const Expr step = index_literal(std::exchange(loop.step, 1));
       value = loop.begin + step * value;
-      loop.end = indices.simplify(floor_divide(loop.end - loop.begin + step - index_literal(1), step));
+      loop.end =
+          indices.simplify(floor_divide(loop.end - loop.begin + step - index_literal(1), step));
       loop.begin = index_literal(0);
     }
     indices.add_loop(loop.iname, loop.begin, loop.end);
@@ -166,7 +190,8 @@ void remove_trivial(Block& block) {
     if (loop != nullptr && trip_count(*loop) && trip_count(*loop) <= 1) {
       append(result, trip_count(*loop) == 1 ? std::move(loop->body) : Block{});
     } else if (branch != nullptr && branch->condition.is(Op::integer)) {
-      append(result, std::move(branch->condition->integer != 0 ? branch->then_body : branch->else_body));
+      append(result,
+             std::move(branch->condition->integer != 0 ? branch->then_body : branch->else_body));
     } else {
       result.push_back(std::move(node));
     }

@@ -36,7 +36,8 @@ struct Item {
 
 class Planner {
  public:
-  Planner(const Context& context, const Leaf& leaf, const std::vector<Freedom>& freedoms, Layouts layouts)
+  Planner(const Context& context, const Leaf& leaf, const std::vector<Freedom>& freedoms,
+          Layouts layouts)
       : context_(context), leaf_(leaf), freedoms_(freedoms), layouts_(layouts) {
     for (std::size_t depth = 0; depth < freedoms_.size(); ++depth) {
       trips_.push_back(expected_trips(context, *leaf.loops[depth]));
@@ -50,7 +51,8 @@ class Planner {
       const bool shares_scalar = std::ranges::any_of(leaf.sites, [&](const Site& site) {
         return site.is_store && site.is_private && (site.loops & bit(depth)) == 0;
       });
-      if (leaf.has_vector_form && freedoms_[depth] != Freedom::none && depth + most_lane_loops >= freedoms_.size() &&
+      if (leaf.has_vector_form && freedoms_[depth] != Freedom::none &&
+          depth + most_lane_loops >= freedoms_.size() &&
           (!shares_scalar || freedoms_[depth] == Freedom::reduction)) {
         candidates_.push_back(depth);
       }
@@ -64,15 +66,20 @@ class Planner {
     const int narrowest = context_.target().instruction_set == InstructionSet::avx512 ? 4 : 2;
     for (const std::size_t fast : candidates_) {
       const auto length = trip_count(*leaf_.loops[fast]);
-      const auto fitting = static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(length.value_or(widest), widest))));
+      const auto fitting = static_cast<int>(std::bit_ceil(
+          static_cast<unsigned>(std::min<std::int64_t>(length.value_or(widest), widest))));
       consider({.fast = fast, .lanes = std::max(fitting, narrowest)});
-      if (!length || *length % widest == 0 || *length > 2 * widest || freedoms_[fast] == Freedom::reduction) {
+      if (!length || *length % widest == 0 || *length > 2 * widest ||
+          freedoms_[fast] == Freedom::reduction) {
         continue;
       }
       for (const std::size_t slow : candidates_) {
         if (slow != fast && freedoms_[slow] != Freedom::reduction) {
-          const auto room = static_cast<unsigned>(std::min<double>(widest, trips_[fast] * trips_[slow]));
-          consider({.fast = fast, .slow = slow, .lanes = std::max(static_cast<int>(std::bit_ceil(room)), narrowest)});
+          const auto room =
+              static_cast<unsigned>(std::min<double>(widest, trips_[fast] * trips_[slow]));
+          consider({.fast = fast,
+                    .slow = slow,
+                    .lanes = std::max(static_cast<int>(std::bit_ceil(room)), narrowest)});
         }
       }
     }
@@ -81,10 +88,13 @@ class Planner {
 
  private:
   [[nodiscard]] std::optional<std::int64_t> stride(const Site& site, std::size_t depth) const {
-    return (site.irregular & bit(depth)) != 0 ? std::nullopt : constant_stride(site.index, leaf_.loops[depth]->iname);
+    return (site.irregular & bit(depth)) != 0
+               ? std::nullopt
+               : constant_stride(site.index, leaf_.loops[depth]->iname);
   }
 
-  [[nodiscard]] static double strided_cycles(const Site& site, std::optional<std::int64_t> stride, double lanes) {
+  [[nodiscard]] static double strided_cycles(const Site& site, std::optional<std::int64_t> stride,
+                                             double lanes) {
     const double whole = site.is_store ? store_cycles : load_cycles;
     if (stride == 1 || (stride == 0 && !site.is_store)) {
       return whole;
@@ -103,14 +113,23 @@ class Planner {
       return 0;
     }
     if ((site.loops & lane_loops(plan)) == 0) {
-      const bool all_store = site.is_store && plan.fast && freedoms_[*plan.fast] != Freedom::reduction;
-      return all_store ? plan.lanes : (site.is_store ? store_cycles : load_cycles) * (plan.fast ? 1 : 0.7) + (site.is_checked ? 0.3 : 0);
+      const bool all_store =
+          site.is_store && plan.fast && freedoms_[*plan.fast] != Freedom::reduction;
+      return all_store ? plan.lanes
+                       : (site.is_store ? store_cycles : load_cycles) * (plan.fast ? 1 : 0.7) +
+                             (site.is_checked ? 0.3 : 0);
+    }
+    if (site.is_small && !site.is_store &&
+        context_.target().instruction_set == InstructionSet::avx512) {
+      return 2 * shuffle_cycles;
     }
     const auto along = stride(site, *plan.fast);
     const double lanes = plan.lanes;
     if (!plan.slow) {
-      const bool transposed = plan.across && along != 1 && site.irregular == 0 && stride(site, *plan.across) == 1;
-      return std::min(strided_cycles(site, along, lanes), transposed ? store_cycles + shuffle_cycles * std::log2(lanes) : impossible);
+      const bool transposed =
+          plan.across && along != 1 && site.irregular == 0 && stride(site, *plan.across) == 1;
+      return std::min(strided_cycles(site, along, lanes),
+                      transposed ? store_cycles + shuffle_cycles * std::log2(lanes) : impossible);
     }
     const auto length = static_cast<std::int64_t>(trips_[*plan.fast]);
     const auto step = stride(site, *plan.slow);
@@ -123,7 +142,8 @@ class Planner {
     if (!site.is_store && along && step && std::abs(*along) <= 1 && std::abs(*step) <= 1) {
       return load_cycles + shuffle_cycles;
     }
-    return lanes / static_cast<double>(length) * (strided_cycles(site, along, static_cast<double>(length)) + shuffle_cycles);
+    return lanes / static_cast<double>(length) *
+           (strided_cycles(site, along, static_cast<double>(length)) + shuffle_cycles);
   }
 
   [[nodiscard]] static LoopSet lane_loops(const Plan& plan) {
@@ -134,8 +154,8 @@ class Planner {
     std::vector<Item> items;
     const bool is_reducing = plan.fast && freedoms_[*plan.fast] == Freedom::reduction;
     const auto add = [&](LoopSet loops, double cycles, bool is_store) {
-      const bool is_invariant = sequential_ && (loops >> *sequential_) % 2 == 0 &&
-                                !inner_loop_moves(loops);
+      const bool is_invariant =
+          sequential_ && (loops >> *sequential_) % 2 == 0 && !inner_loop_moves(loops);
       loops |= is_invariant && is_store && is_reducing ? bit(*plan.fast) : 0;
       auto item = std::ranges::find(items, loops, &Item::loops);
       if (item == items.end()) {
@@ -204,7 +224,8 @@ class Planner {
     cycles *= 1 + 0.004 * vectors(plan, ~LoopSet{0});
     if (plan.fast) {
       cycles *= leaf_.loops[*plan.fast]->tag.kind == TagKind::vector ? 0.7 : 1;
-      cycles *= (plan.slow ? 1.02 : 1) + 0.001 * static_cast<double>(plan.sizes.size() - *plan.fast);
+      cycles *=
+          (plan.slow ? 1.02 : 1) + 0.001 * static_cast<double>(plan.sizes.size() - *plan.fast);
     }
     if (cycles / executions < best_.cycles || best_.sizes.empty()) {
       best_ = plan;
@@ -213,7 +234,8 @@ class Planner {
   }
 
   /// Tries each multiple of the sizes of `open`, which divides a literal length if it can.
-  void search(Plan& plan, const std::vector<Item>& items, std::span<const std::size_t> open, bool is_smallest) {
+  void search(Plan& plan, const std::vector<Item>& items, std::span<const std::size_t> open,
+              bool is_smallest) {
     if (open.empty()) {
       evaluate(plan, items, is_smallest);
       return;
@@ -225,7 +247,8 @@ class Planner {
     for (const std::int64_t factor : {1, 2, 3, 4, 5, 6, 8}) {
       const std::int64_t size = std::min(unit * factor, length.value_or(unit * factor));
       const bool is_long = !length || *length >= 16 * size;
-      if (factor == 1 || (length && *length % size == 0) || (is_long && factor % 2 == 0 && factor <= 4)) {
+      if (factor == 1 || (length && *length % size == 0) ||
+          (is_long && factor % 2 == 0 && factor <= 4)) {
         plan.sizes[depth] = size;
         search(plan, items, open.subspan(1), is_smallest && factor == 1);
       }
@@ -244,15 +267,20 @@ class Planner {
       if (freedoms_[depth] == Freedom::whole || (depth == plan.fast && plan.slow)) {
         size = *length;
       } else if (depth == plan.fast || depth == plan.slow) {
-        size = depth == plan.fast ? plan.lanes : plan.lanes / std::gcd<std::int64_t>(plan.lanes, static_cast<std::int64_t>(trips_[*plan.fast]));
+        size = depth == plan.fast
+                   ? plan.lanes
+                   : plan.lanes / std::gcd<std::int64_t>(
+                                      plan.lanes, static_cast<std::int64_t>(trips_[*plan.fast]));
         size = std::min(size, length.value_or(size));
       }
       plan.sizes.push_back(std::max<std::int64_t>(size, 1));
-      if (freedoms_[depth] == Freedom::tile || (freedoms_[depth] == Freedom::reduction && depth == plan.fast)) {
+      if (freedoms_[depth] == Freedom::tile ||
+          (freedoms_[depth] == Freedom::reduction && depth == plan.fast)) {
         open.push_back(depth);
       }
     }
-    search(plan, items_of(plan), std::span(open).last(std::min(open.size(), most_tiled_loops)), true);
+    search(plan, items_of(plan), std::span(open).last(std::min(open.size(), most_tiled_loops)),
+           true);
     if (!plan.fast || plan.slow || sequential_) {
       return;
     }
@@ -262,8 +290,11 @@ class Planner {
           })) {
         Plan square = plan;
         square.across = across;
-        square.sizes[across] = std::max(square.sizes[across], std::min<std::int64_t>(plan.lanes, static_cast<std::int64_t>(trips_[across])));
-        if (square.sizes[across] >= plan.lanes / 2 || static_cast<double>(square.sizes[across]) == trips_[across]) {
+        square.sizes[across] =
+            std::max(square.sizes[across],
+                     std::min<std::int64_t>(plan.lanes, static_cast<std::int64_t>(trips_[across])));
+        if (square.sizes[across] >= plan.lanes / 2 ||
+            static_cast<double>(square.sizes[across]) == trips_[across]) {
           evaluate(square, items_of(square), false);
         }
       }

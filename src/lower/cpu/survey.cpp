@@ -20,7 +20,8 @@ bool is_division(const Expr& expr) {
 }
 
 Work cost_of(const Expr& expr) {
-  static const NameSet cheap{"fabs", "fmin", "fmax", "fma", "abs", "floor", "ceil", "trunc", "rint", "copysign", "isnan"};
+  static const NameSet cheap{"fabs", "fmin",  "fmax", "fma",      "abs",  "floor",
+                             "ceil", "trunc", "rint", "copysign", "isnan"};
   static const NameSet roots{"sqrt", "rsqrt"};
   if (expr.is(Op::divide) || (expr.is(Op::call) && roots.contains(expr->name))) {
     return {.scalar = 3, .vector = 5};
@@ -35,7 +36,8 @@ Work cost_of(const Expr& expr) {
       (expr.is(Op::power) && !is_literal(expr.operand(1)))) {
     return {.scalar = 20, .vector = 30};
   }
-  return expr.is(Op::select) ? Work{.scalar = 1.5, .vector = 0.5} : Work{.scalar = 0.35, .vector = 0.35};
+  return expr.is(Op::select) ? Work{.scalar = 1.5, .vector = 0.5}
+                             : Work{.scalar = 0.35, .vector = 0.35};
 }
 
 class Surveyor {
@@ -117,6 +119,11 @@ class Surveyor {
     if (access.is(Op::flat)) {
       site.index = context_.indices().expand(access.operand(0));
       site.irregular = through_data(access.operand(0));
+      const Expr length =
+          site.irregular != 0 && !site.is_private ? context_.length_of(site.name) : Expr{};
+      site.is_small = !length.null() && as_integer(length) &&
+                      length->integer * access->type.bytes() <=
+                          std::int64_t{2} * context_.target().vector_bytes;
       for (const Linear::Term& term : site.index.terms) {
         for (const Expr& factor : factors_of(term.atom)) {
           site.is_checked = site.is_checked || factor.is(Op::checked);
@@ -165,7 +172,8 @@ class Surveyor {
     if (declare != nullptr) {
       const Storage& storage = declare->storage;
       loops_of_[storage.name] = declare->value.null() ? all_loops(leaf) : loops_of(declare->value);
-      leaf.has_vector_form = leaf.has_vector_form && is_lane_type(storage.type) && !storage.read_only;
+      leaf.has_vector_form =
+          leaf.has_vector_form && is_lane_type(storage.type) && !storage.read_only;
       if (loops_of_[storage.name] != 0) {
         add_type(leaf, storage.type);
       }
@@ -181,7 +189,7 @@ class Surveyor {
     if (assign != nullptr) {
       add(assign->value, leaf);
       add_site(assign->target, true, leaf);
-      
+
     } else if (const auto* branch = as<If>(node)) {
       const LoopSet loops = add(branch->condition, leaf);
       const bool is_random = through_data(branch->condition) != 0;
@@ -210,7 +218,8 @@ double expected_trips(const Context& context, const For& loop) {
   const Indices& indices = context.indices();
   const Expr count = indices.simplify(loop.end - loop.begin);
   const bool is_from_data = any_node(count, [&](const Expr& part) {
-    return part.is(Op::flat) || (part.is(Op::variable) && !indices.is_loop(part->name) && context.is_private(part->name));
+    return part.is(Op::flat) || (part.is(Op::variable) && !indices.is_loop(part->name) &&
+                                 context.is_private(part->name));
   });
   const auto most = static_cast<double>(indices.range(indices.expand(count)).highest);
   return std::clamp(most, 1.0, is_from_data ? usual_trips_from_data : usual_trips);
@@ -227,13 +236,16 @@ bool is_lane_wise(const Expr& expr) {
                          (expr.is(Op::intrinsic) && !expr->operands.empty()) ||
                          (expr.is(Op::call) && find_builtin(expr->name) == nullptr);
   return is_lane_type(expr->type) && !is_opaque &&
-         std::ranges::all_of(whole->operands, [](const Expr& operand) { return is_lane_wise(operand); });
+         std::ranges::all_of(whole->operands,
+                             [](const Expr& operand) { return is_lane_wise(operand); });
 }
 
 bool is_lane_wise(const Node& node) {
   const auto* assign = as<Assign>(node);
-  bool result = as<Effect>(node) == nullptr && (assign == nullptr || (!assign->atomic && is_access(assign->target)));
-  lowered::for_each_expression(node, [&](const Expr& expr) { result = result && is_lane_wise(expr); });
+  bool result = as<Effect>(node) == nullptr &&
+                (assign == nullptr || (!assign->atomic && is_access(assign->target)));
+  lowered::for_each_expression(node,
+                               [&](const Expr& expr) { result = result && is_lane_wise(expr); });
   return result;
 }
 

@@ -19,6 +19,7 @@ struct Site {
   bool is_store = false;
   bool is_private = false;
   bool is_checked = false;
+  bool is_small = false;  ///< Whether the whole array fits two vectors.
 };
 
 /// The arithmetic that depends on one set of loops, in cycles.

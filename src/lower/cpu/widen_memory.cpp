@@ -17,13 +17,16 @@ bool is_constant(const std::optional<Linear>& stride, std::int64_t value) {
 
 /// How many lanes the mask has, if it is a constant and they are the first.
 std::optional<int> leading_lanes(const Mask& mask) {
-  return mask.bits && std::has_single_bit(*mask.bits + 1) && *mask.bits != 0 ? std::optional(std::popcount(*mask.bits)) : std::nullopt;
+  return mask.bits && std::has_single_bit(*mask.bits + 1) && *mask.bits != 0
+             ? std::optional(std::popcount(*mask.bits))
+             : std::nullopt;
 }
 
 }  // namespace
 
 std::optional<Linear> Widener::stride_of(const Linear& index) const {
-  const bool is_from_data = std::ranges::any_of(index.terms, [this](const Linear::Term& term) { return mentions_any(term.atom, varying_); });
+  const bool is_from_data = std::ranges::any_of(
+      index.terms, [this](const Linear::Term& term) { return mentions_any(term.atom, varying_); });
   return is_from_data ? std::nullopt : stride_along(index, lane_);
 }
 
@@ -31,7 +34,8 @@ std::vector<Linear> Widener::subscripts_of(const Expr& index, int count) const {
   std::vector<Linear> subscripts;
   const auto stride = stride_of(indices_.expand(index));
   for (int lane = 0; lane < count; ++lane) {
-    subscripts.push_back(stride && lane > 0 ? Linear(subscripts.back()).add(*stride) : indices_.expand(at_lane(index, index_literal(lane))));
+    subscripts.push_back(stride && lane > 0 ? Linear(subscripts.back()).add(*stride)
+                                            : indices_.expand(at_lane(index, index_literal(lane))));
   }
   return subscripts;
 }
@@ -46,10 +50,11 @@ bool Widener::is_cheap_by_lanes(const Expr& expr) const {
   if (expr.is(Op::flat) && !context_.is_read_only(expr->name)) {
     return false;
   }
-  const bool is_simple = expr.is(Op::flat) || expr.is(Op::cast) || expr.is(Op::integer) || expr.is(Op::add) ||
-                         expr.is(Op::subtract) || expr.is(Op::multiply);
+  const bool is_simple = expr.is(Op::flat) || expr.is(Op::cast) || expr.is(Op::integer) ||
+                         expr.is(Op::add) || expr.is(Op::subtract) || expr.is(Op::multiply);
   return is_simple && expr->type.is_integer() && expr->depth < 12 &&
-         std::ranges::all_of(expr->operands, [this](const Expr& operand) { return is_cheap_by_lanes(operand); });
+         std::ranges::all_of(
+             expr->operands, [this](const Expr& operand) { return is_cheap_by_lanes(operand); });
 }
 
 Expr Widener::index_vector(const Linear& index, DType type, const Mask& mask) {
@@ -62,7 +67,8 @@ Expr Widener::index_vector(const Linear& index, DType type, const Mask& mask) {
       (varies(term.atom) ? by_lane : shared).terms.push_back(term);
       continue;
     }
-    Expr product = term.coefficient == 1 ? Expr{} : splat(cast(type, index_literal(term.coefficient)), lanes_);
+    Expr product =
+        term.coefficient == 1 ? Expr{} : splat(cast(type, index_literal(term.coefficient)), lanes_);
     for (const Expr& factor : factors_of(term.atom)) {
       const Expr lanes = cast(type.with_lanes(lanes_), value(factor, mask));
       product = product.null() ? lanes : product * lanes;
@@ -83,9 +89,11 @@ Expr Widener::offsets(const Linear& index, const Mask& mask) {
 }
 
 Mask Widener::outside(const Expr& check, const Expr& indices, const Mask& mask) {
-  const bool is_wide = indices->type.element().bytes() == 8 || (check.operand(1)->type.bytes() == 8 && context_.has_wide_offsets());
+  const bool is_wide = indices->type.element().bytes() == 8 ||
+                       (check.operand(1)->type.bytes() == 8 && context_.has_wide_offsets());
   const DType word = is_wide ? uint64 : uint32;
-  const Mask beyond = masks_.compare(Op::greater_equal, cast(word.with_lanes(lanes_), indices), value(cast(word, check.operand(1)), mask));
+  const Mask beyond = masks_.compare(Op::greater_equal, cast(word.with_lanes(lanes_), indices),
+                                     value(cast(word, check.operand(1)), mask));
   Mask faulty = bind(masks_.both(mask, beyond));
   out_->emplace_back(If{Masks::any(faulty), block_of(lowered::Fault{check->integer})});
   return faulty;
@@ -110,20 +118,46 @@ Expr Widener::read_by_lanes(const Expr& element) {
       faulty = masks_.either(faulty, outside(part, value(part.operand(0), all), all));
       return cast(part->type, part.operand(0));
     }
-    const bool is_sum = part->type == int64 && (part.is(Op::add) || part.is(Op::subtract) || part.is(Op::multiply) || part.is(Op::cast));
+    const bool is_sum = part->type == int64 && (part.is(Op::add) || part.is(Op::subtract) ||
+                                                part.is(Op::multiply) || part.is(Op::cast));
     if (is_sum && is_index_type(part.operand(0)->type)) {
       return map_operands(part, [&](const Expr& operand) { return self(self, operand); });
     }
     return lane_of(bind(value(part, all)), index_variable(lane_));
   };
   const Expr index = element.operand(0);
-  const Expr settled = reads_memory(index) || mentions_any(index, varying_) ? settle(settle, index) : index;
+  const Expr settled =
+      reads_memory(index) || mentions_any(index, varying_) ? settle(settle, index) : index;
   Exprs lanes;
   for (int lane = 0; lane < lanes_; ++lane) {
-    lanes.push_back(with_operands(element, {indices_.simplify(at_lane(settled, index_literal(lane)))}));
+    lanes.push_back(
+        with_operands(element, {indices_.simplify(at_lane(settled, index_literal(lane)))}));
   }
   const Expr loaded = pack(std::move(lanes));
   return faulty.bits == 0U ? loaded : select(Masks::any(faulty), zero_of(loaded->type), loaded);
+}
+
+/// An array that fits two registers is permuted, not read lane by lane. Null for any other.
+Expr Widener::read_from_table(const Expr& element, const Mask& mask) {
+  const DType type = element->type.with_lanes(lanes_);
+  const Expr length =
+      context_.is_private(element->name) ? Expr{} : context_.length_of(element->name);
+  const std::int64_t count = length.null() ? 0 : as_integer(length).value_or(0);
+  if (context_.target().instruction_set != InstructionSet::avx512 || element->type.bytes() < 4 ||
+      type.bytes() < 32 || count < 1 || count > std::int64_t{2} * lanes_) {
+    return {};
+  }
+  std::vector<Linear> places;
+  for (std::int64_t place = 0; place < std::int64_t{2} * lanes_; ++place) {
+    places.push_back({.constant = std::min(place, count - 1)});
+  }
+  VectorBuilder builder(context_, *out_);
+  const auto half = static_cast<std::size_t>(lanes_);
+  const Expr low = builder.load_each(element, std::span(places).first(half));
+  const Expr high = builder.load_each(element, std::span(places).last(half));
+  const Expr numbers = index_vector(indices_.expand(element.operand(0)),
+                                    element->type.bytes() == 8 ? int64 : int32, mask);
+  return intrinsic(Intrinsic::permute, {low, high, numbers}, type);
 }
 
 Expr Widener::read(const Expr& element, const Mask& mask) {
@@ -134,14 +168,22 @@ Expr Widener::read(const Expr& element, const Mask& mask) {
   const Expr& subscript = element.operand(0);
   const Linear index = indices_.expand(subscript);
   const auto stride = stride_of(index);
-  const auto first = [&] { return with_operands(element, {uniform(indices_.simplify(at_lane(subscript, index_literal(0))), mask)}); };
+  const auto first = [&] {
+    return with_operands(element,
+                         {uniform(indices_.simplify(at_lane(subscript, index_literal(0))), mask)});
+  };
   if (is_constant(stride, 1)) {
-    return intrinsic(Intrinsic::load, masks_.is_all(mask) ? Exprs{first()} : Exprs{first(), mask.value}, type);
+    return intrinsic(Intrinsic::load,
+                     masks_.is_all(mask) ? Exprs{first()} : Exprs{first(), mask.value}, type);
   }
   if (stride && masks_.is_all(mask)) {
     return intrinsic(Intrinsic::strided_load, {first(), index_of(*stride)}, type);
   }
-  const bool is_from_data = !stride && (reads_memory(subscript) || mentions_any(subscript, varying_));
+  const bool is_from_data =
+      !stride && (reads_memory(subscript) || mentions_any(subscript, varying_));
+  if (Expr looked_up = is_from_data ? read_from_table(element, mask) : Expr{}; !looked_up.null()) {
+    return looked_up;
+  }
   if (const auto count = leading_lanes(mask); count && !is_from_data) {
     std::vector<Linear> subscripts = subscripts_of(subscript, *count);
     subscripts.resize(static_cast<std::size_t>(lanes_), Linear(subscripts.back()));
@@ -153,7 +195,9 @@ Expr Widener::read(const Expr& element, const Mask& mask) {
   if (!is_from_data && !stride && are_consecutive(subscripts_of(subscript, lanes_))) {
     return intrinsic(Intrinsic::load, {first(), mask.value}, type);
   }
-  return intrinsic(Intrinsic::gather, {with_operands(element, {index_literal(0)}), offsets(index, mask), mask.value}, type);
+  return intrinsic(Intrinsic::gather,
+                   {with_operands(element, {index_literal(0)}), offsets(index, mask), mask.value},
+                   type);
 }
 
 void Widener::write(const Assign& node, const Mask& mask) {
@@ -161,47 +205,60 @@ void Widener::write(const Assign& node, const Mask& mask) {
   const Expr& subscript = element.operand(0);
   const Linear index = indices_.expand(subscript);
   const auto stride = stride_of(index);
-  const bool is_from_data = !stride && (reads_memory(subscript) || mentions_any(subscript, varying_));
-  const auto effect = [](Intrinsic kind, Exprs operands) { return Effect{intrinsic(kind, std::move(operands))}; };
+  const bool is_from_data =
+      !stride && (reads_memory(subscript) || mentions_any(subscript, varying_));
+  const auto effect = [](Intrinsic kind, Exprs operands) {
+    return Effect{intrinsic(kind, std::move(operands))};
+  };
   const Expr stored = value(node.value, mask);
-  const auto first = [&] { return with_operands(element, {indices_.simplify(at_lane(subscript, index_literal(0)))}); };
-  if (stride ? is_constant(stride, 1) : !is_from_data && are_consecutive(subscripts_of(subscript, lanes_))) {
+  const auto first = [&] {
+    return with_operands(element, {indices_.simplify(at_lane(subscript, index_literal(0)))});
+  };
+  if (stride ? is_constant(stride, 1)
+             : !is_from_data && are_consecutive(subscripts_of(subscript, lanes_))) {
     const Intrinsic whole = node.streaming ? Intrinsic::stream : Intrinsic::store;
     if (masks_.is_all(mask)) {
       out_->emplace_back(effect(whole, {first(), stored}));
     } else if (node.streaming && !mask.bits) {
       const Expr once = bind(stored);
-      out_->emplace_back(If{Masks::any(masks_.inverse(mask)), block_of(effect(Intrinsic::store, {first(), once, mask.value})), block_of(effect(whole, {first(), once}))});
+      out_->emplace_back(If{Masks::any(masks_.inverse(mask)),
+                            block_of(effect(Intrinsic::store, {first(), once, mask.value})),
+                            block_of(effect(whole, {first(), once}))});
     } else {
       out_->emplace_back(effect(Intrinsic::store, {first(), stored, mask.value}));
     }
   } else if (stride && masks_.is_all(mask)) {
-    out_->emplace_back(effect(Intrinsic::strided_store, {first(), stored, index_of(*stride), truth(node.streaming)}));
+    out_->emplace_back(effect(Intrinsic::strided_store,
+                              {first(), stored, index_of(*stride), truth(node.streaming)}));
   } else if (const auto count = leading_lanes(mask); count && !is_from_data) {
-    VectorBuilder(context_, *out_).store_each(element, subscripts_of(subscript, *count), bind(stored));
+    VectorBuilder(context_, *out_)
+        .store_each(element, subscripts_of(subscript, *count), bind(stored));
   } else if (masks_.is_all(mask)) {
     const Expr once = bind(stored);
     const Expr places = bind(offsets(index, mask));
     for (int lane = 0; lane < lanes_; ++lane) {
-      out_->push_back(store(with_operands(element, {cast(int64, slice(places, lane, 1))}), slice(once, lane, 1)));
+      out_->push_back(store(with_operands(element, {cast(int64, slice(places, lane, 1))}),
+                            slice(once, lane, 1)));
     }
   } else {
     const Expr places = offsets(index, mask);
-    out_->emplace_back(effect(Intrinsic::scatter, {with_operands(element, {index_literal(0)}), stored, places, mask.value}));
+    out_->emplace_back(effect(Intrinsic::scatter, {with_operands(element, {index_literal(0)}),
+                                                   stored, places, mask.value}));
   }
 }
 
-
-
 void Widener::prefetch(const lowered::Prefetch& node, const Mask& mask) {
   const Expr& element = base_access(node.element);
-  const auto stride = element.is(Op::flat) ? stride_of(indices_.expand(element.operand(0))) : std::nullopt;
+  const auto stride =
+      element.is(Op::flat) ? stride_of(indices_.expand(element.operand(0))) : std::nullopt;
   if (!stride) {
     lane_by_lane(node, mask);
     return;
   }
-  const std::int64_t bytes = stride->terms.empty() ? std::abs(stride->constant) * element->type.bytes() : cache_line_bytes;
-  const std::int64_t step = bytes == 0 ? lanes_ : std::max<std::int64_t>(1, cache_line_bytes / bytes);
+  const std::int64_t bytes =
+      stride->terms.empty() ? std::abs(stride->constant) * element->type.bytes() : cache_line_bytes;
+  const std::int64_t step =
+      bytes == 0 ? lanes_ : std::max<std::int64_t>(1, cache_line_bytes / bytes);
   for (std::int64_t lane = 0; lane < lanes_; lane += step) {
     out_->emplace_back(lowered::Prefetch{at_lane(element, index_literal(lane))});
   }
