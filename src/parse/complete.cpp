@@ -110,8 +110,8 @@ Kernel kernel_of_rules(const Outline& outline) {
   return editor.finish();
 }
 
-std::vector<Use> uses_of(const Outline& outline, const Scope& scope, const Kernel& rules) {
-  std::vector<Use> uses;
+std::vector<StatementUse> uses_of(const Outline& outline, const Scope& scope, const Kernel& rules) {
+  std::vector<StatementUse> uses;
   uses.reserve(outline.entries.size());
   for (const Draft& draft : outline.entries) {
     const Statement& whole = draft.statement;
@@ -128,7 +128,7 @@ std::vector<Use> uses_of(const Outline& outline, const Scope& scope, const Kerne
       statement = map_expressions(std::move(statement),
                                   [&](const Expr& expr) { return expand_rules(rules, expr); });
     }
-    Use& use = uses.emplace_back(Use{std::move(statement)});
+    StatementUse& use = uses.emplace_back(StatementUse{std::move(statement)});
     use.reads = read_names(use.statement);
     use.writes = written_names(use.statement);
   }
@@ -232,7 +232,7 @@ Kernel complete(Outline outline) {
   make_slices(outline, scope);
   const Kernel rules = kernel_of_rules(outline);
   duplicate_loops(outline, scope, rules);
-  std::vector<Use> uses = uses_of(outline, scope, rules);
+  std::vector<StatementUse> uses = uses_of(outline, scope, rules);
   infer_arguments(outline, scope, uses);
 
   KernelEditor editor(rules);
@@ -245,7 +245,7 @@ Kernel complete(Outline outline) {
   add_nestings(editor, outline, declarations);
 
   ShapeFinder shapes(declarations);
-  for (const Use& use : uses) {
+  for (const StatementUse& use : uses) {
     shapes.add(use.statement);
   }
   for (Variable& variable : shapes.shaped_variables()) {

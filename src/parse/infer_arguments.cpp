@@ -30,7 +30,7 @@ class Inference {
     }
   }
 
-  void add_use(const Use& use) {
+  void add_use(const StatementUse& use) {
     const Statement& statement = use.statement;
     for (const Symbol name : use.writes) {
       const Scope::Kind kind = scope_.kind(name);
@@ -157,10 +157,10 @@ void check_assumptions(Outline& outline, const Scope& scope) {
 
 }  // namespace
 
-void infer_arguments(Outline& outline, Scope& scope, const std::vector<Use>& uses) {
+void infer_arguments(Outline& outline, Scope& scope, const std::vector<StatementUse>& uses) {
   Inference inference(outline, scope);
   inference.add_declared_sizes();
-  for (const Use& use : uses) {
+  for (const StatementUse& use : uses) {
     inference.add_use(use);
   }
   inference.finish();

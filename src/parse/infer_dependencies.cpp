@@ -13,7 +13,7 @@ namespace {
 
 class Inference {
  public:
-  Inference(Outline& outline, const Kernel& kernel, const std::vector<Use>& uses)
+  Inference(Outline& outline, const Kernel& kernel, const std::vector<StatementUse>& uses)
       : outline_(outline), kernel_(kernel), uses_(uses) {
     positions_.reserve(uses.size());
     only_writers_.reserve(uses.size());
@@ -132,7 +132,7 @@ class Inference {
 
   Outline& outline_;
   const Kernel& kernel_;
-  const std::vector<Use>& uses_;
+  const std::vector<StatementUse>& uses_;
   std::unordered_map<Symbol, std::size_t> positions_;
   std::unordered_map<Symbol, std::optional<std::size_t>> only_writers_;
   std::unordered_map<Symbol, Symbols> globs_;
@@ -141,7 +141,8 @@ class Inference {
 
 }  // namespace
 
-void infer_dependencies(Outline& outline, const Kernel& kernel, const std::vector<Use>& uses) {
+void infer_dependencies(Outline& outline, const Kernel& kernel,
+                        const std::vector<StatementUse>& uses) {
   Inference inference(outline, kernel, uses);
   for (std::size_t k = 0; k < uses.size(); ++k) {
     inference.infer(k);

@@ -14,7 +14,7 @@ namespace {
 /// runs in the loops that bound these, and in those in which a value that it reads changes.
 class Inference {
  public:
-  Inference(Outline& outline, const Kernel& kernel, std::vector<Use>& uses)
+  Inference(Outline& outline, const Kernel& kernel, std::vector<StatementUse>& uses)
       : entries_(outline.entries), kernel_(kernel), uses_(uses), bound_(uses.size()) {
     for (std::size_t k = 0; k < uses.size(); ++k) {
       start(k);
@@ -72,7 +72,7 @@ class Inference {
   };
 
   void start(std::size_t k) {
-    Use& use = uses_[k];
+    StatementUse& use = uses_[k];
     Symbols& within = entries_[k].statement.within;
     for (const Symbol iname : std::exchange(within, {})) {
       add_unique(within, iname);
@@ -165,7 +165,7 @@ class Inference {
 
   std::vector<Outline::Entry>& entries_;
   const Kernel& kernel_;
-  std::vector<Use>& uses_;
+  std::vector<StatementUse>& uses_;
   std::vector<Symbols> bound_;
   std::unordered_map<Symbol, Flow> flows_;
   std::unordered_map<const Domain*, Symbols> bounds_;
@@ -173,7 +173,7 @@ class Inference {
 
 }  // namespace
 
-void infer_loops(Outline& outline, const Kernel& kernel, std::vector<Use>& uses) {
+void infer_loops(Outline& outline, const Kernel& kernel, std::vector<StatementUse>& uses) {
   Inference inference(outline, kernel, uses);
   inference.propagate();
   inference.finish();

@@ -62,23 +62,24 @@ void make_slices(Outline& outline, Scope& scope);
 void duplicate_loops(Outline& outline, Scope& scope, const Kernel& rules);
 
 /// The statements of `outline` with their rules expanded, and what each reads and writes.
-struct Use {
+struct StatementUse {
   Statement statement;  ///< Only its expressions, id and line, and in the end its loops.
   Symbols reads;
   Symbols writes;
 };
 
 /// Declares the names that are not yet, in alphabetical order, and types the sizes.
-void infer_arguments(Outline& outline, Scope& scope, const std::vector<Use>& uses);
+void infer_arguments(Outline& outline, Scope& scope, const std::vector<StatementUse>& uses);
 
 /// `domain` as parts that share no constraint.
 [[nodiscard]] std::vector<Domain> independent_parts(const Domain& domain);
 
 /// Completes `within` and `origins`. Adds to what a statement reads the scalars that bound its
 /// loops. `kernel` has everything but the statements.
-void infer_loops(Outline& outline, const Kernel& kernel, std::vector<Use>& uses);
+void infer_loops(Outline& outline, const Kernel& kernel, std::vector<StatementUse>& uses);
 
 /// Resolves globs and queries, and applies the rule of the single writer.
-void infer_dependencies(Outline& outline, const Kernel& kernel, const std::vector<Use>& uses);
+void infer_dependencies(Outline& outline, const Kernel& kernel,
+                        const std::vector<StatementUse>& uses);
 
 }  // namespace treadle
