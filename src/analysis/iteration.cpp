@@ -69,11 +69,23 @@ bool is_bounded(Symbol iname, const Exprs& constraints, const Symbols& inames) {
   return !bounds.lower.empty() && !bounds.upper.empty();
 }
 
-/// Whether a statement has some parts of a split loop and lacks others.
-bool has_part_of(const Kernel& kernel, Symbol iname, const Symbols& absent) {
-  const Symbol root = kernel.loop(iname).root;
-  return !root.empty() &&
-         std::ranges::any_of(absent, [&](Symbol other) { return kernel.loop(other).root == root; });
+/// The parts of split loops that a statement lacks, although it has others.
+Symbols missing_parts(const Kernel& kernel, const Symbols& inames) {
+  Symbols all = inames;
+  for (std::size_t k = 0; k < all.size(); ++k) {
+    const Loop& part = kernel.loop(all[k]);
+    for (const Expr& constraint : kernel.domain_of(part.name).constraints) {
+      if (part.root.empty() || !mentions(constraint, part.name)) {
+        continue;
+      }
+      for (const Symbol other : loops_in(kernel, constraint)) {
+        if (kernel.loop(other).root == part.root) {
+          add_unique(all, other);
+        }
+      }
+    }
+  }
+  return {all.begin() + std::ssize(inames), all.end()};
 }
 
 Expr folded(const Exprs& values, Expr (*combine)(Expr, Expr)) {
@@ -106,10 +118,18 @@ Exprs iteration_constraints(const Kernel& kernel, const Symbols& inames) {
   if (absent.empty()) {
     return own;
   }
+  if (const Symbols missing = missing_parts(kernel, inames); !missing.empty()) {
+    Symbols whole = inames;
+    whole.insert(whole.end(), missing.begin(), missing.end());
+    for (const Expr& constraint : project_out(iteration_constraints(kernel, whole), missing)) {
+      if (std::ranges::find(own, constraint) == own.end()) {
+        own.push_back(constraint);
+      }
+    }
+    return own;
+  }
   Symbols open = inames;
-  std::erase_if(open, [&](Symbol iname) {
-    return !has_part_of(kernel, iname, absent) && is_bounded(iname, own, inames);
-  });
+  std::erase_if(open, [&](Symbol iname) { return is_bounded(iname, own, inames); });
   if (open.empty()) {
     return own;
   }

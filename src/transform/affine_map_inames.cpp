@@ -60,7 +60,13 @@ Substitution solve(const Kernel& kernel, const Symbols& old, const Exprs& condit
 void expect_one_to_one(const Kernel& kernel, const Symbols& old, const Symbols& inames,
                        const Exprs& conditions) {
   Exprs facts = facts_within(kernel, old);
-  const std::optional<Exprs> reached = eliminate_exists(conditions, inames);
+  std::optional<Exprs> reached;
+  // Whether the elimination is exact depends on the loop that it begins with.
+  for (std::size_t k = 0; k < inames.size() && !reached; ++k) {
+    Symbols order = inames;
+    std::ranges::rotate(order, order.end() - static_cast<std::ptrdiff_t>(k));
+    reached = eliminate_exists(conditions, order);
+  }
   if (!reached || !follows(facts, all_of(*reached))) {
     refuse(kernel, fmt::format("the map leaves out iterations of {}", join(old)));
   }

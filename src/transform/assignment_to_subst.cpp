@@ -6,6 +6,7 @@
 #include "transform/loop_change.hpp"
 #include "transform/placement.hpp"
 #include "transform/rule_uses.hpp"
+#include "treadle/analysis/dependences.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/ir/linear.hpp"
 #include "treadle/transform/rules.hpp"
@@ -40,7 +41,7 @@ bool spares(const Statement& statement, const Expr& access) {
 /// A read, the assignment that reaches it, and the order of other statements against both.
 class Flow {
  public:
-  Flow(const Kernel& kernel, const Use& read)
+  Flow(const Kernel& kernel, const UseSite& read)
       : kernel_(kernel), read_(read), after_read_(descendants_of(kernel, {read.statement})) {
     after_read_.insert(read.statement->id);
     std::vector<const Statement*> writers = ancestors_of(kernel, {read.statement});
@@ -127,7 +128,7 @@ class Flow {
   }
 
   const Kernel& kernel_;
-  const Use& read_;
+  const UseSite& read_;
   const Statement* writer_ = nullptr;
   SymbolSet before_write_;
   SymbolSet after_read_;
@@ -176,7 +177,7 @@ std::optional<Kernel> convert_one(const Kernel& kernel, const Arguments& argumen
   reads.keep_matching(arguments.within);
   // An assignment that reads the variable itself waits until that read is replaced.
   const Statement* writer = nullptr;
-  for (const Use& read : reads.chosen()) {
+  for (const UseSite& read : reads.chosen()) {
     const Statement& reaching = Flow(kernel, read).writer();
     if (writer == nullptr || std::ranges::count(reads.statements(), writer) > 0) {
       writer = &reaching;
@@ -188,7 +189,7 @@ std::optional<Kernel> convert_one(const Kernel& kernel, const Arguments& argumen
   KernelEditor editor(kernel);
   auto [rule, axes] = rule_for(kernel, *writer, kernel.variable(arguments.name));
   const Symbols extra = present_loops(kernel, arguments.extra_arguments);
-  reads.keep_if([&, &rule = rule](const Use& read) {
+  reads.keep_if([&, &rule = rule](const UseSite& read) {
     Flow flow(kernel, read);
     if (&flow.writer() != writer) {
       return false;
@@ -241,6 +242,17 @@ Kernel without_variable(const Kernel& kernel, const Arguments& arguments) {
   }
   KernelEditor editor(remove_instructions(kernel, ids));
   editor.remove_variable(name);
+  // A statement that is in one loop and not another decides how the two nest.
+  const Kernel fewer = editor.finish();
+  for (const Symbol iname : loops) {
+    for (const Statement* other : fewer.users_of(iname)) {
+      if (other->origins.size() > 1) {
+        if (Symbols nest = reference_nest(kernel, *other); nest != reference_nest(fewer, *other)) {
+          editor.add_nesting({std::move(nest), Nesting::Source::priority, current_step()});
+        }
+      }
+    }
+  }
   return without_loops(editor.finish(), loops);
 }
 

@@ -32,6 +32,7 @@ class Bufferer {
     if (uses_.chosen().empty()) {
       refuse(kernel_, fmt::format("no use of '{}' is found", array_.name));
     }
+    uses_.expect_no_other_copy(array_.name);
     Symbols still = uses_.common_loops();
     std::erase_if(still, [&](Symbol iname) { return contains(swept_, iname); });
     const Footprint footprint(kernel_, array_.name, uses_.chosen(), still);
@@ -74,7 +75,7 @@ class Bufferer {
     const bool is_flag = std::holds_alternative<bool>(arguments_.store.data);
     const std::string text =
         is_flag ? to_string(arguments_.store) : Convert<std::string>::from(arguments_.store);
-    if (text == "False" || std::ranges::none_of(uses_.chosen(), &Use::is_write)) {
+    if (text == "False" || std::ranges::none_of(uses_.chosen(), &UseSite::is_write)) {
       return {};
     }
     return parsed(is_flag ? "" : text, held_);
@@ -124,7 +125,7 @@ class Bufferer {
     };
     uses_.replace(editor_, buffered, free_names(base_), [&](Statement& user) {
       user.depends_on.push_back(init);
-      for (const Use& use : uses_.chosen()) {
+      for (const UseSite& use : uses_.chosen()) {
         const Symbol there = use.is_write ? store : init;
         if (use.statement->id == user.id && !there.empty()) {
           user.moved.push_back({element_of(array_.name, use.indices), use.is_write, there});

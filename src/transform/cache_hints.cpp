@@ -33,7 +33,7 @@ bool share_a_line(const Variable& array, const Expr& a, const Expr& b) {
 
 /// The element that a use reads `distance` iterations later. Lanes that walk along the last axis
 /// read neighbours, so only the first of them is asked for.
-Expr element_ahead(const Kernel& kernel, const Use& use, Symbol iname, std::int64_t distance) {
+Expr element_ahead(const Kernel& kernel, const UseSite& use, Symbol iname, std::int64_t distance) {
   Substitution values{{iname, variable(iname) + distance}};
   for (const Symbol other : use.loops) {
     if (other != iname && kernel.loop(other).tag.kind == TagKind::vector &&
@@ -48,13 +48,13 @@ Kernel add_hints(const Kernel& kernel, const PrefetchArguments& arguments) {
   const Variable& array = kernel.variable(arguments.array);
   const Symbol iname = whole_loop(kernel, arguments.iname).name;
   Uses uses(kernel, array.name, Uses::Writes::included);
-  uses.keep_if([&](const Use& use) { return mentions(all_of(use.indices), iname); });
+  uses.keep_if([&](const UseSite& use) { return mentions(all_of(use.indices), iname); });
   if (uses.chosen().empty()) {
     refuse(kernel, fmt::format("no subscript of '{}' depends on loop '{}'", array.name, iname));
   }
   KernelEditor editor(kernel);
   Exprs asked;
-  for (const Use& use : uses.chosen()) {
+  for (const UseSite& use : uses.chosen()) {
     const Expr element = element_ahead(kernel, use, iname, arguments.distance);
     if (any_node(all_of(element->operands), [&](const Expr& node) {
           return (node.is(Op::subscript) || node.is(Op::flat)) && mentions(node, iname);
@@ -68,8 +68,9 @@ Kernel add_hints(const Kernel& kernel, const PrefetchArguments& arguments) {
     }
     asked.push_back(element);
     Uses own = uses;
-    own.keep_if(
-        [&](const Use& each) { return each.statement == use.statement && each.expr == use.expr; });
+    own.keep_if([&](const UseSite& each) {
+      return each.statement == use.statement && each.expr == use.expr;
+    });
     const Symbols named = free_names(all_of(element->operands));
     const Placement place = place_ahead(kernel, own, {.wanted = named, .reads = named});
     const Statement hint{.id = editor.fresh_id(array.name.str() + "_cache_prefetch"),

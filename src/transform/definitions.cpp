@@ -14,7 +14,7 @@ namespace treadle {
 namespace {
 
 /// Solves `written = read` for a loop of the writer that has no value yet.
-void solve(const Statement& writer, const Use& use, const Expr& written, const Expr& read,
+void solve(const Statement& writer, const UseSite& use, const Expr& written, const Expr& read,
            Substitution& instance) {
   const Linear linear = linear_of(written);
   Symbols open = writer.within;
@@ -29,7 +29,7 @@ void solve(const Statement& writer, const Use& use, const Expr& written, const E
   }
 }
 
-bool is_written_first(const Kernel& kernel, const Use& read, Symbol iname) {
+bool is_written_first(const Kernel& kernel, const UseSite& read, Symbol iname) {
   return std::ranges::any_of(ancestors_of(kernel, {read.statement}), [&](const Statement* writer) {
     if (!contains(written_names(*writer), read.expr->name) || !contains(writer->within, iname)) {
       return false;
@@ -45,7 +45,7 @@ bool is_written_first(const Kernel& kernel, const Use& read, Symbol iname) {
 }  // namespace
 
 std::optional<Substitution> writing_instance(const Kernel& kernel, const Statement& writer,
-                                             const Use& read) {
+                                             const UseSite& read) {
   const Statement plain = expand_rules(kernel, writer);
   const auto target = std::ranges::find_if(plain.targets, [&](const Expr& each) {
     return each->name == read.expr->name && is_access(each);
@@ -93,13 +93,13 @@ std::optional<Substitution> writing_instance(const Kernel& kernel, const Stateme
 
 void expect_local_to(const Kernel& kernel, Symbol temporary, Symbol iname) {
   const Uses uses(kernel, temporary, Uses::Writes::included);
-  for (const Use& use : uses.chosen()) {
+  for (const UseSite& use : uses.chosen()) {
     if (!contains(use.loops, iname)) {
       refuse(kernel, *use.statement,
              fmt::format("'{}' is used both inside and outside loop '{}'", temporary, iname));
     }
   }
-  const auto doubtful = std::ranges::find_if(uses.chosen(), [&](const Use& use) {
+  const auto doubtful = std::ranges::find_if(uses.chosen(), [&](const UseSite& use) {
     return !use.is_write && !is_written_first(kernel, use, iname);
   });
   if (doubtful != uses.chosen().end() && carried_dependence(expand_subst(kernel), iname)) {

@@ -12,7 +12,7 @@ namespace treadle {
 /// that both have, and that the subscripts do not decide, has the same value in both.
 [[nodiscard]] std::optional<Substitution> writing_instance(const Kernel& kernel,
                                                            const Statement& writer,
-                                                           const Use& read);
+                                                           const UseSite& read);
 
 /// Refuses unless every statement that uses `temporary` is inside loop `iname`, and each iteration
 /// writes what it reads of it.

@@ -44,9 +44,10 @@ Symbols loops_in(const Kernel& kernel, const Expr& expr) {
 
 }  // namespace
 
-Footprint::Footprint(const Kernel& kernel, Symbol name, const std::vector<Use>& uses, Symbols still)
+Footprint::Footprint(const Kernel& kernel, Symbol name, const std::vector<UseSite>& uses,
+                     Symbols still)
     : kernel_(kernel), name_(name), still_(std::move(still)) {
-  for (const Use& use : uses) {
+  for (const UseSite& use : uses) {
     auto region = std::ranges::find_if(regions_, [&](const Region& each) {
       return each.loops == use.loops && each.guards == use.guards;
     });
@@ -318,7 +319,7 @@ Exprs Footprint::cover(const Symbols& outer, const Expr& value) const {
   return box;
 }
 
-bool Footprint::holds_at(const Exprs& conditions, const Use& use) const {
+bool Footprint::holds_at(const Exprs& conditions, const UseSite& use) const {
   const Exprs facts = facts_of(kernel_, use);
   for (std::size_t axis = 0; axis < sides_.size(); ++axis) {
     const Side& side = sides_[axis];

@@ -21,7 +21,7 @@ class Footprint {
   };
 
   /// `still` are the loops that a base may name. Throws Error if an index has no bounds.
-  Footprint(const Kernel& kernel, Symbol name, const std::vector<Use>& uses, Symbols still);
+  Footprint(const Kernel& kernel, Symbol name, const std::vector<UseSite>& uses, Symbols still);
 
   [[nodiscard]] const std::vector<Side>& sides() const { return sides_; }
 
@@ -37,7 +37,7 @@ class Footprint {
   /// within `outer`. They keep the array subscripts of `value` in bounds where the uses do.
   [[nodiscard]] Exprs cover(const Symbols& outer, const Expr& value) const;
   /// Whether such conditions hold at a use.
-  [[nodiscard]] bool holds_at(const Exprs& conditions, const Use& use) const;
+  [[nodiscard]] bool holds_at(const Exprs& conditions, const UseSite& use) const;
 
  private:
   /// The uses under one set of facts.

@@ -59,12 +59,27 @@ class Changer {
     for (const Statement* user : chosen) {
       editor_.set(changed(is_complete ? *user : expand_only(kernel_, *user, rules_)));
     }
+    for (const Statement* user : is_complete ? chosen : std::vector<const Statement*>{}) {
+      change_moved_accesses(*user);
+    }
     for (const Symbol name : is_complete ? rules_ : Symbols{}) {
       Rule rule = kernel_.rule(name);
       rule.body = map_body(rule, [&](const Expr& body) { return changed(body); });
       editor_.set(std::move(rule));
     }
     return is_complete;
+  }
+
+  /// The accesses that a fill took over may name the loops of its reductions.
+  void change_moved_accesses(const Statement& fill) {
+    if (!fill.derived) {
+      return;
+    }
+    for (const Statement* user : kernel_.dependents_of(fill.id)) {
+      if (!user->moved.empty()) {
+        editor_.set(changed(editor_.finish().statement(user->id)));
+      }
+    }
   }
 
   [[nodiscard]] bool has_whole_groups(const Symbols& inames) const {

@@ -75,7 +75,7 @@ bool is_plainly_parallel(const Kernel& kernel, Symbol iname) {
   return !contains_any(written, read);
 }
 
-bool must_enclose(const Kernel& kernel, const Use& use, Symbol outer, Symbol inner) {
+bool must_enclose(const Kernel& kernel, const UseSite& use, Symbol outer, Symbol inner) {
   if (!contains(use.statement->within, inner) || !contains(use.statement->within, outer)) {
     return std::ranges::find(use.loops, outer) < std::ranges::find(use.loops, inner);
   }

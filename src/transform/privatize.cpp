@@ -87,10 +87,10 @@ Symbols written_in(const Kernel& kernel, Symbol iname, const Symbols& only) {
 std::optional<std::size_t> axis_with(const Kernel& kernel, Symbol name, const Expr& index) {
   const Uses uses(kernel, name, Uses::Writes::included);
   for (std::size_t axis = kernel.variable(name).axes.size(); axis-- > 0;) {
-    if (std::ranges::all_of(uses.chosen(), [&](const Use& use) {
+    if (std::ranges::all_of(uses.chosen(), [&](const UseSite& use) {
           return axis < use.indices.size() && constant_index(use.indices[axis] - index);
         })) {
-      const auto differs = [&](const Use& use) {
+      const auto differs = [&](const UseSite& use) {
         return use.indices[axis] != uses.chosen()[0].indices[axis];
       };
       return std::ranges::any_of(uses.chosen(), differs) ? std::nullopt : std::optional(axis);

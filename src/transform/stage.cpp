@@ -38,6 +38,9 @@ class Stager {
     if (!request_.footprints.empty()) {
       keep_covered(footprint, value);
     }
+    for (const Expr& read : changing_reads(kernel_, value)) {
+      uses_.expect_no_other_copy(read->name);
+    }
     Placement placement = place(footprint, value);
     const Exprs cover = footprint.cover(placement.loops, value);
     fill.within = std::move(placement.loops);
@@ -103,24 +106,26 @@ class Stager {
 
   void choose_uses() {
     uses_.keep_matching(options_.within, request_.tag);
-    const auto is_swept = [&](const Use& use) { return contains_any(use.loops, request_.swept); };
+    const auto is_swept = [&](const UseSite& use) {
+      return contains_any(use.loops, request_.swept);
+    };
     if (request_.footprints.empty() && std::ranges::any_of(uses_.chosen(), is_swept)) {
       uses_.keep_if(is_swept);
     }
-    uses_.keep_if([&](const Use& use) {
+    uses_.keep_if([&](const UseSite& use) {
       return std::ranges::all_of(axes_, [&](const StorageAxis& axis) {
         return axis.parameter || contains(use.loops, axis.name);
       });
     });
     expect_uses();
-    for (const Use& use : uses_.chosen()) {
+    for (const UseSite& use : uses_.chosen()) {
       static_cast<void>(instantiate(kernel_, request_.rule, use.indices));
     }
     generators_ =
         request_.footprints.empty()
             ? uses_.chosen()
             : stated_footprint(kernel_, request_.used, request_.footprints, uses_.chosen());
-    for (Use& use : generators_) {
+    for (UseSite& use : generators_) {
       for (const StorageAxis& axis : axes_) {
         add_all(use.loops, axis.parameter ? Symbols{} : Symbols{axis.name});
       }
@@ -135,8 +140,8 @@ class Stager {
     return all;
   }
 
-  [[nodiscard]] std::vector<Use> projected(std::vector<Use> uses) const {
-    for (Use& use : uses) {
+  [[nodiscard]] std::vector<UseSite> projected(std::vector<UseSite> uses) const {
+    for (UseSite& use : uses) {
       use.indices = coordinates(use.indices);
     }
     return uses;
@@ -147,7 +152,7 @@ class Stager {
     std::erase_if(loops, [&](Symbol iname) {
       return contains(request_.swept, iname) ||
              !std::ranges::all_of(generators_,
-                                  [&](const Use& use) { return contains(use.loops, iname); });
+                                  [&](const UseSite& use) { return contains(use.loops, iname); });
     });
     return loops;
   }
@@ -160,7 +165,7 @@ class Stager {
   [[nodiscard]] Expr value_over(const Footprint& footprint) const {
     const Exprs indices = footprint.indices();
     Exprs arguments = generators_.front().indices;
-    for (const Use& use : uses_.chosen()) {
+    for (const UseSite& use : uses_.chosen()) {
       for (std::size_t k = 0; k < arguments.size(); ++k) {
         if (!is_stored(k) && simplify_index(use.indices[k]) != simplify_index(arguments[k])) {
           refuse(kernel_, *use.statement,
@@ -201,7 +206,7 @@ class Stager {
   void keep_covered(const Footprint& footprint, const Expr& value) {
     const Symbols needed = loops_named(footprint, value);
     const Exprs cover = footprint.cover(needed, value);
-    uses_.keep_if([&](const Use& use) {
+    uses_.keep_if([&](const UseSite& use) {
       return contains_all(use.loops, needed) && footprint.holds_at(cover, projected({use}).front());
     });
     expect_uses();
@@ -236,7 +241,7 @@ class Stager {
         return kernel_.find_loop(name) == nullptr ? !kernel_.is_written(name)
                                                   : contains(loops, name);
       };
-      const auto has_it = [&](const Use& use) {
+      const auto has_it = [&](const UseSite& use) {
         return std::ranges::find(use.guards, guard) != use.guards.end();
       };
       if (!std::ranges::all_of(free_names(guard), is_known) ||
@@ -335,7 +340,7 @@ class Stager {
     for (Expr& constraint : constraints) {
       constraint = substitute(constraint, offsets);
     }
-    for (const Use& use : projected(uses_.chosen())) {
+    for (const UseSite& use : projected(uses_.chosen())) {
       const auto is_given = [&](Symbol iname) { return offsets.contains(iname); };
       if (std::ranges::any_of(use.loops, is_given) || !footprint.holds_at(constraints, use)) {
         refuse(kernel_, *use.statement,
@@ -372,7 +377,7 @@ class Stager {
       add_all(introduced, axis.parameter ? Symbols{} : Symbols{axis.name});
     }
     std::unordered_map<Symbol, Exprs> moved;
-    for (const Use& use : uses_.chosen()) {
+    for (const UseSite& use : uses_.chosen()) {
       moved[use.statement->id].push_back(instantiate(kernel_, request_.rule, use.indices));
     }
     const auto stored = [&](const Expr& use) {
@@ -422,7 +427,7 @@ class Stager {
   Uses uses_;
   KernelEditor editor_;
   std::vector<StorageAxis> axes_;
-  std::vector<Use> generators_;
+  std::vector<UseSite> generators_;
   Symbol temporary_;
 };
 

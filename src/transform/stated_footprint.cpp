@@ -24,9 +24,9 @@ Expr value_in(const Expr& index, const Symbols& parts) {
   return contains_all(free_names(value), parts) ? value : Expr();
 }
 
-Expr present_value(const Kernel& kernel, Symbol retired, const std::vector<Use>& uses) {
+Expr present_value(const Kernel& kernel, Symbol retired, const std::vector<UseSite>& uses) {
   const Symbols parts = kernel.parts_of(retired);
-  for (const Use& use : uses) {
+  for (const UseSite& use : uses) {
     for (const Origin& origin : use.statement->origins) {
       if (origin.iname == retired) {
         return origin.value;
@@ -41,7 +41,7 @@ Expr present_value(const Kernel& kernel, Symbol retired, const std::vector<Use>&
   refuse(kernel, fmt::format("no use depends on the loop '{}' that the footprint names", retired));
 }
 
-Expr parse_index(const Kernel& kernel, const std::string& text, const std::vector<Use>& uses) {
+Expr parse_index(const Kernel& kernel, const std::string& text, const std::vector<UseSite>& uses) {
   Expr index = expand_rules(kernel, parse_expression(text));
   for (const Symbol name : free_names(index)) {
     if (kernel.parts_of(name).empty()) {
@@ -55,19 +55,19 @@ Expr parse_index(const Kernel& kernel, const std::string& text, const std::vecto
 
 }  // namespace
 
-std::vector<Use> stated_footprint(const Kernel& kernel, Symbol name,
-                                  const std::vector<std::vector<std::string>>& footprints,
-                                  const std::vector<Use>& uses) {
+std::vector<UseSite> stated_footprint(const Kernel& kernel, Symbol name,
+                                      const std::vector<std::vector<std::string>>& footprints,
+                                      const std::vector<UseSite>& uses) {
   const Variable* array = kernel.find_variable(name);
-  std::vector<Use> stated;
+  std::vector<UseSite> stated;
   for (const std::vector<std::string>& entries : footprints) {
     const std::size_t count = entries == std::vector<std::string>{""} ? 0 : entries.size();
     if (count != uses.front().indices.size()) {
       refuse(kernel, fmt::format("'{}' takes {} indices, and its footprint has {}", name,
                                  uses.front().indices.size(), count));
     }
-    Use& use =
-        stated.emplace_back(Use{.statement = uses.front().statement, .expr = uses.front().expr});
+    UseSite& use = stated.emplace_back(
+        UseSite{.statement = uses.front().statement, .expr = uses.front().expr});
     for (std::size_t axis = 0; axis < count; ++axis) {
       const std::vector<std::string> ends = split_outside_brackets(entries[axis], ':');
       if (ends.size() == 1) {

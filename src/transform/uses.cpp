@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "support/format.hpp"
 #include "transform/rule_uses.hpp"
 #include "treadle/analysis/accesses.hpp"
 #include "treadle/analysis/functions.hpp"
@@ -43,7 +44,7 @@ Uses::Uses(const Kernel& kernel, Symbol name, Writes writes)
       continue;
     }
     const Statement statement = expand_only(kernel, *user, carriers_);
-    Use context{.statement = user, .loops = statement.within};
+    UseSite context{.statement = user, .loops = statement.within};
     for (const Expr& predicate : statement.predicates) {
       collect(predicate, context);
       add_conjuncts(expand_rules(kernel, predicate), context.guards);
@@ -63,13 +64,13 @@ bool Uses::is_use(const Expr& expr) const {
          (expr.is(Op::variable) || expr.is(Op::subscript) || expr.is(Op::call));
 }
 
-void Uses::collect(const Expr& expr, Use context) {
+void Uses::collect(const Expr& expr, UseSite context) {
   if (!any_node(expr, [&](const Expr& node) { return is_use(node); })) {
     return;
   }
   append(context.loops, expr->inames);
   if (is_use(expr) && (!context.is_write || writes_ == Writes::included)) {
-    Use& use = chosen_.emplace_back(context);
+    UseSite& use = chosen_.emplace_back(context);
     use.expr = expr;
     for (const Expr& index : expr->operands) {
       use.indices.push_back(expand_rules(kernel_, index));
@@ -80,7 +81,7 @@ void Uses::collect(const Expr& expr, Use context) {
       is_indexof(expr) && !expr->operands.empty() ? expr.operand(0)->operands : expr->operands;
   const bool is_lazy = expr.is(Op::select) || expr.is(Op::logical_and) || expr.is(Op::logical_or);
   for (std::size_t k = 0; k < parts.size(); ++k) {
-    Use inner = context;
+    UseSite inner = context;
     if (is_lazy && k > 0) {
       const Expr condition = expand_rules(kernel_, parts[0]);
       add_conjuncts(k == 2 || expr.is(Op::logical_or) ? !condition : condition, inner.guards);
@@ -89,28 +90,28 @@ void Uses::collect(const Expr& expr, Use context) {
   }
 }
 
-void Uses::keep_if(const std::function<bool(const Use&)>& test) {
+void Uses::keep_if(const std::function<bool(const UseSite&)>& test) {
   std::unordered_map<Symbol, std::unordered_set<Expr>> dropped;
-  for (const Use& use : chosen_) {
+  for (const UseSite& use : chosen_) {
     if (!test(use)) {
       dropped[use.statement->id].insert(use.expr);
       is_complete_ = false;
     }
   }
   std::erase_if(chosen_,
-                [&](const Use& use) { return dropped[use.statement->id].contains(use.expr); });
+                [&](const UseSite& use) { return dropped[use.statement->id].contains(use.expr); });
 }
 
 void Uses::keep_matching(const std::string& within, Symbol tag) {
   const Selection selection(kernel_, within);
-  keep_if([&](const Use& use) {
+  keep_if([&](const UseSite& use) {
     return selection.has(*use.statement) && (tag.empty() || use.expr->tag == tag);
   });
 }
 
 std::vector<const Statement*> Uses::statements() const {
   std::vector<const Statement*> all;
-  for (const Use& use : chosen_) {
+  for (const UseSite& use : chosen_) {
     if (all.empty() || all.back() != use.statement) {
       all.push_back(use.statement);
     }
@@ -120,10 +121,24 @@ std::vector<const Statement*> Uses::statements() const {
 
 Symbols Uses::common_loops() const {
   Symbols loops = chosen_.empty() ? Symbols{} : chosen_.front().loops;
-  for (const Use& use : chosen_) {
+  for (const UseSite& use : chosen_) {
     std::erase_if(loops, [&](Symbol iname) { return !contains(use.loops, iname); });
   }
   return loops;
+}
+
+void Uses::expect_no_other_copy(Symbol array) const {
+  const auto clashes = [&](const MovedAccess& moved) {
+    return moved.access->name == array && (moved.is_write || writes_ == Writes::included);
+  };
+  for (const Symbol iname : kernel_.is_written(array) ? common_loops() : Symbols{}) {
+    for (const Statement* other : kernel_.users_of(iname)) {
+      if (std::ranges::any_of(other->moved, clashes)) {
+        refuse(kernel_, *other, fmt::format("'{}' has a copy in loop '{}' already", array, iname),
+               "apply the transformation to that copy");
+      }
+    }
+  }
 }
 
 bool Uses::can_keep_rules(const Symbols& introduced) const {
@@ -158,7 +173,7 @@ void Uses::replace(KernelEditor& editor, const ExprMap& replacement, const Symbo
     editor.set(std::move(rule));
   }
   std::unordered_map<Symbol, std::unordered_set<Expr>> spellings;
-  for (const Use& use : chosen_) {
+  for (const UseSite& use : chosen_) {
     spellings[use.statement->id].insert(use.expr);
   }
   for (const Statement* user : statements()) {
@@ -171,7 +186,7 @@ void Uses::replace(KernelEditor& editor, const ExprMap& replacement, const Symbo
   }
 }
 
-Exprs facts_of(const Kernel& kernel, const Use& use) {
+Exprs facts_of(const Kernel& kernel, const UseSite& use) {
   if (!use.ranges.empty()) {
     Exprs facts = facts_within(kernel, use.loops);
     append(facts, use.guards);

@@ -9,7 +9,7 @@
 namespace treadle {
 
 /// One place where an array or a rule is used, seen through the rules around it.
-struct Use {
+struct UseSite {
   const Statement* statement = nullptr;
   Expr expr{};
   Exprs indices{};  ///< The subscripts or arguments, with rules expanded.
@@ -28,9 +28,9 @@ class Uses {
 
   Uses(const Kernel& kernel, Symbol name, Writes writes = Writes::skipped);
 
-  [[nodiscard]] const std::vector<Use>& chosen() const { return chosen_; }
+  [[nodiscard]] const std::vector<UseSite>& chosen() const { return chosen_; }
   /// Drops the other uses, and those spelled like one of them in its statement.
-  void keep_if(const std::function<bool(const Use&)>& test);
+  void keep_if(const std::function<bool(const UseSite&)>& test);
   /// Keeps those in the statements that `within` selects, with `tag` unless that is empty.
   void keep_matching(const std::string& within, Symbol tag = {});
   /// The statements of the chosen uses, each once.
@@ -40,6 +40,10 @@ class Uses {
   /// The rules through which it is used.
   [[nodiscard]] const Symbols& carriers() const { return carriers_; }
 
+  /// Refuses if, in a loop around the chosen uses, a buffer already holds `array`, or a prefetch
+  /// does and the uses write. The checks cannot follow a value through two copies.
+  void expect_no_other_copy(Symbol array) const;
+
   /// Replaces each chosen use by `replacement` of it, which may bring in the names `introduced`,
   /// and calls `amend` on each changed statement. Rules are rewritten where all their uses
   /// change, and expanded otherwise.
@@ -48,7 +52,7 @@ class Uses {
 
  private:
   [[nodiscard]] bool is_use(const Expr& expr) const;
-  void collect(const Expr& expr, Use context);
+  void collect(const Expr& expr, UseSite context);
   [[nodiscard]] bool can_keep_rules(const Symbols& introduced) const;
   [[nodiscard]] Statement replaced(Statement statement,
                                    const std::function<bool(const Expr&)>& is_chosen,
@@ -58,12 +62,12 @@ class Uses {
   Symbol name_;
   Writes writes_;
   Symbols carriers_;
-  std::vector<Use> chosen_;
+  std::vector<UseSite> chosen_;
   bool is_complete_ = true;
 };
 
 /// What is known where a use happens: the facts within its loops, and its static guards.
-[[nodiscard]] Exprs facts_of(const Kernel& kernel, const Use& use);
+[[nodiscard]] Exprs facts_of(const Kernel& kernel, const UseSite& use);
 
 /// The subscripts of variables that the kernel writes, and such scalars, in an expression with no
 /// rules.
