@@ -42,5 +42,7 @@
 #include "treadle/transform/staging.hpp"
 #include "treadle/transform/statements.hpp"
 #include "treadle/transform/variables.hpp"
+#include "treadle/tune/explain.hpp"
+#include "treadle/tune/tune.hpp"
 #include "treadle/verify/auto_test.hpp"
 #include "treadle/verify/interpret.hpp"

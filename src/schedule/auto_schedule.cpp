@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <tuple>
 #include <unordered_set>
 
@@ -145,9 +146,18 @@ Choice choose(const Problem& problem, const std::function<void(const Kernel&)>& 
       }
     } catch (const Error& error) {
       choice.refusals.push_back(fmt::format("{}: {}", strategy->name, error.what()));
+      if (std::getenv("TREADLE_SHOW_REFUSALS") != nullptr) {  // NOLINT(concurrency-mt-unsafe)
+        fmt::print(stderr, "{}\n", choice.refusals.back());
+      }
     }
   }
   return choice;
+}
+
+Choice choose_checked(const Problem& problem) {
+  return choose(problem, [&](const Kernel& scheduled) {
+    static_cast<void>(lower(with_assumed_types(scheduled), problem.target));
+  });
 }
 
 }  // namespace schedule
@@ -178,10 +188,7 @@ Kernel auto_schedule(const Kernel& kernel, const Target& target, const Sizes& si
   for (const auto& [name, size] : sizes) {
     static_cast<void>(kernel.variable(name));
   }
-  const auto check = [&](const Kernel& scheduled) {
-    static_cast<void>(lower(schedule::with_assumed_types(scheduled), target));
-  };
-  return schedule::choose(schedule::make_problem(kernel, target, sizes), check)
+  return schedule::choose_checked(schedule::make_problem(kernel, target, sizes))
       .kernel.value_or(kernel);
 }
 

@@ -38,6 +38,9 @@ Kernel with_launches(Kernel kernel, const Partition& parts) {
 Kernel schedule_with(const Problem& given, const Knobs& knobs) {
   Problem problem =
       knobs.restructure ? restructured(given) : with_kernel(given, separate_loops(given));
+  if (knobs.stage && knobs.lanes == 0) {
+    problem = packed(problem);
+  }
   Partition parts = partition(problem);
   for (const auto resize : {shrink_temporaries, expand_scratch}) {
     const Kernel resized = resize(problem, parts);

@@ -1,3 +1,6 @@
+// Threads, the order of loops and cache tiles. The back end chooses vectors and register tiles
+// among the independent loops that it is given.
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -10,17 +13,18 @@ namespace treadle::schedule {
 namespace {
 
 /// Operations that outweigh waking the other threads.
-constexpr double threaded_work = 1e5;
+constexpr double threaded_work = 2e5;
 /// Groups for each thread, so that all end at about the same time.
 constexpr std::int64_t groups_per_thread = 8;
-constexpr std::int64_t block_bytes = 8 << 10;
+/// A run of memory that is long enough for the processor to fetch ahead.
+constexpr std::int64_t run_bytes = 8 << 10;
 constexpr std::int64_t transpose_bytes = 256;
+constexpr std::int64_t shared_rows = 64;
 
 class CpuMapper {
  public:
   CpuMapper(Steps& steps, const Problem& problem, const Nest& nest, const Knobs& knobs)
       : steps_(steps),
-        problem_(problem),
         target_(problem.target),
         nest_(nest),
         knobs_(knobs),
@@ -29,16 +33,12 @@ class CpuMapper {
         free_(by_falling_stride(nest)) {}
 
   Mapped run(const Lanes& lanes) {
-    const bool in_band = lanes.size() == 1 && lanes[0]->is_free;
-    if (in_band) {
-      tile_band(lanes[0]);
+    const NestLoop* band_lanes = lanes.size() == 1 && lanes[0]->is_free ? lanes[0] : nullptr;
+    if (band_lanes != nullptr) {
+      tile_band(band_lanes);
     }
-    share_reduction(in_band ? lanes[0] : nullptr);
-    for (const NestLoop* loop : in_band ? Lanes{} : lanes) {
-      widen_inner(loop);
-    }
-    assign_groups();
-    steps_.unroll_short_loops(nest_);
+    share_reduction(band_lanes);
+    order_loops();
     choose_streams(lanes);
     return mapped_;
   }
@@ -49,50 +49,121 @@ class CpuMapper {
     std::int64_t trips = 1;
   };
 
-  [[nodiscard]] std::int64_t wanted_groups() const {
-    return is_threaded_ ? groups_per_thread * target_.cores : 1;
+  [[nodiscard]] double wanted_groups() const {
+    return is_threaded_ ? static_cast<double>(groups_per_thread * target_.cores) : 1;
   }
 
-  /// Splits a free loop, whose outer part then runs just inside the other free loops.
-  Symbol tile(const NestLoop* loop, std::int64_t length, const std::string& tag,
-              std::pair<int, int> slabs = {0, 0}) {
+  /// Splits a free loop. The outer part joins `outers`, and the inner part goes innermost.
+  void tile(const NestLoop* loop, std::int64_t length, std::vector<Outer>& outers,
+            const std::string& tag = {}, std::pair<int, int> slabs = {0, 0}) {
     std::erase(free_, loop);
+    if (length >= loop->trips && tag.empty() && slabs.first == 0) {
+      inner_.push_back(loop->name);
+      return;
+    }
     const Steps::Parts parts = steps_.split(loop->name, length, "", tag, slabs);
     if (!parts.outer.empty()) {
-      tiles_.push_back({parts.outer, ceil_div(loop->trips, length)});
+      outers.push_back({parts.outer, ceil_div(loop->trips, length)});
     }
-    return parts.inner;
+    inner_.push_back(parts.inner);
+  }
+
+  /// The bytes for each iteration of `loop` of the reads that stay the same along `sharing`.
+  [[nodiscard]] double shared_bytes(const NestLoop* loop, const NestLoop* sharing) const {
+    double bytes = 1;
+    for (const NestAccess& access : nest_.accesses) {
+      if (access.stride(sharing) == 0 && access.stride(loop) != 0) {
+        double elements = 1;
+        for (const auto& [moving, stride] : access.strides) {
+          elements *= moving->is_free ? 1 : static_cast<double>(moving->trips);
+        }
+        bytes += elements * static_cast<double>(access.bytes);
+      }
+    }
+    return bytes;
+  }
+
+  /// Whether loops inside `lanes` walk through many rows of an array that is read only once.
+  [[nodiscard]] bool walks_rows(const NestLoop* lanes) const {
+    constexpr std::int64_t followed_streams = 16;
+    return nest_.footprint() > static_cast<double>(target_.l2_bytes) &&
+           std::ranges::any_of(nest_.accesses, [&](const NestAccess& access) {
+             return access.stride(lanes) == 1 && access.footprint() * 2 > access.visits() &&
+                    std::ranges::any_of(access.strides, [&](const auto& step) {
+                      return !step.first->is_free && step.first->trips > followed_streams;
+                    });
+           });
+  }
+
+  /// Keeps the planes that a stencil comes back to in the cache, by taking strips of them.
+  void tile_planes() {
+    if (free_.size() < 2) {
+      return;
+    }
+    const auto revisited = std::ranges::find_if(nest_.accesses, [&](const NestAccess& access) {
+      return access.stride(free_[0]) != 0 &&
+             std::ranges::any_of(nest_.accesses, [&](const NestAccess& other) {
+               return other.expr->name == access.expr->name && !(other.expr == access.expr);
+             });
+    });
+    constexpr double planes_kept = 8;
+    const double plane = planes_kept * nest_.footprint() / static_cast<double>(free_[0]->trips);
+    const auto strips = static_cast<std::int64_t>(plane / static_cast<double>(target_.l2_bytes));
+    if (revisited != nest_.accesses.end() && strips > 1) {
+      constexpr std::int64_t least_rows = 16;
+      tile(free_[1],
+           std::max(scaled(power_above(free_[1]->trips / strips), knobs_.depth), least_rows),
+           strips_);
+    }
   }
 
   void tile_band(const NestLoop* lanes) {
+    std::erase(free_, lanes);
     const NestLoop* crossing = crossing_loop(nest_, lanes);
     const NestLoop* sharing = sharing_loop(nest_, lanes);
-    std::int64_t length = block_bytes / nest_.element_bytes;
+    const std::pair<int, int> slabs = edge_slabs(nest_, lanes);
+    std::int64_t length = power_above(lanes->trips);
+    std::string tag;
     if (crossing != nullptr) {
       length = transpose_bytes / nest_.element_bytes;
-      tile(crossing, scaled(length, knobs_.depth), "l.1");
+      tile(crossing, scaled(length, knobs_.depth), tiles_);
     } else if (sharing != nullptr) {
-      length = 4 * width_;
-      tile(sharing, std::min(scaled(32, knobs_.depth), power_above(sharing->trips)), "l.1");
+      const auto fitting = static_cast<std::int64_t>(static_cast<double>(target_.l1_bytes) /
+                                                     shared_bytes(lanes, sharing));
+      length = std::max(power_above(fitting) / 2, 4 * width_);
+      tile(sharing, scaled(shared_rows, knobs_.depth), tiles_);
+    } else if (walks_rows(lanes) && !lanes->bounds_inner) {
+      length = run_bytes / nest_.element_bytes;
+      tag = "ilp.seq";
+    } else if (slabs.first > 0) {
+      length = std::min(4 * width_, length);
+    } else if (nest_.accesses.size() < 256) {
+      tile_planes();
     }
-    length = std::min(scaled(length, knobs_.width), power_above(std::max(lanes->trips, width_)));
-    const double others = nest_.parallelism() / static_cast<double>(lanes->trips);
-    const bool splits_reduction = can_reduce_across_groups(nest_, outer_reduction(nest_)) &&
-                                  outer_reduction(nest_)->trips > 4 * lanes->trips;
+    length = std::min(scaled(length, knobs_.width), power_above(lanes->trips));
+    const NestLoop* reduction = outer_reduction(nest_);
+    const bool splits_reduction =
+        can_reduce_across_groups(nest_, reduction) && reduction->trips > 4 * lanes->trips;
+    const double wanted = tag.empty() ? wanted_groups() : wanted_groups() / 2;
     while (length > 4 * width_ && !splits_reduction &&
-           others * static_cast<double>(lanes->trips) <
-               static_cast<double>(wanted_groups() * length)) {
+           groups_so_far() * static_cast<double>(ceil_div(lanes->trips, length)) < wanted) {
       length /= 2;
     }
-    tile(lanes, length, "l.0", edge_slabs(nest_, lanes));
+    tile(lanes, length, tiles_, tag, slabs);
+  }
+
+  [[nodiscard]] std::vector<Outer> outer_loops() const {
+    std::vector<Outer> order = strips_;
+    for (const NestLoop* loop : free_) {
+      order.push_back({loop->name, loop->trips});
+    }
+    append(order, tiles_);
+    return order;
   }
 
   [[nodiscard]] double groups_so_far() const {
     double count = 1;
-    for (const NestLoop* loop : free_) {
-      count *= static_cast<double>(loop->trips);
-    }
-    for (const Outer& outer : tiles_) {
+    for (const Outer& outer : outer_loops()) {
       count *= static_cast<double>(outer.trips);
     }
     return count;
@@ -112,49 +183,48 @@ class CpuMapper {
     if (loop == nullptr || loop->trips < 2 * target_.cores) {
       return;
     }
-    const std::int64_t block = power_above(loop->trips / (4 * wanted_groups()));
-    if (block > 1 || !loop->is_leaf) {
-      const Steps::Parts parts = steps_.split(loop->name, block, "", "");
-      shared_ = {parts.outer, ceil_div(loop->trips, block)};
-      blocks_[loop] = parts.inner;
-    }
+    const std::int64_t block =
+        power_above(loop->trips / static_cast<std::int64_t>(2 * wanted_groups()));
+    const Steps::Parts parts = steps_.split(loop->name, block, "", "");
+    strips_.insert(strips_.begin(), {parts.outer, ceil_div(loop->trips, block)});
   }
 
-  void widen_inner(const NestLoop* loop) {
-    const Symbol name = blocks_.contains(loop) ? blocks_[loop] : loop->name;
-    if (name.empty()) {
-      return;
-    }
-    // Sums in several vectors do not wait for each other.
-    const std::int64_t vectors = loop->reduces && loop->trips >= 16 * width_ ? 4 : 1;
-    steps_.split(name, scaled(vectors * width_, knobs_.width), "", "vec", edge_slabs(nest_, loop));
-  }
-
-  void assign_groups() {
-    std::vector<Outer> order;
-    for (const NestLoop* loop : free_) {
-      order.push_back({loop->name, loop->trips});
-    }
-    append(order, tiles_);
-    if (!shared_.name.empty()) {
-      order.insert(order.begin(), shared_);
-    }
-    // The outermost loops that give enough groups; a grid has three axes.
+  /// The outermost loops that give enough groups go to the three axes of the grid.
+  void order_loops() {
+    const std::vector<Outer> outers = outer_loops();
     std::size_t count = 0;
-    for (double groups = 1; count < std::min<std::size_t>(order.size(), 3) && is_threaded_ &&
-                            groups < static_cast<double>(8 * wanted_groups());
+    for (double groups = 1; is_threaded_ && count < std::min<std::size_t>(outers.size(), 3) &&
+                            groups < 4 * wanted_groups();
          ++count) {
-      groups *= static_cast<double>(order[count].trips);
+      groups *= static_cast<double>(outers[count].trips);
     }
-    Symbols inside;
-    for (std::size_t k = 0; k < order.size(); ++k) {
+    Symbols order;
+    for (std::size_t k = 0; k < outers.size(); ++k) {
       if (k < count) {
-        steps_.tag(order[k].name, fmt::format("g.{}", count - 1 - k));
+        steps_.tag(outers[k].name, fmt::format("g.{}", count - 1 - k));
       } else {
-        inside.push_back(order[k].name);
+        order.push_back(outers[k].name);
       }
     }
-    steps_.nest(inside);
+    // The loops of the band that are not free keep their order, around the tile if they are
+    // outside it as written.
+    Symbols later;
+    for (const NestLoop& loop : nest_.loops) {
+      if (loop.in_band && !loop.is_free && !loop.reduces &&
+          steps_.kernel().find_loop(loop.name) != nullptr) {
+        const auto is_around = [&](const NestLoop& other) {
+          return other.is_free && loop.encloses(&other);
+        };
+        (std::ranges::any_of(nest_.loops, is_around) && !loop.is_sweep && loop.is_static &&
+                 !inner_.empty()
+             ? order
+             : later)
+            .push_back(loop.name);
+      }
+    }
+    append(order, inner_);
+    append(order, later);
+    steps_.nest(order);
     mapped_.has_groups = count > 0;
   }
 
@@ -173,7 +243,7 @@ class CpuMapper {
         return &other != &access && other.expr->name == access.expr->name;
       };
       if (access.is_write && !access.is_atomic && access.footprint() >= access.visits() &&
-          access.footprint() * static_cast<double>(access.bytes) > cache / 8 &&
+          access.footprint() * static_cast<double>(access.bytes) > nest_.footprint() / 16 &&
           std::ranges::any_of(lanes, is_along) &&
           std::ranges::none_of(nest_.accesses, is_other_use)) {
         mapped_.streamed.push_back(access.expr->name);
@@ -182,16 +252,16 @@ class CpuMapper {
   }
 
   Steps& steps_;
-  const Problem& problem_;
   const Target& target_;
   const Nest& nest_;
   const Knobs& knobs_;
   std::int64_t width_;
   bool is_threaded_;
-  std::vector<const NestLoop*> free_;  ///< Those that are not tiled, the fastest last.
+  // The loops from the outside in.
+  std::vector<Outer> strips_;
+  std::vector<const NestLoop*> free_;  ///< Those that are not tiled.
   std::vector<Outer> tiles_;
-  Outer shared_;
-  std::unordered_map<const NestLoop*, Symbol> blocks_;
+  Symbols inner_;
   Mapped mapped_;
 };
 

@@ -21,12 +21,6 @@ constexpr double threaded_work = 2e5;
 /// Work items past which a GPU needs more than one group.
 constexpr double group_work = 4096;
 
-std::string match_of(const Statements& statements) {
-  Symbols ids(statements.size());
-  std::ranges::transform(statements, ids.begin(), &Statement::id);
-  return "id:" + join(ids, " or id:");
-}
-
 /// The statements in sets that share no loop.
 std::vector<Statements> components(const Statements& statements, const Symbols& host_loops) {
   std::vector<std::size_t> leader(statements.size());
@@ -240,6 +234,12 @@ std::vector<Statements> by_place(const Kernel& kernel, const std::vector<Use>& u
 }
 
 }  // namespace
+
+std::string match_of(const Statements& statements) {
+  Symbols ids(statements.size());
+  std::ranges::transform(statements, ids.begin(), &Statement::id);
+  return "id:" + join(ids, " or id:");
+}
 
 Partition partition(const Problem& problem) { return Partitioner(problem).run(); }
 

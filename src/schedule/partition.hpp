@@ -18,6 +18,9 @@ struct Partition {
   std::vector<Sequence> sequences;
 };
 
+/// The match string that selects these statements.
+[[nodiscard]] std::string match_of(const std::vector<const Statement*>& statements);
+
 /// A loop goes to the host if what is inside it has much more parallelism than the whole.
 [[nodiscard]] Partition partition(const Problem& problem);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "schedule/nest.hpp"
+#include "schedule/lanes.hpp"
 #include "schedule/partition.hpp"
 #include "transform/editing.hpp"
 #include "treadle/analysis/accesses.hpp"
@@ -182,7 +182,49 @@ Problem fuse_nests(Problem problem) {
   return problem;
 }
 
+/// The axis of `access` that moves with the lanes, if it is read often enough for a copy to pay.
+std::optional<int> axis_to_pack(const Problem& problem, const Nest& nest, const NestAccess& access,
+                                const NestLoop* lanes) {
+  const Variable& array = problem.typed.variable(access.expr->name);
+  const Expr span = span_of(array);
+  const auto moves = [&](const Expr& index) { return mentions(index, lanes->name); };
+  const Exprs& indices = access.expr->operands;
+  const auto is_in_order = [&](const NestAccess& other) {
+    return other.expr->name == array.name && other.stride(lanes) == 1;
+  };
+  if (!is_worth_packing(nest, access, lanes) || array.kind != VariableKind::array || span.null() ||
+      problem.typed.is_written(array.name) || std::ranges::count_if(indices, moves) != 1 ||
+      std::ranges::any_of(nest.accesses, is_in_order) ||
+      4 * static_cast<double>(problem.estimate(span)) > access.visits()) {
+    return std::nullopt;
+  }
+  const auto axis = std::ranges::find_if(indices, moves);
+  return linear_of(*axis).coefficient(lanes->name) == 1 ? std::optional<int>(axis - indices.begin())
+                                                        : std::nullopt;
+}
+
+Kernel pack_inputs(const Problem& problem) {
+  // Below this, a further launch costs more than it saves.
+  const double least_work = problem.target.is_gpu ? 2e7 : 2e4;
+  Kernel kernel = problem.kernel;
+  Symbols packed;
+  for (const Nest& nest : partition(problem).nests) {
+    const Lanes lanes = rank_lanes(nest, problem.target).front();
+    for (std::size_t k = 0; k < nest.accesses.size() && lanes.size() == 1; ++k) {
+      const Symbol name = nest.accesses[k].expr->name;
+      const auto axis = axis_to_pack(problem, nest, nest.accesses[k], lanes[0]);
+      if (axis && !contains(packed, name) && nest.operations() > least_work) {
+        kernel = transpose_input(kernel, name, *axis, match_of(nest.statements));
+        packed.push_back(name);
+      }
+    }
+  }
+  return kernel;
+}
+
 }  // namespace
+
+Problem packed(const Problem& problem) { return with_kernel(problem, pack_inputs(problem)); }
 
 Problem with_kernel(const Problem& problem, const Kernel& kernel) {
   // Copies of one kernel share their lists.

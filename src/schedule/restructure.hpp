@@ -8,6 +8,9 @@ namespace treadle::schedule {
 /// producers inlined or fused into their consumers, and shared loops copied.
 [[nodiscard]] Problem restructured(const Problem& problem);
 
+/// The problem with transposed copies of the inputs that lanes would read often, and far apart.
+[[nodiscard]] Problem packed(const Problem& problem);
+
 /// The problem with `kernel`, a transformation of its own.
 [[nodiscard]] Problem with_kernel(const Problem& problem, const Kernel& kernel);
 

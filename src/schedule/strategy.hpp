@@ -64,5 +64,7 @@ struct Choice {
 
 /// The first schedule for which `accept` throws no Error.
 Choice choose(const Problem& problem, const std::function<void(const Kernel&)>& accept);
+/// The first schedule that `lower` takes.
+[[nodiscard]] Choice choose_checked(const Problem& problem);
 
 }  // namespace treadle::schedule

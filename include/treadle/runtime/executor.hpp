@@ -43,6 +43,7 @@ struct Results {
 
 namespace runtime {
 class Plans;
+struct Plan;
 struct Prepared;
 }  // namespace runtime
 
@@ -57,6 +58,7 @@ class BoundCall {
   /// The kernel that runs: typed, and with the schedule that it was given or got.
   [[nodiscard]] const Kernel& kernel() const;
   [[nodiscard]] const std::string& source() const;
+  [[nodiscard]] const runtime::Plan& plan() const;
 
  private:
   friend class Executor;

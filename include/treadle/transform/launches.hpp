@@ -28,6 +28,11 @@ namespace treadle {
 /// Why `inline_temporaries` would refuse a temporary; empty if it would not.
 [[nodiscard]] std::string obstacle_to_inlining(const Kernel& kernel, Symbol name);
 
+/// Reads an input through a copy in global memory in which `axis` is the fastest. New loops, with
+/// no schedule, fill the copy. Throws Error if the kernel writes the array or its shape is unknown.
+[[nodiscard]] Kernel transpose_input(const Kernel& kernel, Symbol array, int axis,
+                                     const std::string& within = {});
+
 /// Makes each group add to a local copy of a one-dimensional array, and the copy to the array:
 ///
 ///   h[f(i)] = h[f(i)] + w  {atomic}  =>  copy[:] = 0

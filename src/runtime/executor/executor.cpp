@@ -339,6 +339,8 @@ BoundCall::BoundCall(CommandQueue queue, std::shared_ptr<const Prepared> prepare
 
 Event BoundCall::operator()() const { return execute(*prepared_, queue_, arguments_, results_); }
 
+const Plan& BoundCall::plan() const { return *prepared_->plan; }
+
 const Kernel& BoundCall::kernel() const { return prepared_->plan->variant->kernel(); }
 
 const std::string& BoundCall::source() const { return prepared_->plan->variant->source().text; }

@@ -93,15 +93,20 @@ class Planner {
         arguments_(arguments),
         call_(match_call(kernel, describe(kernel, arguments))) {
     plan_.passes_offsets = queue.device().offset_alignment > 1;
-  }
-
-  Plan run(bool auto_schedule) {
-    request_.auto_schedule = auto_schedule;
     for (const CallArgument& argument : call_.arguments) {
       if (argument.is_array) {
         place(argument);
       }
     }
+  }
+
+  [[nodiscard]] schedule::Problem problem() const {
+    return schedule::make_problem(placed_kernel(call_, request_.placements), queue_.target(),
+                                  schedule::size_classes(call_));
+  }
+
+  Plan run(bool auto_schedule) {
+    request_.auto_schedule = auto_schedule;
     if (!plan_.demands.empty()) {
       return std::move(plan_);
     }
@@ -389,6 +394,11 @@ std::vector<GivenArgument> describe(const Kernel& kernel, const Arguments& argum
                     argument.value)});
   }
   return given;
+}
+
+schedule::Problem problem_of(const Kernel& kernel, const CommandQueue& queue,
+                             const Arguments& arguments) {
+  return Planner(kernel, queue, arguments).problem();
 }
 
 Plan make_plan(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments,

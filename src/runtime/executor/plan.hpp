@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <optional>
 #include <unordered_map>
 #include <vector>
 
 #include "runtime/executor/variant.hpp"
+#include "schedule/strategy.hpp"
 #include "treadle/runtime/executor.hpp"
 
 namespace treadle::runtime {
@@ -78,6 +79,10 @@ struct Plan {
 [[nodiscard]] Plan make_plan(const Kernel& kernel, const CommandQueue& queue,
                              const Arguments& arguments, bool auto_schedule);
 
+/// What the scheduler is given for a call: the typed kernel with the strides of these arguments.
+[[nodiscard]] schedule::Problem problem_of(const Kernel& kernel, const CommandQueue& queue,
+                                           const Arguments& arguments);
+
 /// The outputs of a call: the given arrays, and new ones.
 [[nodiscard]] Results make_outputs(const Plan& plan, const CommandQueue& queue,
                                    const Arguments& arguments);
@@ -85,6 +90,13 @@ struct Plan {
 /// Starts the launches.
 Event run_plan(const Plan& plan, const CommandQueue& queue, const Arguments& arguments,
                const Results& results);
+
+using LoopValues = std::unordered_map<Symbol, std::int64_t>;
+
+/// Calls `start` with the number of each launch in turn, while `loops` holds the values of the
+/// host's loops.
+void for_each_start(const Plan& plan, LoopValues& loops,
+                    const std::function<void(std::size_t)>& start);
 
 [[nodiscard]] Grid grid_of(const lowered::Launch& launch,
                            const std::function<std::int64_t(Symbol)>& value_of);

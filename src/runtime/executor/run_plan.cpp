@@ -9,6 +9,39 @@
 namespace treadle::runtime {
 namespace {
 
+std::int64_t value_of(Symbol name, const Plan& plan, const LoopValues& loops) {
+  for (const LoopValues* values : {&loops, &plan.sizes}) {
+    if (const auto found = values->find(name); found != values->end()) {
+      return found->second;
+    }
+  }
+  throw Error(ErrorCode::unsupported,
+              fmt::format("'{}' decides which launches run, but is no integer argument", name),
+              "move the condition or the loop inside the global barriers");
+}
+
+void run_block(const lowered::Block& block, const Plan& plan, LoopValues& loops,
+               const std::function<void(std::size_t)>& start) {
+  const auto value = [&](const Expr& expr) {
+    return evaluate(expr, [&](Symbol name) { return value_of(name, plan, loops); });
+  };
+  for (const lowered::Node& node : block) {
+    if (const auto* launch = std::get_if<lowered::Start>(&node.kind())) {
+      start(launch->index);
+    } else if (const auto* branch = std::get_if<lowered::If>(&node.kind())) {
+      run_block(value(branch->condition) != 0 ? branch->then_body : branch->else_body, plan, loops,
+                start);
+    } else {
+      const auto& loop = std::get<lowered::For>(node.kind());
+      const std::int64_t end = value(loop.end);
+      for (std::int64_t index = value(loop.begin); index < end; index += loop.step) {
+        loops[loop.iname] = index;
+        run_block(loop.body, plan, loops, start);
+      }
+    }
+  }
+}
+
 /// One run of a plan.
 class Run {
  public:
@@ -27,7 +60,7 @@ class Run {
   }
 
   Event run() {
-    run(plan_.variant->program().host);
+    for_each_start(plan_, loops_, [this](std::size_t index) { launch(index); });
     if (!last_) {
       return queue_.marker();
     }
@@ -55,40 +88,6 @@ class Run {
       enqueue_copy(queue_, buffer, temporary.initial);
     }
     return buffer;
-  }
-
-  [[nodiscard]] std::int64_t value_of(Symbol name) const {
-    const auto loop = loops_.find(name);
-    return loop != loops_.end() ? loop->second : plan_.sizes.at(name);
-  }
-
-  [[nodiscard]] std::int64_t evaluate(const Expr& expr) const {
-    return treadle::evaluate(expr, [&](Symbol name) {
-      if (!loops_.contains(name) && !plan_.sizes.contains(name)) {
-        throw Error(
-            ErrorCode::unsupported,
-            fmt::format("'{}' decides which launches run, but is no integer argument", name),
-            "move the condition or the loop inside the global barriers");
-      }
-      return value_of(name);
-    });
-  }
-
-  void run(const lowered::Block& block) {
-    for (const lowered::Node& node : block) {
-      if (const auto* start = std::get_if<lowered::Start>(&node.kind())) {
-        launch(start->index);
-      } else if (const auto* branch = std::get_if<lowered::If>(&node.kind())) {
-        run(evaluate(branch->condition) != 0 ? branch->then_body : branch->else_body);
-      } else {
-        const auto& loop = std::get<lowered::For>(node.kind());
-        const std::int64_t end = evaluate(loop.end);
-        for (std::int64_t value = evaluate(loop.begin); value < end; value += loop.step) {
-          loops_[loop.iname] = value;
-          run(loop.body);
-        }
-      }
-    }
   }
 
   [[nodiscard]] LaunchArgument memory(const Array& array) const {
@@ -131,9 +130,10 @@ class Run {
     for (const Slot& slot : planned.slots) {
       launch_arguments_.push_back(argument_for(slot));
     }
-    const Grid grid = planned.grid_varies ? grid_of(variant.program().launches[index],
-                                                    [&](Symbol name) { return value_of(name); })
-                                          : planned.grid;
+    const Grid grid = planned.grid_varies
+                          ? grid_of(variant.program().launches[index],
+                                    [&](Symbol name) { return value_of(name, plan_, loops_); })
+                          : planned.grid;
     if (last_ && !first_) {
       first_ = last_;
     }
@@ -149,7 +149,7 @@ class Run {
   std::vector<Number> loop_arguments_;
   std::vector<Buffer> temporaries_;
   std::vector<LaunchArgument> launch_arguments_;
-  std::unordered_map<Symbol, std::int64_t> loops_;
+  LoopValues loops_;
   const Buffer absent_;
   const FaultMessages no_faults_;
   std::optional<Event> first_;
@@ -157,6 +157,11 @@ class Run {
 };
 
 }  // namespace
+
+void for_each_start(const Plan& plan, LoopValues& loops,
+                    const std::function<void(std::size_t)>& start) {
+  run_block(plan.variant->program().host, plan, loops, start);
+}
 
 Grid grid_of(const lowered::Launch& launch, const std::function<std::int64_t(Symbol)>& value_of) {
   Grid grid{.group_size = launch.group_size};

@@ -1,0 +1,1 @@
+"""Kernels with no schedule, each also written for the array libraries, Numba and Halide."""
