@@ -68,8 +68,16 @@ void check_variable(Plan& plan, Symbol name, Hazards& hazards) {
            (home == nullptr || confining(a) == confining(b));
   };
   for_each_pair(sites, alike, [&](const Site& a, const Site& b) {
-    // A buffer serves the accesses that were moved into it.
-    if ((a.is_moved() && b.is_moved()) || commute(plan.survey.graph(), a, b)) {
+    if (commute(plan.survey.graph(), a, b)) {
+      return;
+    }
+    if (a.is_moved() && b.is_moved()) {
+      // A buffer serves both, in the order of their own statements.
+      Site first = a;
+      Site second = b;
+      first.made_by = a.statement;
+      second.made_by = b.statement;
+      check_sequence({plan, first, second, home, home != nullptr ? confining(a) : Symbols{}});
       return;
     }
     SitePair pair{plan, a, b, home};

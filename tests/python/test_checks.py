@@ -1,0 +1,199 @@
+"""What lowering proves, refuses and arranges: order, races, barriers, temporaries and bounds."""
+
+import numpy as np
+import pytest
+import treadle as tr
+from numpy.testing import assert_array_equal
+
+LINE = "{[i]: 0 <= i < n}"
+SQUARE = "{[i, j]: 0 <= i, j < n}"
+
+
+def ints(name, shape):
+    return tr.GlobalArg(name, np.int32, shape=shape)
+
+
+def spread(knl, iname="i", width=4):
+    return tr.split_iname(knl, iname, width, outer_tag="g.0", inner_tag="l.0")
+
+
+def refusal(knl, code):
+    with pytest.raises(tr.Error, match=rf"error\[{code}\]") as caught:
+        tr.generate_code_v2(knl)
+    return str(caught.value)
+
+
+def barriers(knl):
+    return tr.generate_code_v2(knl).device_code().count("barrier(")
+
+
+def agree(queue, knl, plain, **inputs):
+    def results(run):
+        arguments = {name: np.copy(v) if np.ndim(v) else v for name, v in inputs.items()}
+        outputs = run(**arguments)
+        return [np.asarray(a.get() if hasattr(a, "get") else a) for a in outputs]
+
+    got = results(lambda **arguments: knl(queue, **arguments)[1])
+    want = results(lambda **arguments: tr.interpret(plain, **arguments))
+    assert len(got) == len(want) > 0
+    for a, b in zip(got, want, strict=True):
+        assert_array_equal(a, b)
+
+
+def numbers(*shape):
+    return np.random.default_rng(0).integers(-9, 10, shape, np.int32)
+
+
+def test_a_race_comes_with_its_witness_cause_and_remedy():
+    knl = tr.make_kernel(LINE, "a[i] = a[i + 1]  {id=move}", [ints("a", "n + 1"), ...])
+    message = refusal(spread(knl, width=128), "race")
+    for part in ["a[128]", "line 1", "i = 127", "i = 128", "n = ", 'split_iname("i", 128', "help:"]:
+        assert part in message
+
+
+@pytest.mark.parametrize(("read", "is_legal"), [("i, j + 1", True), ("i, j + 2", False)])
+def test_an_interchange_must_keep_dependences(queue, read, is_legal):
+    plain = tr.make_kernel(SQUARE, f"a[i + 1, j + 1] = a[{read}] + 1", [ints("a", "n+1, n+2"), ...])
+    knl = tr.reorder_loops(plain, "j,i")
+    if is_legal:
+        agree(queue, knl, plain, a=numbers(8, 9))
+    else:
+        assert "reorder_loops" in refusal(knl, "reordered")
+
+
+def test_a_priority_among_the_first_loops_states_meaning(queue):
+    knl = tr.make_kernel(SQUARE, "a[i + 1, j] = a[i, j + 1] + 1", [ints("a", "n+1, n+1"), ...])
+    want = np.zeros((5, 5), np.int32)
+    want[1:, :-1] = 1
+    _, (got,) = tr.prioritize_loops(knl, "j,i")(queue, a=np.zeros((5, 5), np.int32))
+    assert_array_equal(got, want)
+
+
+def test_a_split_nests_outer_around_inner(queue):
+    plain = tr.make_kernel(LINE, "a[i + 1] = a[i] + 1", [ints("a", "n + 1"), ...])
+    agree(queue, tr.split_iname(plain, "i", 4, inner_tag="vec"), plain, a=numbers(12))
+
+
+def test_an_input_read_above_its_writer_is_ambiguous():
+    knl = tr.make_kernel(LINE, ["old[i] = a[i]", "a[i] = 0"], [ints("a", "n"), ...])
+    refusal(knl, "unordered")
+
+
+def test_a_private_value_cannot_pass_between_work_items():
+    knl = tr.make_kernel(
+        LINE,
+        """
+        <int32> total = 0  {id=start}
+        total = total + a[i]  {id=add, dep=start}
+        out[i] = total  {dep=add}
+        """,
+        [ints("a", "n"), ...],
+    )
+    assert "total" in refusal(spread(knl), "race")
+
+
+def test_a_private_array_with_a_recurrence_is_each_work_items_own(queue):
+    plain = tr.make_kernel(
+        "{[i, j, k]: 0 <= i < n and 1 <= j < 6 and 0 <= k < 6}",
+        """
+        for i
+            t[0] = a[i, 0]  {id=first}
+            t[j] = t[j - 1] + a[i, j]  {id=rest, dep=first}
+            out[i, k] = t[5 - k]  {dep=rest}
+        end
+        """,
+        [ints("a", "n, 6"), tr.TemporaryVariable("t", np.int32, shape=(6,)), ...],
+    )
+    agree(queue, spread(plain), plain, a=numbers(11, 6))
+
+
+def test_a_statement_that_lacks_an_axis_takes_effect_once(queue):
+    plain = tr.make_kernel(
+        LINE, ["count[0] = count[0] + 1", "out[i] = a[i]"], [ints("a", "n"), ints("count", 1), ...]
+    )
+    for n in (0, 11):
+        agree(queue, spread(plain), plain, a=numbers(n), count=numbers(1))
+
+
+def test_a_stale_prefetch_is_refused():
+    knl = tr.make_kernel(LINE, "a[i + 1] = a[i] + 1", [ints("a", "n + 1"), ...])
+    with pytest.raises(tr.Error, match=r"a\b"):
+        tr.generate_code_v2(tr.add_prefetch(tr.split_iname(knl, "i", 4), "a", "i_inner"))
+
+
+def test_barriers_stand_only_where_work_items_meet(queue):
+    def exchange(read):
+        knl = tr.make_kernel(
+            "{[k, i, j]: 0 <= k < n and 0 <= i, j < 8}",
+            ["<> t[i] = a[k, i]  {id=fill}", f"out[k, j] = t[{read}]  {{dep=fill}}"],
+            [ints("a", "n, 8"), ...],
+        )
+        return tr.tag_inames(knl, "i:l.0, j:l.0"), knl
+
+    assert barriers(exchange("j")[0]) == 0
+    assert barriers(exchange("7 - j")[0]) == 2
+    assert barriers(tr.tag_inames(exchange("7 - j")[0], "k:g.0")) == 1
+    agree(queue, *exchange("7 - j"), a=numbers(5, 8))
+
+
+def test_a_global_barrier_is_asked_for_or_inserted(queue):
+    plain = tr.make_kernel(
+        ["{[i]: 0 <= i < n}", "{[j]: 0 <= j < n}"],
+        ["t[i] = 2*a[i]  {id=fill}", "out[j] = t[n - 1 - j]  {id=use}"],
+        [ints("a", "n"), tr.TemporaryVariable("t", np.int32, shape="n"), ...],
+    )
+    knl = spread(spread(plain), "j")
+    assert 'add_barrier(knl, "id:fill", "id:use")' in refusal(knl, "missing_barrier")
+    agree(queue, tr.set_options(knl, insert_gbarriers=True), plain, a=numbers(13))
+
+
+def test_a_subscript_that_is_always_outside_is_refused_with_a_witness():
+    knl = tr.make_kernel(LINE, "out[i] = a[i + 1]", [ints("a", "n"), ...])
+    assert "with " in refusal(knl, "bounds")
+
+
+def test_a_bound_that_depends_on_sizes_is_checked_at_the_call(queue):
+    knl = tr.make_kernel(LINE, "out[i] = a[i]", [ints("a", 10), ints("out", "n"), ...])
+    assert_array_equal(knl(queue, a=numbers(10), out=numbers(10) * 0)[1][0], numbers(10))
+    with pytest.raises(tr.Error, match=r"a\[i\]"):
+        knl(queue, a=numbers(10), out=numbers(11))
+
+
+@pytest.mark.parametrize("bad", [-1, 10, 2**32 + 1])
+def test_a_subscript_from_data_is_checked_in_the_kernel(queue, bad):
+    knl = spread(tr.make_kernel(LINE, "out[i] = a[pick[i]]", [ints("a", 10), ...]))
+    with pytest.raises(tr.Error, match=r"a\[pick"):
+        knl(queue, a=numbers(10), pick=np.array([0, 9, bad, 3, 1]))
+        queue.finish()
+
+
+def test_loop_bounds_from_data_are_checked_in_the_kernel(queue):
+    knl = tr.make_kernel(
+        [LINE, "{[k]: lo <= k < hi}"],
+        ["<> lo = starts[i]", "<> hi = starts[i + 1]", "out[i] = sum(k, a[k])"],
+        [ints("a", 10), ints("starts", "n + 1"), ...],
+    )
+    agree(queue, spread(knl), knl, a=numbers(10), starts=np.array([0, 4, 4, 10], np.int32))
+    with pytest.raises(tr.Error, match=r"a\[k\]"):
+        knl(queue, a=numbers(10), starts=np.array([0, 4, 11], np.int32))
+        queue.finish()
+
+
+def test_flat_subscripts_with_a_size_as_stride_are_proved_apart(queue):
+    plain = tr.make_kernel(
+        SQUARE, "out[n*i + j] = a[i, j]", [ints("a", "n, n"), ints("out", "n*n"), ...]
+    )
+    agree(queue, tr.tag_inames(spread(plain, "j"), "i:g.1"), plain, a=numbers(6, 6))
+
+
+def test_unrolling_past_the_limit_is_refused():
+    knl = tr.make_kernel("{[i, j]: 0 <= i, j < 1000}", "a[i, j] = 0", [ints("a", "1000, 1000")])
+    refusal(tr.tag_inames(knl, "i:unr, j:unr"), "limit")
+
+
+def test_nesting_past_the_limit_is_refused():
+    inames = [f"i{k}" for k in range(65)]
+    with pytest.raises(tr.Error, match=r"error\[limit\]"):
+        domains = [f"{{[{iname}]: 0 <= {iname} < 2}}" for iname in inames]
+        knl = tr.make_kernel(domains, f"a[0] = a[0] + {' + '.join(inames)}", [ints("a", 1)])
+        tr.generate_code_v2(knl)

@@ -1,0 +1,14 @@
+"""A short run of the random kernels; random_kernels.py itself makes long ones."""
+
+import collections
+
+import random_kernels
+
+
+def test_random_schedules_are_right_or_refused(device):
+    cases = 150 if device == "cpu" else 40
+    results = random_kernels.run_cases(range(cases), [device])
+    assert not [report for outcome, report in results if outcome in ("wrong", "failed")]
+    counts = collections.Counter(outcome for outcome, _ in results)
+    assert counts["right"] > cases / 2
+    assert counts["legal but refused"] <= 0.02 * counts["right"]
