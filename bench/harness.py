@@ -5,6 +5,7 @@ import fnmatch
 import functools
 import hashlib
 import os
+import pickle
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -34,6 +35,7 @@ __all__ = [
     "cupy_contender",
     "data_folder",
     "kernel_contender",
+    "remembered",
 ]
 
 
@@ -175,6 +177,16 @@ def build_folder() -> Path:
     folder = Path(__file__).absolute().parents[1] / "build" / "bench"
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def remembered(key: str, compute: Callable[[], Any]) -> Any:
+    """Keeps what a peer is slow to generate between runs."""
+    file = build_folder() / f"{hashlib.sha256(key.encode()).hexdigest()}.pickle"
+    if not file.exists():
+        partial = file.with_suffix(f".{os.getpid()}")
+        partial.write_bytes(pickle.dumps(compute()))
+        partial.replace(file)
+    return pickle.loads(file.read_bytes())
 
 
 def build_library(source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:

@@ -1,16 +1,14 @@
 """loopy as a contender: through PyOpenCL, or its generated CUDA launched by CuPy."""
 
 import functools
-import hashlib
-import pickle
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bench.harness import build_folder, cupy_contender, executor_contender
+from bench.harness import cupy_contender, executor_contender
 from bench.timing import Contender, Missing
 
 
@@ -33,17 +31,6 @@ def opencl_queue() -> Any:
         raise Missing(f"no OpenCL device: {error}") from error
     print(f"loopy runs on {context.devices[0].platform.version[:40]}")
     return cl.CommandQueue(context)
-
-
-def remembered(key: str, compute: Callable[[], Any]) -> Any:
-    """Keeps a result between runs, since loopy takes many seconds over the largest kernels."""
-    digest = hashlib.sha256(f"{import_loopy().VERSION} {key}".encode()).hexdigest()
-    file = build_folder() / f"{digest}.pickle"
-    if not file.exists():
-        partial = file.with_suffix(".partial")
-        partial.write_bytes(pickle.dumps(compute()))
-        partial.replace(file)
-    return pickle.loads(file.read_bytes())
 
 
 def on_opencl(knl: Any, arguments: Mapping[str, Any]) -> Contender:

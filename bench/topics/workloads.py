@@ -9,7 +9,7 @@ import numpy as np
 import treadle as tr
 
 from bench import loopy_peer, workloads
-from bench.harness import Bench, Contender, kernel_contender
+from bench.harness import Bench, Contender, kernel_contender, remembered
 from bench.workloads import WORKLOADS, Arrays, Workload
 
 LARGE_AXPY = "axpy_large"
@@ -19,16 +19,16 @@ LARGE_LENGTH = 80 * 2**20
 def loopy_contenders(
     bench: Bench, name: str, build: Callable[[Any], Workload], inputs: Arrays
 ) -> dict[str, Callable[[], Contender]]:
-    key = f"{name} {inspect.getsource(workloads)}"
+
+    def key() -> str:
+        return f"{loopy_peer.import_loopy().VERSION} {name} {inspect.getsource(workloads)}"
 
     @functools.cache
     def kernels() -> tuple[Any, Any]:
-        return loopy_peer.remembered(key, lambda: build(loopy_peer.import_loopy())[:2])
+        return remembered(key(), lambda: build(loopy_peer.import_loopy())[:2])
 
     def on_cuda() -> Contender:
-        program = loopy_peer.remembered(
-            f"cuda {key}", lambda: loopy_peer.generate_cuda(kernels()[1])
-        )
+        program = remembered(f"cuda {key()}", lambda: loopy_peer.generate_cuda(kernels()[1]))
         return loopy_peer.on_cuda(program, inputs)
 
     if bench.is_cuda:  # With no schedule, loopy would use one thread of the GPU.

@@ -86,6 +86,7 @@ class Writer {
       if (std::exchange(level, phase.level) != phase.level && tiling_.workers > 1) {
         append({.kind = StatementKind::local_barrier}, {});
         first_worker_ = 0;
+        level_accesses_.clear();
       }
       write(phase);
     }
@@ -331,12 +332,26 @@ class Writer {
       statement.origins.push_back({loop, variable(loop)});
     }
     statement.depends_on = std::exchange(last_, {statement.id});
-    // Each element has one task of a level to itself, which tables hide from the checks.
-    if (tiling_.workers > 1 && !statement.targets.empty() &&
-        statement.targets.front().is(Op::subscript)) {
-      editor_.settings().silenced_warnings.push_back(fmt::format("write_race({})", statement.id));
+    if (tiling_.workers > 1 && statement.kind == StatementKind::assign) {
+      promise_no_race(statement);
     }
     editor_.set(std::move(statement));
+  }
+
+  /// No task touches what another of its level writes, which the tables hide from the checks.
+  void promise_no_race(Statement& statement) {
+    const bool writes = statement.targets.front().is(Op::subscript);
+    const Expr& access = writes ? statement.targets.front() : statement.value;
+    if (!access.is(Op::subscript)) {
+      return;
+    }
+    auto& accesses = level_accesses_[access->name];
+    accesses.emplace_back(statement.id, writes);
+    for (const auto& [other, other_writes] : accesses) {
+      if (writes || other_writes) {
+        statement.no_sync_with.push_back({other, SyncScope::local});
+      }
+    }
   }
 
   const fixed::Column& column_;
@@ -351,6 +366,8 @@ class Writer {
   Exprs bounds_;  ///< The constraints on a column.
   std::unordered_map<Symbol, Symbol> scratch_;
   std::int64_t first_worker_ = 0;  ///< Who takes the next task of this level.
+  /// For each array, the statements of this level that touch it, and whether they write it.
+  std::unordered_map<Symbol, std::vector<std::pair<Symbol, bool>>> level_accesses_;
   Symbols last_;
 };
 
