@@ -133,6 +133,14 @@ _LAZY = {
     "profiling_info": "runtime",
     "array": "array",
     "tools": "tools",
+    "export_kernel": "_core",
+    "clmath": "clmath",
+    "clrandom": "clrandom",
+    "cltypes": "cltypes",
+    "cuda": "cuda",
+    "Program": "runtime",
+    "enqueue_nd_range_kernel": "runtime",
+    "LocalMemory": "_core",
 }
 
 

@@ -2,9 +2,11 @@
 
 import contextlib
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 from . import _core
+from .diagnostic import LoopyError, UnknownNameError
 
 # The classes are lower case, and the numbers are OpenCL's, because PyOpenCL's are.
 
@@ -101,3 +103,65 @@ def CacheMode(new_flag: bool) -> Iterator[None]:
         yield
     finally:
         _core.set_caching_enabled(previous)
+
+
+class UnknownKernelError(LoopyError, AttributeError):
+    """A kernel that a program lacks."""
+
+    code = "unknown_name"
+
+
+class Program:
+    """Hand-written OpenCL C. Once it is built, each kernel is an attribute:
+
+    ``program.name(queue, global_size, local_size, *arguments)``
+    """
+
+    def __init__(self, context: Any, source: str) -> None:
+        self._program = _core.Program(context, source)
+        self._fetched: list[str] = []
+
+    def build(self, options: str | Sequence[str] | None = None, devices: Any = None) -> Self:
+        """Compiles through the disk cache. A failure raises an error with the compiler's log."""
+        self._program.build(options.split() if isinstance(options, str) else list(options or ()))
+        while self._fetched:
+            vars(self).pop(self._fetched.pop(), None)
+        return self
+
+    def __getattr__(self, name: str) -> _core.ProgramKernel:
+        if name.startswith("__") or name in ("_program", "_fetched"):
+            raise AttributeError(name)
+        try:
+            vars(self)[name] = self._program.kernel(name)
+        except UnknownNameError as error:
+            raise UnknownKernelError(str(error)) from None
+        self._fetched.append(name)
+        return vars(self)[name]
+
+    def all_kernels(self) -> list[_core.ProgramKernel]:
+        """Every kernel of the program."""
+        return [self._program.kernel(name) for name in self.kernel_names.split(";") if name]
+
+    @property
+    def kernel_names(self) -> str:
+        """The names of the kernels, with semicolons between them."""
+        return self._program.kernel_names
+
+    @property
+    def build_log(self) -> str:
+        """What the compiler printed; empty for a binary from the cache."""
+        return self._program.log
+
+
+def enqueue_nd_range_kernel(
+    queue: Any,
+    kernel: _core.ProgramKernel,
+    global_work_size: Sequence[int],
+    local_work_size: Sequence[int] | None,
+    global_work_offset: Sequence[int] | None = None,
+    wait_for: Any = None,
+) -> Any:
+    """Launches a kernel with the arguments from its `set_args`, and gives the event."""
+    sizes = (global_work_size, local_work_size)
+    arguments = kernel.args or ()
+    return kernel(queue, *sizes, *arguments, global_offset=global_work_offset, wait_for=wait_for)

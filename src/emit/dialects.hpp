@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "treadle/emit/emit.hpp"
 
 /// Each runs its target's passes on a copy of the program and prints that.
@@ -13,8 +11,5 @@ namespace treadle::printing {
 [[nodiscard]] Source emit_c(const lowered::Program& program, const EmitOptions& options);
 [[nodiscard]] Source emit_opencl(const lowered::Program& program, const EmitOptions& options);
 [[nodiscard]] Source emit_cuda(const lowered::Program& program, const EmitOptions& options);
-
-/// `CodeGenerationResult::host_code` for the exported `source` of `program`.
-[[nodiscard]] std::string emit_host(const lowered::Program& program, const Source& source);
 
 }  // namespace treadle::printing

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "emit/dialects.hpp"
+#include "emit/launcher.hpp"
 #include "treadle/lower/lower.hpp"
 
 namespace treadle {
@@ -20,7 +20,7 @@ CodeGenerationResult::CodeGenerationResult(lowered::Program program, Source sour
     : program_(std::move(program)), source_(std::move(source)) {}
 
 std::string CodeGenerationResult::host_code() const {
-  return printing::emit_host(program_, source_);
+  return printing::print_launcher(program_, source_).definitions;
 }
 
 std::vector<std::string> CodeGenerationResult::declarations() const {

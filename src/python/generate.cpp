@@ -22,7 +22,7 @@ void bind_result(nb::module_& module) {
                                    "A kernel's source, for others to build and launch.")
       .def("device_code", &CodeGenerationResult::device_code, "One function for each launch.")
       .def("host_code", &CodeGenerationResult::host_code,
-           "A C file whose function `launch_<name>` starts the launches in order.")
+           "The function `launch_<name>`, which starts the launches in order.")
       .def(
           "all_code",
           [](const CodeGenerationResult& result) {

@@ -40,12 +40,31 @@ std::optional<Array> view_of_numpy(nb::handle object) {
               PyArray_ISWRITEABLE(array) ? MemoryAccess::read_write : MemoryAccess::read_only);
 }
 
-std::optional<DType> type_of_numpy_scalar(nb::handle object) {
+std::optional<Number> scalar_of(nb::handle object) {
   import_numpy();
-  if (!PyArray_IsScalar(object.ptr(), Generic)) {
-    return std::nullopt;
+  PyObject* raw = object.ptr();
+  if (PyArray_IsScalar(raw, Generic)) {
+    const DType type = to_dtype(nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(raw))));
+    return Number(type, HostBytes(object, MemoryAccess::read_only).span().data());
   }
-  return to_dtype(nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(object.ptr()))));
+  if (PyArray_IsZeroDim(raw)) {
+    const auto array = view_of_numpy(object);
+    return Number(array->dtype(), array->address());
+  }
+  if (PyBool_Check(raw) != 0) {
+    return Number(raw == Py_True);
+  }
+  if (PyComplex_Check(raw) != 0) {
+    return Number::weak(std::complex(PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw)));
+  }
+  if (PyLong_Check(raw) == 0) {
+    return PyFloat_Check(raw) != 0 ? std::optional(Number::weak(PyFloat_AsDouble(raw))) : std::nullopt;
+  }
+  if (std::int64_t value = 0; nb::try_cast(object, value)) {
+    return Number::weak(value);
+  }
+  std::uint64_t large = 0;
+  return nb::try_cast(object, large) ? Number::weak(large) : Number::weak(nb::cast<double>(nb::float_(object)));
 }
 
 nb::object to_numpy(Array array) {

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "python/interop.hpp"
+#include "treadle/support/number.hpp"
 
 /// What the runtime's bindings share.
 namespace treadle::python {
@@ -79,8 +80,8 @@ void compare_by(nb::class_<T>& type, Identity identity) {
 
 /// Nothing unless the object is a NumPy array.
 [[nodiscard]] std::optional<Array> view_of_numpy(nb::handle object);
-/// The type of a NumPy scalar; nothing for any other object.
-[[nodiscard]] std::optional<DType> type_of_numpy_scalar(nb::handle object);
+/// A Python number, which is weak, or a NumPy scalar or array with no axes; else nothing.
+[[nodiscard]] std::optional<Number> scalar_of(nb::handle object);
 
 /// A view of an object that has `__dlpack__`. Its queue is `queue` if that
 /// is on its device, and is ordered after the work that the producer has pending.

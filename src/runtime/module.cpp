@@ -123,6 +123,8 @@ Function Module::function(const std::string& name) const {
   return listed != functions_.end() ? *listed : Function(find_entry(*binary_, name, 0));
 }
 
+std::vector<std::string> Module::names() const { return binary_->names(); }
+
 const std::string& Module::log() const { return binary_->log; }
 
 }  // namespace treadle

@@ -15,9 +15,8 @@ class CodeGenerationResult {
 
   /// One function for each launch: the kernel's name, then that name with `_0`, `_1`, ...
   [[nodiscard]] const std::string& device_code() const { return source_.text; }
-  /// A C file whose function `launch_<name>` starts the launches in order, each on its grid. It
-  /// takes the kernel's arguments and global temporaries, after a queue and the functions on
-  /// OpenCL and CUDA, and returns 0 or the driver's error.
+  /// The launcher `launch_<name>`, as `export_kernel` describes it. In C and CUDA it follows the
+  /// device code in one file; for OpenCL it is a C file of its own.
   [[nodiscard]] std::string host_code() const;
   /// The declaration of each function of `device_code`.
   [[nodiscard]] std::vector<std::string> declarations() const;

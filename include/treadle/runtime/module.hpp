@@ -100,6 +100,8 @@ class Module {
   [[nodiscard]] const std::vector<Function>& functions() const { return functions_; }
   /// Any function of the source. Throws Error if there is none of this name.
   [[nodiscard]] Function function(const std::string& name) const;
+  /// The names of all its functions, where the driver tells them.
+  [[nodiscard]] std::vector<std::string> names() const;
   /// What the compiler printed; empty for a binary from the cache.
   [[nodiscard]] const std::string& log() const;
 

@@ -1,0 +1,73 @@
+#include "ops/array_kernels.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <mutex>
+#include <numeric>
+#include <unordered_map>
+
+namespace treadle::ops {
+
+Kernel remembered_kernel(const std::string& key, const std::function<Kernel()>& make) {
+  constexpr std::size_t most = 1024;
+  static std::mutex mutex;
+  // Never destroyed: at exit, a driver may be gone before the code that it compiled.
+  static auto& kernels = *new std::unordered_map<std::string, Kernel>;
+  std::unique_lock lock(mutex);
+  if (const auto found = kernels.find(key); found != kernels.end()) {
+    return found->second;
+  }
+  lock.unlock();
+  Kernel kernel = make();
+  lock.lock();
+  if (kernels.size() >= most) {
+    kernels.erase(kernels.begin());
+  }
+  return kernels.emplace(key, std::move(kernel)).first->second;
+}
+
+void merge_axes(std::span<Array> arrays, Layout leader) {
+  std::vector<std::size_t> axes(leader.shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::erase_if(axes, [&](std::size_t axis) { return leader.shape[axis] == 1; });
+  std::ranges::stable_sort(axes, std::greater(), [&](auto axis) { return std::abs(leader.strides[axis]); });
+
+  // A merged axis is known by the fastest of its parts.
+  Shape shape;
+  std::vector<std::size_t> kept;
+  for (const std::size_t axis : axes) {
+    const auto continues = [&](const Layout& layout) {
+      return layout.strides[kept.back()] == layout.strides[axis] * leader.shape[axis];
+    };
+    if (!kept.empty() && continues(leader) && std::ranges::all_of(arrays, continues, &Array::layout)) {
+      shape.back() *= leader.shape[axis];
+      kept.back() = axis;
+    } else {
+      shape.push_back(leader.shape[axis]);
+      kept.push_back(axis);
+    }
+  }
+  for (Array& array : arrays) {
+    Layout merged{array.dtype(), shape, {}, array.offset()};
+    for (const std::size_t axis : kept) {
+      merged.strides.push_back(array.strides()[axis]);
+    }
+    if (kept.empty()) {
+      merged = {array.dtype(), {1}, {array.dtype().bytes()}, array.offset()};
+    }
+    array = array.with_layout(std::move(merged));
+  }
+}
+
+Box::Box(std::size_t rank) {
+  std::string bounds;
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    indices += fmt::format("{}i{}", axis == 0 ? "" : ", ", axis);
+    extents += fmt::format("{}n{}", axis == 0 ? "" : ", ", axis);
+    bounds += fmt::format("{0}0 <= i{1} < n{1}", axis == 0 ? "" : " and ", axis);
+  }
+  domain = fmt::format("{{[{}]: {}}}", indices, bounds);
+}
+
+}  // namespace treadle::ops

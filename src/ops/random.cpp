@@ -1,0 +1,151 @@
+#include "treadle/ops/random.hpp"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "ops/array_kernels.hpp"
+#include "support/format.hpp"
+#include "treadle/parse/make_kernel.hpp"
+#include "treadle/support/error.hpp"
+
+namespace treadle {
+namespace {
+
+constexpr std::int64_t block_bytes = 16;
+
+/// Random bits for entry `k` of a block, as an unsigned number of the entry's size.
+std::string bits(DType type, int k) {
+  return type.bytes() == 4 ? fmt::format("words.s{}", k)
+                           : fmt::format("(uint64(words.s{}) << 32 | uint64(words.s{}))", 2 * k, 2 * k + 1);
+}
+
+/// A multiple of the type's precision in [0, 1), which every device computes exactly.
+std::string fraction(DType type, int k) {
+  const int digits = type == float32 ? 24 : 53;
+  return fmt::format("({0}({1} >> {2})*{0}({3}))", type, bits(type, k), 8 * type.bytes() - digits, std::ldexp(1.0, -digits));
+}
+
+std::string uniform_entry(DType type, int k) {
+  // Rounding could otherwise reach the end of the range.
+  return type.is_float() ? fmt::format("min(fma({}, scale, shift), last)", fraction(type, k))
+                         : fmt::format("shift + mul_hi({}, scale)", bits(type, k));
+}
+
+/// Box and Muller's method, which makes two from each pair.
+std::string normal_entry(DType type, int k) {
+  return fmt::format("shift + scale*sqrt(-2*log(1 - {}))*{}(2*M_PI*{})", fraction(type, k - k % 2),
+                     k % 2 == 0 ? "cos" : "sin", fraction(type, k - k % 2 + 1));
+}
+
+Kernel make_generator(DType type, std::string (*entry)(DType, int)) {
+  const std::int64_t entries = block_bytes / type.bytes();
+  std::string text =
+      "for i\n"
+      "<> block = first + uint64(i)\n"
+      "<> words, <> unused = philox4x32(make_uint4(uint32(block), uint32(block >> 32), 0, 0), "
+      "make_uint2(uint32(seed), uint32(seed >> 32)))\n";
+  for (int k = 0; k < entries; ++k) {
+    text += fmt::format("result[i, {}] = {}\n", k, entry(type, k));
+  }
+  return make_kernel("{[i]: 0 <= i < n}", text + "end",
+                     {global_arg("result", type, {variable("n"), entries}),
+                      value_arg("shift, scale, last", type), value_arg("first, seed", uint64)},
+                     {.name = "random", .seq_dependencies = true});
+}
+
+/// The same elements, with the parts of each along one more axis.
+Array by_parts(const Array& array) {
+  const DType part = array.dtype().element().real_part();
+  Layout layout = array.layout();
+  layout.shape.push_back(layout.dtype.is_complex() ? 2 * layout.dtype.lanes : layout.dtype.lanes);
+  layout.strides.push_back(part.bytes());
+  layout.dtype = part;
+  return array.with_layout(std::move(layout));
+}
+
+/// An integer modulo 2^64.
+std::uint64_t wrapped(const Number& number) {
+  std::uint64_t value = 0;
+  const bool is_large = number.dtype().is_unsigned();
+  std::memcpy(&value, number.as(is_large ? uint64 : int64).data(), sizeof value);
+  return value;
+}
+
+/// `shift`, `scale` and `last` for uniform numbers of type `own`, computed in type `work`.
+std::array<Number, 3> uniform_constants(DType own, DType work, const Number& low, const Number& high) {
+  const double from = low.to_complex().real();
+  const double to = high.to_complex().real();
+  if (!(from < to)) {
+    throw Error(ErrorCode::argument_value, fmt::format("no number lies in [{}, {})", from, to));
+  }
+  if (work.is_float()) {
+    const double last = own == float64   ? std::nextafter(to, from)
+                        : own == float32 ? std::nextafter(static_cast<float>(to), static_cast<float>(from))
+                                         : std::max(from, to - std::abs(to) / (own == float16 ? 1024 : 128));
+    return {Number(from).as(work), Number(to - from).as(work), Number(last).as(work)};
+  }
+  const std::uint64_t shift = wrapped(low);
+  const std::uint64_t scale = wrapped(high) - shift;
+  // These throw if the type does not hold both ends.
+  const std::uint64_t last = shift + scale - 1;
+  static_cast<void>(low.as(own));
+  static_cast<void>((own.is_signed() ? Number(static_cast<std::int64_t>(last)) : Number(last)).as(own));
+  if (work == uint64) {
+    return {shift, scale, last};
+  }
+  const auto narrow = [](std::uint64_t value) { return static_cast<std::uint32_t>(value); };
+  return {narrow(shift), narrow(std::min<std::uint64_t>(scale, UINT32_MAX)), narrow(last)};
+}
+
+}  // namespace
+
+void PhiloxGenerator::fill(const Array& array, Distribution distribution, const Number& first, const Number& second) {
+  const bool is_normal = distribution == Distribution::normal;
+  const DType own = array.dtype().element().real_part();
+  if (!own.is_float() && (is_normal || !own.is_integer())) {
+    throw Error(ErrorCode::argument_type,
+                fmt::format("there are no {} random numbers of type {}", is_normal ? "normal" : "uniform", array.dtype()));
+  }
+  const bool is_wide = own.bytes() == 8;
+  const DType work = own.is_float() ? (is_wide ? float64 : float32) : (is_wide ? uint64 : uint32);
+  const auto [shift, scale, last] = is_normal ? std::array{first.as(work), second.as(work), first.as(work)}
+                                              : uniform_constants(own, work, first, second);
+  const Kernel kernel = ops::remembered_kernel(fmt::format("random:{}:{}", work, is_normal), [&] {
+    return make_generator(work, is_normal ? normal_entry : uniform_entry);
+  });
+
+  const Array parts = by_parts(array);
+  const std::int64_t entries = block_bytes / work.bytes();
+  const std::int64_t blocks = (parts.size() + entries - 1) / entries;
+  const bool is_direct = own.bytes() == work.bytes() && parts.layout().is_contiguous() && parts.size() % entries == 0;
+  const Array result = is_direct ? parts.view_as(work).reshape({blocks, entries}) : Array(array.queue(), {blocks, entries}, work);
+  Executor(kernel, options_)(array.queue(), {{"result", result}, {"shift", shift}, {"scale", scale}, {"last", last},
+                                             {"first", next_block_.fetch_add(blocks)}, {"seed", seed_}});
+  if (!is_direct) {
+    const Array drawn = result.reshape({-1}).slice(0, 0, parts.size()).reshape(parts.shape());
+    treadle::fill(parts, own.bytes() == work.bytes() ? drawn.view_as(own) : drawn, options_);
+  }
+}
+
+void PhiloxGenerator::fill_uniform(const Array& array, const Number& low, const Number& high) {
+  fill(array, Distribution::uniform, low, high);
+}
+
+void PhiloxGenerator::fill_normal(const Array& array, double mean, double deviation) {
+  fill(array, Distribution::normal, mean, deviation);
+}
+
+Array PhiloxGenerator::uniform(const CommandQueue& queue, Shape shape, DType dtype, const Number& low, const Number& high) {
+  Array array(queue, std::move(shape), dtype);
+  fill_uniform(array, low, high);
+  return array;
+}
+
+Array PhiloxGenerator::normal(const CommandQueue& queue, Shape shape, DType dtype, double mean, double deviation) {
+  Array array(queue, std::move(shape), dtype);
+  fill_normal(array, mean, deviation);
+  return array;
+}
+
+}  // namespace treadle
