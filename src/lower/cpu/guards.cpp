@@ -11,7 +11,7 @@ namespace {
 
 /// A tile whose text is longer keeps its guards, which cost little beside the rest.
 constexpr std::int64_t largest_copied_tile = 300;
-/// The copy with guards is unrolled only up to this size.
+/// The copy with guards is unrolled only up to this size, or far less if no register gains by it.
 constexpr std::int64_t largest_unrolled_remainder = 100;
 /// A dividend is taken to stay within one period of a divisor that is at least this large.
 constexpr std::int64_t shortest_period = 64;
@@ -182,7 +182,9 @@ void separate(Context& context, Block& block) {
       ends_in_copies = false;
       continue;
     }
-    const bool is_large = unrolled_size(node) > largest_unrolled_remainder;
+    bool has_registers = false;
+    visit_parts(node, [&](const Expr& part) { has_registers = has_registers || (part.is(Op::flat) && context.is_private(part->name)); });
+    const bool is_large = unrolled_size(node) > largest_unrolled_remainder / (has_registers ? 1 : 8);
     Block partial = block_of(std::move(node));
     Block full = partial;
     lowered::map_expressions(full, [&](const Expr& expr) { return assumptions->apply(expr); });

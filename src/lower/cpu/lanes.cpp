@@ -324,7 +324,7 @@ void assign_lanes(Context& context, Block& block) {
   Block result;
   for (Node& node : block) {
     auto* loop = as<For>(node);
-    if (loop != nullptr && loop->independent && !has_loop(nest_loops(*loop).back()->body)) {
+    if (is_innermost_nest(node)) {
       append(result, Vectorizer(context, std::move(*loop)).run());
       continue;
     }

@@ -81,7 +81,7 @@ class Arranger {
   void find_choices(const Block& block, double executions) {
     for (const Node& node : block) {
       const auto* loop = as<For>(node);
-      if (loop != nullptr && loop->independent && !has_loop(nest_loops(*loop).back()->body)) {
+      if (is_innermost_nest(node)) {
         add_choice(*loop, executions);
         continue;
       }

@@ -42,6 +42,11 @@ std::vector<const For*> nest_loops(const For& root) {
   }
 }
 
+bool is_innermost_nest(const Node& node) {
+  const auto* loop = as<For>(node);
+  return loop != nullptr && loop->independent && !has_loop(nest_loops(*loop).back()->body);
+}
+
 Nest take_apart(For root) {
   const std::size_t depth = nest_loops(root).size();
   Nest nest{.body = block_of(std::move(root))};

@@ -17,6 +17,8 @@ struct Nest {
 
 /// The loops of the nest that starts at an independent loop.
 [[nodiscard]] std::vector<const For*> nest_loops(const For& root);
+/// Whether the node starts a nest that has no other loop inside.
+[[nodiscard]] bool is_innermost_nest(const Node& node);
 [[nodiscard]] Nest take_apart(For root);
 /// Tests each guard as far out as it can be, or makes it a bound of a loop that is not a tile.
 [[nodiscard]] Block put_together(const Context& context, Nest nest);

@@ -33,6 +33,9 @@ void unroll_short_loops(Context& context);
 ///                                                  for k: for ii: s[ii] += f(io*T + ii, k)
 void form_tiles(Context& context);
 
+/// Gives statements of one innermost nest loops of their own, where they want different lanes.
+void split_nests(Context& context);
+
 /// Permutes the axes of each private array so that the lanes of its busiest loop are neighbours.
 void lay_out_private_arrays(Context& context);
 

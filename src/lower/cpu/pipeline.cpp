@@ -16,7 +16,7 @@ constexpr std::array to_vectors{
     loop_over_work_items,
     loop_over_groups,
     privatize_atomics,
-    form_tiles,
+    form_tiles, split_nests,
     lay_out_private_arrays,
     assign_lanes,
     separate_full_tiles,

@@ -70,7 +70,7 @@ Expr Widener::index_vector(const Linear& index, DType type, const Mask& mask) {
     Expr product =
         term.coefficient == 1 ? Expr{} : splat(cast(type, index_literal(term.coefficient)), lanes_);
     for (const Expr& factor : factors_of(term.atom)) {
-      const Expr lanes = cast(type.with_lanes(lanes_), value(factor, mask));
+      const Expr lanes = !varies(factor) ? value(cast(type, factor), mask) : free_names(factor) == Symbols{lane_} ? pack(at_lanes(narrowed(type, cast(int64, factor)))) : cast(type.with_lanes(lanes_), value(factor, mask));
       product = product.null() ? lanes : product * lanes;
     }
     add(product);
