@@ -95,6 +95,10 @@ Code Printer::index(const Expr& expr) {
 }
 
 Code Printer::condition(const Expr& expr) {
+  if (expr.is(Op::logical_and) && !expr->type.is_vector()) {
+    Code left = condition(expr.operand(0));
+    return infix(std::move(left), "&&", condition(expr.operand(1)), Precedence::logical_and);
+  }
   const bool reads_data = any_node(expr, [&](const Expr& node) {
     return node.is(Op::flat) ||
            (node.is(Op::variable) && function_.assigned_scalars.contains(node->name));

@@ -344,6 +344,7 @@ class Tiler {
 
   /// Gives the total, which the statement `last_` completes.
   Expr accumulate() {
+    const auto [total, start] = start_sum("total", joined({groups_, items_}));
     Exprs lefts;
     Exprs rights;
     for (const Expr& operand : sum_.left) {
@@ -353,7 +354,6 @@ class Tiler {
       rights.push_back(stage(operand, columns_, "right"));
     }
     const Symbols in_step = joined({groups_, items_, steps_});
-    const auto [total, start] = start_sum("total", joined({groups_, items_}));
     Expr sum = total;
     last_ = start;
     if (sum_.adds_by_tiles) {

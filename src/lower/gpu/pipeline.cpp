@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "lower/gpu/passes.hpp"
+#include "treadle/ir/linear.hpp"
 
 namespace treadle::gpu {
 namespace {
@@ -40,6 +41,9 @@ void optimize(Work& work) {
   swizzle_local_arrays(work);
   if (has_fills) {
     rotate_buffers(work);
+  }
+  if (has_products || has_fills) {
+    lowered::map_expressions(work.body(), simplify_subscripts);
   }
   work.finish();
 }

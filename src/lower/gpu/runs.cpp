@@ -36,6 +36,7 @@ std::optional<Exprs> is_multiple(const Work& work, const Linear& index, std::int
     }
   }
   if (!fixed.terms.empty()) {
+    fixed = Linear{}.add(fixed, fixed.terms[0].coefficient < 0 ? -1 : 1);
     add_conditions(conditions, {equal(to_expr(fixed) % work.index(divisor), work.index(0))});
   } else if (fixed.constant != 0) {
     return {};

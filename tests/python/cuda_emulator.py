@@ -1,0 +1,75 @@
+"""Runs a kernel's CUDA on the CPU, so that tests of matrix instructions need no GPU."""
+
+import ctypes
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import treadle as tr
+
+SCRATCH_BYTES = 8 << 20
+ASM = re.compile(r'asm(?: volatile)?\(("[^"]*")(.*?)\);$', re.DOTALL | re.MULTILINE)
+STATIC_SHARED = re.compile(r"__shared__ ([\w ]+) (\w+)\[(\d+)\][^;]*;")
+DYNAMIC_SHARED = re.compile(r"extern __shared__ [^;]* (\w+)\[\];")
+
+
+def _as_call(statement):
+    # Each operand starts with its constraint, and runs up to the next one or to the clobbers.
+    pieces = re.split(r'"([=+]?[a-z]|memory)"', statement[2])
+    operands = [
+        f"emulator::{'out' if kind[0] in '=+' else 'in'}{text.rstrip(' ,:' + chr(10))}"
+        for kind, text in zip(pieces[1::2], pieces[2::2], strict=True)
+        if kind != "memory"
+    ]
+    return f"emulator::ptx({statement[1]}, {{{', '.join(operands)}}});"
+
+
+def _as_cpp(function):
+    used = 0
+
+    def place(array):
+        nonlocal used
+        start, used = used, used + -(-int(array[3]) * 8 // 1024) * 1024
+        return f"{array[1]}* const {array[2]} = ({array[1]}*)(emulator::shared + {start});"
+
+    function = DYNAMIC_SHARED.sub(r"unsigned char* const \1 = emulator::shared;", function)
+    return ASM.sub(_as_call, STATIC_SHARED.sub(place, function))
+
+
+def compile_kernel(knl, target="sm_90"):
+    """Gives a function of the kernel's arguments, outputs included; arrays must be dense."""
+    if not shutil.which("c++"):
+        pytest.skip("no C++ compiler")
+    code = tr.generate_code_v2(knl, target)
+    device = "__global__".join(map(_as_cpp, code.device_code().split("__global__")))
+    host = code.host_code().replace("#include <cuda.h>", "")
+    launcher, parameters = re.search(r"int (launch_\w+)\((.*)\) \{", host).groups()
+    functions = ", ".join(f"emulator::unpacking({each.name})" for each in code.device_programs)
+    source = f"""#include "{Path(__file__).absolute().with_suffix(".hpp")}"
+        {device}
+        namespace host {{ {host} }}
+        extern "C" void run(void** arguments) {{
+          const CUfunction functions[] = {{{functions}}}, *first = functions;
+          arguments[1] = &first;
+          emulator::unpacking(host::{launcher})(arguments);
+        }}"""
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder, "kernel.so")
+        flags = ["-std=c++20", "-w", "-fPIC", "-shared", "-fno-gnu-unique", "-fno-strict-aliasing"]
+        subprocess.run(
+            ["c++", *flags, "-o", built, "-xc++", "-"], input=source, text=True, check=True
+        )
+        library = ctypes.CDLL(str(built))
+
+    def run(**arguments):
+        names = [parameter.split()[-1] for parameter in parameters.split(", ")]
+        kept = [arguments.get(name) for name in names]
+        kept = [np.full(SCRATCH_BYTES, 255, np.uint8) if each is None else each for each in kept]
+        values = [np.array(v.ctypes.data if isinstance(v, np.ndarray) else v) for v in kept]
+        library.run((ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values)))
+
+    return run

@@ -1,0 +1,162 @@
+"""Tiles, buffers and matrix instructions: on every device, and as CUDA in the emulator."""
+
+import cuda_emulator
+import numpy as np
+import pytest
+import treadle as tr
+from numpy.testing import assert_allclose
+
+BOX = "{[i, j, k]: 0<=i<m and 0<=j<n and 0<=k<l}"
+LAYOUTS = {"nn": "a[i, k]*b[k, j]", "tt": "a[k, i]*b[j, k]"}
+TOLERANCES = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-13, "complex64": 1e-5}
+
+
+def product(dtype, layout="nn", result="{}"):
+    knl = tr.make_kernel(BOX, "c[i, j] = " + result.format(f"sum(k, {LAYOUTS[layout]})"))
+    return tr.add_dtypes(knl, {"a, b": np.dtype(dtype)})
+
+
+def operands(dtype, m, n, terms, layout="nn"):
+    """The arguments a and b, and their exact product."""
+    rng = np.random.default_rng(m + n)
+    a, b = (rng.normal(size=shape).astype(dtype) for shape in [(m, terms), (terms, n)])
+    exact = a.astype(np.result_type(dtype, float)) @ b
+    return ({"a": a, "b": b} if layout == "nn" else {"a": a.T.copy(), "b": b.T.copy()}), exact
+
+
+def assert_close(got, exact, tolerance=None):
+    bound = (tolerance or TOLERANCES[got.dtype.name]) * np.abs(exact).max(initial=0)
+    assert_allclose(got, exact, rtol=0, atol=bound)
+
+
+def check_emulated(knl, dtype, sizes, layout="nn", target="sm_90", tolerance=None):
+    run = cuda_emulator.compile_kernel(knl, target)
+    for m, n, terms in sizes:
+        inputs, exact = operands(dtype, m, n, terms, layout)
+        c = np.full((m, n), np.nan, dtype)
+        run(**inputs, c=c, m=np.int32(m), n=np.int32(n), l=np.int32(terms))
+        assert_close(c, exact, tolerance)
+
+
+def check_on(queue, knl, dtype, sizes, layout="nn", tolerance=None):
+    for size in sizes:
+        inputs, exact = operands(dtype, *size, layout)
+        assert_close(knl(queue, **inputs)[1][0], exact, tolerance)
+
+
+# Aligned with ragged tiles, odd, and with no terms.
+SIZES = [(72, 80, 200), (37, 70, 45), (3, 8, 0)]
+TILES = {
+    "plain": ("float32", "nn", dict(rows=32, columns=64, depth=16, item_columns=8, stages=3)),
+    "uneven": ("complex64", "tt", dict(rows=12, columns=20, depth=6, item_rows=3, stages=2)),
+    "mma.m16n8k8.f64": ("float64", "nn", dict(rows=32, columns=32, item_rows=2, stages=3)),
+    "mma.m16n8k16.f64": ("float64", "tt", dict(rows=32, columns=16)),
+    "mma.m8n8k4.f64": ("float64", "nn", dict(rows=24, columns=16, item_rows=3, stages=2)),
+    "mma.m16n8k8.tf32": ("float32", "tt", dict(rows=32, columns=32, stages=2)),
+    "mma.m16n8k16.f16": ("float16", "nn", dict(rows=32, columns=32, depth=32, stages=2)),
+    "wgmma.m64k16.f16": (
+        "float16",
+        "nn",
+        dict(rows=128, columns=128, depth=64, item_rows=2, item_columns=32, stages=4),
+    ),
+    "wgmma.m64k16.f16 transposed": (
+        "float16",
+        "tt",
+        dict(rows=128, columns=64, depth=64, item_rows=4, item_columns=16, stages=2),
+    ),
+}
+
+
+def tiled(name):
+    dtype, layout, options = TILES[name]
+    instruction = name.split()[0] if "mma" in name else ""
+    knl = tr.tile_product(product(dtype, layout), instruction=instruction, **options)
+    return dict(knl=knl, dtype=dtype, layout=layout, tolerance=2e-3 if "tf32" in name else None)
+
+
+@pytest.mark.parametrize("name", TILES)
+def test_tiles_in_the_emulator(name):
+    check_emulated(sizes=SIZES, **tiled(name))
+
+
+@pytest.mark.parametrize("name", TILES)
+def test_tiles_on_a_gpu(cuda_queue, name):
+    check_on(cuda_queue, sizes=[*SIZES, (520, 392, 1000)], **tiled(name))
+
+
+@pytest.mark.parametrize("name", ["plain", "uneven", "mma.m16n8k16.f16"])
+def test_tiles_run_on_every_device(queue, name):
+    check_on(queue, sizes=SIZES, **tiled(name))
+
+
+def test_bands_of_groups_and_parts_of_the_sum(queue):
+    knl = tr.tile_product(product("float64", result="2*{}"), 16, 16, 4, stages=2)
+    knl = tr.split_k(tr.group_blocks(knl, "i_outer", 2), "k_outer", 3)
+    for size in [(70, 33, 50), (5, 5, 3)]:
+        inputs, exact = operands("float64", *size)
+        assert_close(knl(queue, **inputs)[1][0], 2 * exact)
+
+
+def test_batches_with_work_before_and_after(queue):
+    knl = tr.make_kernel(
+        "{[e, i, j, k]: 0<=e<count and 0<=i<7 and 1<=j<10 and 0<=k<5}",
+        """
+        <> t = sum(k, exp(a[e, i, k]) * b[k, j])
+        c[e, i, j] = max(t + bias[j], 0) + c[e, i, j]
+        """,
+    )
+    knl = tr.tile_product(knl, 8, 12, 4, item_rows=2, batch=4)
+    rng = np.random.default_rng(0)
+    a, b, bias, c = (rng.normal(size=shape) for shape in [(9, 7, 5), (5, 10), 10, (9, 7, 10)])
+    want = c + np.maximum(np.exp(a) @ b + bias, 0) * (np.arange(10) > 0)
+    assert_close(knl(queue, a=a, b=b, bias=bias, c=c)[1][0], want)
+
+
+def by_hand(dtype, columns=2):
+    knl = tr.split_iname(product(dtype), "i", 32, outer_tag="g.1")
+    knl = tr.split_iname(knl, "j", 8 * columns, outer_tag="g.0")
+    knl = tr.split_iname(knl, "i_inner", 8, outer_tag="ilp", inner_tag="l.1")
+    knl = tr.split_iname(knl, "j_inner", columns, outer_tag="l.0", inner_tag="ilp")
+    return tr.split_iname(knl, "k", 8)
+
+
+def test_tensorize_a_schedule_written_by_hand():
+    knl = tr.tensorize(by_hand("float64"), "k_inner")
+    assert "mma.sync" in tr.runtime_source(knl, "sm_90")
+    check_emulated(knl, "float64", SIZES)
+
+
+def prefetched():
+    knl = by_hand("float32")
+    for array, sweep in [("a", "i_inner, k_inner"), ("b", "k_inner, j_inner")]:
+        knl = tr.add_prefetch(knl, array, sweep, default_tag="l.auto")
+    return tr.swizzle(tr.multi_buffer(knl, "a_fetch, b_fetch", 3), "a_fetch", 32)
+
+
+def test_prefetches_become_asynchronous_copies():
+    assert "cp.async" in tr.runtime_source(prefetched(), "sm_80")
+    assert "cp.async" not in tr.runtime_source(prefetched(), "sm_75")
+    check_emulated(prefetched(), "float32", SIZES)
+
+
+def test_buffers_and_swizzles_on_every_device(queue):
+    check_on(queue, prefetched(), "float32", SIZES)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "target", "condition"),
+    [
+        (lambda: tr.tensorize(by_hand("float32"), "k_inner"), "sm_90", "float32"),
+        (lambda: tr.tensorize(by_hand("float64"), "k_outer"), "sm_90", "constant multiple of 8"),
+        (lambda: tr.tensorize(by_hand("float64", 3), "k_inner"), "sm_90", "2 columns"),
+        (lambda: tr.tensorize(by_hand("float64"), "k_inner"), "sm_80", "needs sm_90"),
+        (lambda: tr.tensorize(by_hand("float64"), "k_inner", "mma.m16n8k8.f46"), "sm_90", "k8.f64"),
+        (lambda: tr.tile_product(product("float32"), rows=30), "sm_90", "cannot be cut"),
+        (lambda: tr.tile_product(product("float64"), depth=128, stages=4), "sm_90", "local memory"),
+        (lambda: tr.multi_buffer(product("float32"), "a"), "sm_90", "local memory"),
+        (lambda: tr.split_k(product("float32"), "i", 2), "sm_90", "accumulator"),
+    ],
+)
+def test_what_does_not_fit_is_named(schedule, target, condition):
+    with pytest.raises(tr.Error, match=condition):
+        tr.runtime_source(schedule(), target)
