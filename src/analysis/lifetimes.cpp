@@ -252,7 +252,10 @@ std::vector<Symbols> confining_loops(Survey& survey, Symbol temporary) {
     auto more = trusted_loops(survey, declared, read, writes);
     more = more ? more : covering_loops(survey, read, writes);
     for (const Symbol iname : more.value_or(Symbols{})) {
-      add_unique(confining[k], iname);
+      // A copy that is made outside a loop cannot follow its iterations.
+      if (!read.is_moved() || contains(survey.graph()[read.made_by].within, iname)) {
+        add_unique(confining[k], iname);
+      }
     }
     if (std::ranges::find(distinct, confining[k]) == distinct.end()) {
       distinct.push_back(confining[k]);

@@ -122,6 +122,20 @@ class Linearizer {
     return taken;
   }
 
+  /// With no group ready, they wait for each other, and the earliest that can begin is cut in two.
+  /// The loop of a fill comes last, since its users must stay in it.
+  [[nodiscard]] std::size_t group_to_cut(const std::vector<Group>& groups,
+                                         Numbers::const_iterator first,
+                                         Numbers::const_iterator last) const {
+    const auto found = std::find_if(first, last, [&](std::size_t k) {
+      const Symbol iname = groups[group_of_[k]].iname;
+      return !is_placed_[k] && !iname.empty() &&
+             (!graph_[k].derived || plan_.kernel().loop(iname).tag.is_lane()) &&
+             std::ranges::all_of(graph_.prerequisites(k), [&](auto e) { return is_placed_[e]; });
+    });
+    return group_of_[found != last ? *found : *first];
+  }
+
   /// `statements` as a sequence of groups that keeps their dependencies. All others count as
   /// placed.
   std::vector<Group> sequence(const Numbers& statements, std::size_t depth) {
@@ -134,9 +148,8 @@ class Linearizer {
     }
     std::vector<Group> sequence;
     for (auto unplaced = statements.begin(); unplaced != statements.end();) {
-      // With no group ready, they wait for each other, and the earliest one is cut in two.
-      const std::size_t g =
-          ready.empty() ? group_of_[*unplaced] : ready.extract(ready.begin()).value();
+      const std::size_t g = ready.empty() ? group_to_cut(groups, unplaced, statements.end())
+                                          : ready.extract(ready.begin()).value();
       sequence.push_back({groups[g].iname, take_runnable(groups[g])});
       for (const std::size_t k : sequence.back().members) {
         for (const std::size_t later : dependents_[k]) {

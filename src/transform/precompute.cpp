@@ -1,7 +1,10 @@
+#include <algorithm>
+
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/rule_uses.hpp"
 #include "transform/stage.hpp"
+#include "treadle/transform/rules.hpp"
 
 namespace treadle {
 namespace {
@@ -11,13 +14,49 @@ struct Arguments : PrecomputeOptions {
   Names sweep_inames;
 };
 
-Kernel compute_ahead(const Kernel& kernel, const Arguments& arguments) {
+/// Makes `iname` a parameter of the rules inside `outer` that name it, so that the fill can use
+/// them at other values and they remain there to be precomputed in turn.
+Kernel with_parameter(const Kernel& kernel, Symbol outer, Symbol iname) {
+  const Symbols naming = rules_naming(kernel, {iname});
+  Symbols inner = naming;
+  std::erase_if(inner, [&](Symbol name) {
+    const Rule& rule = kernel.rule(name);
+    return !contains(rules_naming(kernel, {name}), outer) ||
+           !contains(free_names(expand_rules(kernel, rule.body)), iname);
+  });
+  const auto hides_it = [&](Symbol name) { return contains(kernel.rule(name).parameters, iname); };
+  if (inner.empty() || std::ranges::any_of(naming, hides_it)) {
+    return kernel;
+  }
+  const auto extended = [&](const Expr& node) {
+    if (!node.is(Op::call) || !contains(inner, node->name)) {
+      return node;
+    }
+    Exprs operands = node->operands;
+    operands.push_back(variable(iname));
+    return with_operands(node, std::move(operands));
+  };
+  KernelEditor editor(kernel);
+  map_users(kernel, editor, inner, [&](const Expr& expr) { return rewrite(expr, extended); });
+  for (const Symbol name : inner) {
+    Rule rule = editor.finish().rule(name);
+    rule.parameters.push_back(iname);
+    editor.set(std::move(rule));
+  }
+  return editor.finish();
+}
+
+Kernel compute_ahead(const Kernel& given, const Arguments& arguments) {
+  Kernel kernel = given;
   StageRequest request{.swept = present_loops(kernel, arguments.sweep_inames),
                        .options = arguments};  // NOLINT(*-slicing)
   for (const std::string& text : arguments.uses) {
     for (const std::string& use : split_outside_brackets(text, ',')) {
       parse_use(kernel, use, request);
     }
+  }
+  for (const Symbol iname : request.swept) {
+    kernel = with_parameter(kernel, request.used, iname);
   }
   request.rule = kernel.rule(request.used);
   request.usual_temporary = request.used;

@@ -1,0 +1,124 @@
+"""Callees, fusion, batches, contractions and copies."""
+
+import numpy as np
+import pytest
+import treadle as tr
+from schedule_checks import LINE, kernel, refused, run, source, spread
+
+X = np.arange(1.0, 13.0).reshape(3, 4)
+
+
+def function(name, text, domain="{[i]: 0 <= i < 4}", **options):
+    return tr.make_function(domain, text, name=name, **options)
+
+
+def caller(text, *callees, domain="{[r, p, q]: 0 <= r, q < 3 and 0 <= p < 4}"):
+    declared = [tr.GlobalArg(name, np.float64, shape=(3, 4)) for name in "xy" if name in text]
+    return tr.merge([*callees, kernel(domain, text, declared=declared)])
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_nested_calls_on_slices(cpu_queue, inline):
+    inner = function("inner", "<> t = sum(j, a[j])\nb[i] = s * a[i] / t", "{[i, j]: 0 <= i, j < 4}")
+    outer = function("outer", "[i]: d[i] = inner([i]: c[3 - i], 2.0)")
+    knl = caller("y[r, :] = outer([p]: x[r, p])", inner, outer)
+    for name in ("outer", "inner") if inline else ():
+        knl = tr.inline_callable_kernel(knl, name)
+    expected = 2 * X[:, ::-1] / X.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(run(cpu_queue, knl, x=X)["y"], expected)
+
+
+def test_callee_with_a_schedule_and_a_size(queue):
+    twice = spread(function("twice", "b[i] = 2 * a[i]", LINE), "i", 2)
+    knl = tr.tag_inames(caller("y[r, :] = twice(x[r, :], 4)", twice), "r:g.1")
+    np.testing.assert_array_equal(run(queue, knl, x=X)["y"], 2 * X)
+
+
+def test_callee_sees_another_shape(cpu_queue):
+    ramp = function("ramp", "b[i] = a[i] * i", "{[i]: 0 <= i < 12}")
+    got = run(cpu_queue, caller("y[:, :] = ramp(x[:, :])", ramp), x=X)["y"]
+    np.testing.assert_array_equal(got, X * (X - 1))
+
+
+def test_input_keeps_its_values_when_the_output_overlaps(cpu_queue):
+    flip = function("flip", "b[i] = a[3 - i]")
+    got = run(cpu_queue, caller("x[r, :] = flip(x[r, :])", flip), x=X)["x"]
+    np.testing.assert_array_equal(got, X[:, ::-1])
+
+
+def test_update_in_place_starts_from_the_input(cpu_queue):
+    bump = function("bump", "a[i] = a[i] + i")
+    for target in "xy":
+        got = run(cpu_queue, caller(f"{target}[r, :] = bump(x[r, :])", bump), x=X)[target]
+        np.testing.assert_array_equal(got, X + np.arange(4))
+
+
+def test_scalars_and_several_results(cpu_queue):
+    both = function("both", "d = a - b\ns = a + b", "{:}")
+    knl = caller(
+        "y[r, 0], y[r, 1] = both(x[r, 0], 2 * x[r, 1])",
+        tr.rename_callable(both, "both", "both", True),
+    )
+    got = run(cpu_queue, knl, x=X, y=np.zeros((3, 4)))["y"]
+    np.testing.assert_array_equal(got[:, :2].T, [X[:, 0] - 2 * X[:, 1], X[:, 0] + 2 * X[:, 1]])
+
+
+def test_wrong_calls():
+    copy = function("copy", "b[i] = a[i]")
+    for text, word in [
+        ("y[r, :] = copy(x[r, :], 1)", "inputs"),
+        ("[q]: y[q, 0] = copy([q]: x[q, 0])", "elements"),
+        ("y[r, 0] = 1 + copy(x[r, 0])", "copy"),
+    ]:
+        with refused(word):
+            source(caller(text, copy))
+    with refused("itself"):
+        source(caller("y[r, :] = loop(x[r, :])", function("loop", "[i]: b[i] = loop([i]: a[i])")))
+    with refused("two different"):
+        caller("y[r, :] = copy(x[r, :])", copy, function("copy", "b[i] = -a[i]"))
+
+
+def test_fusion(cpu_queue):
+    first = kernel(LINE, "for i\n<> t = a[i]\nb[i] = 2 * t\nend", "a", name="first")
+    second = kernel(
+        "{[i, j]: 0 <= j <= i < n and 0 <= i}", "for i\n<> t = sum(j, b[j])\nc[i] = t\nend"
+    )
+    fused = tr.fuse_kernels([first, second], ["_a", "_b"], [("b", 0, 1)])
+    assert (fused.all_inames(), set(fused.temporary_variables)) == ({"i", "j"}, {"t_a", "t_b"})
+    assert run(cpu_queue, fused, a=np.ones(3))["c"].tolist() == [2, 4, 6]
+    with refused("b"):
+        source(tr.fuse_kernels([first, kernel(LINE, "c[i] = b[n-1-i]")], data_flow=[("b", 0, 1)]))
+    with refused("same values"):
+        tr.fuse_kernels([first, kernel("{[i]: 1 <= i < n}", "c[i] = 1")])
+    with refused("'b'"):
+        tr.fuse_kernels([first, kernel(LINE, "c[i] = b[i, i]")])
+
+
+@pytest.mark.parametrize("sequential", [False, True])
+def test_batches(cpu_queue, sequential):
+    knl = kernel(
+        "{[i, j]: 0 <= i, j < n}", "<> t[i] = s * x[i]\ny[j] = t[n - 1 - j] + w[j]", "s, x, w"
+    )
+    batched = tr.to_batched(knl, "count", "s, x, y", sequential=sequential)
+    got = run(cpu_queue, batched, s=X[:, 0].copy(), x=X, w=X[0])["y"]
+    np.testing.assert_array_equal(got, X[:, :1] * X[:, ::-1] + X[0])
+    with refused("'n'"):
+        tr.to_batched(knl, 3, "n")
+
+
+@pytest.mark.parametrize("spec", ["ij,kj->ik", "ab,ab->", "ij,ik->kij", "ij,kl->l"])
+def test_einsum(cpu_queue, spec):
+    got = run(cpu_queue, tr.make_einsum(spec, ("a", "b")), a=X, b=X + 1)["out"]
+    np.testing.assert_allclose(got, np.einsum(spec, X, X + 1))
+
+
+@pytest.mark.parametrize("spec", ["ij,j", "ij->i", "ij,j->ii", "ij,j->k", "i1,j->i"])
+def test_malformed_einsum(spec):
+    with pytest.raises(ValueError, match="contraction"):
+        tr.make_einsum(spec, ("a", "b"))
+
+
+def test_copy_kernel(cpu_queue):
+    got = run(cpu_queue, tr.make_copy_kernel("f,f"), input=X)["output"]
+    assert got.flags.f_contiguous
+    np.testing.assert_array_equal(got, X)

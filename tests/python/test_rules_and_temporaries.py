@@ -1,0 +1,236 @@
+"""Transformations of rules, statements, temporaries and arguments."""
+
+import numpy as np
+import pytest
+import treadle as tr
+from schedule_checks import LINE, agree, kernel, refused, run, sizes, source, spread
+
+PAIR = "{[i, j]: 0 <= i, j < n}"
+
+
+def test_extract_and_expand(cpu_queue):
+    plain = kernel(
+        LINE, "g(x) := b[x]**2 * 3\ny[i] = 23 * b[i]**2 + g(i) + a[i, 1] + a[i, 2]", "a, b"
+    )
+    knl = tr.extract_subst(plain, "square", "s * b[p]**2", "s, p")
+    knl = tr.extract_subst(knl, "first", "a[i, *]")
+    assert all(use in str(knl) for use in ("square(23, i)", "square(3, x)", "first()", "a[i, 2]"))
+    agree(cpu_queue, plain, knl, *sizes(4))
+    assert not tr.expand_subst(knl).substitutions
+    with refused("no expression fits"):
+        tr.extract_subst(plain, "f", "a[p, 3]", "p")
+
+
+def test_rules_that_capture_or_recur_are_refused():
+    with refused("reduces over 'j'"):
+        source(kernel(PAIR, "f(x) := sum(j, x * a[j])\ny[i] = sum(j, f(a[j]))", "a"))
+    with refused("itself"):
+        source(kernel(LINE, "f(x) := f(x) + 1\ny[i] = f(a[i])", "a"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<> t[i] = 2 * a[i]\ny[j] = t[n - 1 - j]",
+        "<> t[i + 1] = a[i] + i\ny[j] = t[j + 1]",
+        "for i\n<float32> t = a[i]\ny[i] = t\nend",
+        "for i\n<int32> t = 10 * a[i]\ny[i] = t + 0.5\nend",
+        "for i\n<> t = a[i] {id=p}\ny[i] = t {id=q, dep=p}\nt = t * 3 {id=r, dep=q}\nz[i] = t {dep=r}\nend",
+        "for i\n<> t = a[i] {id=p, dep=*}\ny[i] = t {id=q}\na[i] = 0 {dep=q}\nend",
+        "for i\nif a[i] > 0.5\n<> t = a[i]\ny[i] = t\nend\nend",
+        "<> s[i] = a[i]\n<> t[i] = 2 * s[i]\ny[j] = t[j]",
+        "for i\n<> t[0] = a[i] {id=p}\nt[1] = 2 * a[i] {id=q}\ny[i] = t[0] - t[1] {dep=p:q}\nend",
+    ],
+)
+def test_assignment_becomes_a_rule(cpu_queue, text):
+    plain = kernel(PAIR, text, "a")
+    knl = tr.assignment_to_subst(plain, "t")
+    assert "t" not in knl.temporary_variables
+    assert "t_subst" in knl.substitutions
+    agree(cpu_queue, plain, knl, *sizes(5))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "for i\n<> t = a[i] {id=p, dep=*}\na[i] = 0 {id=q, dep=p}\ny[i] = t {dep=q}\nend",
+        "<> t[i] = a[i] {id=p, dep=*}\na[j] = t[n - 1 - j] {dep=p}",
+        "for i\n<> s = a[i]\n<> t[i] = s\nend\ny[j] = t[j]",
+        "<> t = a[i] {id=p}\ny[j] = t {dep=p, inames=j}",
+        "<> t = 0.0 {id=p}\nt = t + a[i] {id=q, dep=p}\ny[0] = t {dep=q, inames=}",
+        "for i\n<> t = 0.0 {id=p}\nt = a[i] {id=q, dep=p, if=i>2}\ny[i] = t {dep=q}\nend",
+        "<> t = a[0] {id=p}\nfor i\ny[i] = t {id=q, dep=p}\nt = a[i] {dep=q}\nend",
+        "for i\n<> t[i] = a[i] {id=p, dep=*}\ny[i] = t[0] {id=q}\na[0] = 5 {dep=q}\nend",
+    ],
+)
+def test_assignment_that_no_rule_can_stand_for(text):
+    plain = kernel(PAIR, text, "a")
+    with refused("'t'"):
+        tr.assignment_to_subst(plain, "t")
+
+
+def test_privatize_allows_an_interchange(cpu_queue):
+    text = "for i\n<> t = a[i] {id=p}\ny[i] = 2 * t {id=q}\nend"
+    plain = kernel("{[i]: 2 <= i < 7}", text, "a")
+    wide = tr.privatize_temporaries_with_inames(plain, "i")
+    assert wide.temporary_variables["t"].shape == (5,)
+    apart = tr.duplicate_inames(wide, "i", "id:q")
+    agree(cpu_queue, plain, apart)
+    narrow = tr.unprivatize_temporaries_with_inames(wide, "i")
+    assert narrow.temporary_variables["t"].shape == ()
+    agree(cpu_queue, plain, narrow)
+    with refused("'t'"):
+        tr.unprivatize_temporaries_with_inames(apart, "i")
+
+
+def test_a_carried_value_cannot_be_privatized():
+    for first in ("<> t = 0.0 {id=p}", "<> t = 0.0 {id=p, inames=i, if=i==0}"):
+        plain = kernel(LINE, first + "\nt = t + a[i] {id=q, dep=p}\ny[i] = t {dep=q}", "a")
+        with refused("'t'"):
+            tr.privatize_temporaries_with_inames(plain, "i")
+
+
+def test_alias(queue):
+    plain = kernel(LINE, "f(p) := 2 * a[p]\ng(p) := 3 * a[p]\nx[i] = f(i)\ny[i] = g(i)", "a")
+    knl = spread(plain, "i", 8)
+    for rule in "fg":
+        knl = tr.precompute(knl, rule, "i_inner", default_tag="l.auto")
+    agree(queue, plain, tr.alias_temporaries(knl, "f_0, g_0"), *sizes(19))
+    with refused("alive at once"):
+        tr.alias_temporaries(knl, "f_0, g_0", synchronize_for_exclusive_use=False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "for i\n<> s = a[i]\n<> t = 2 * a[i]\ny[i] = s + t\nend",
+        "<> s = a[0]\nfor i\nx[i] = s\n<> t = a[i]\ny[i] = t\nend",
+        "for i\n<> s = a[0] {if=i==0}\nx[i] = s\n<> t = a[i]\ny[i] = t\nend",
+    ],
+)
+def test_alias_of_overlapping_lives(text):
+    with refused("'"):
+        tr.alias_temporaries(kernel(LINE, text, "a"), "s, t")
+
+
+def test_values_cross_a_global_barrier(queue):
+    text = """
+        for i
+            <> t = a[i]  {id=load, dep=*}
+            ... gbarrier  {id=bar, dep=load}
+            a[(i + 1) % n] = t  {dep=bar}
+        end
+        """
+    declared = [tr.GlobalArg("a", np.float64, shape="n")]
+    knl = spread(kernel(LINE, text, declared=declared, fixed_parameters={"n": 11}), "i", 4)
+    got = run(queue, tr.save_and_reload_temporaries(knl), a=np.arange(11.0))["a"]
+    np.testing.assert_array_equal(got, np.roll(np.arange(11.0), 1))
+
+
+def test_common_factors(cpu_queue):
+    text = """
+        for i
+            <> t = 0.0  {id=p}
+            t = t + c[i] * a[i, j] * d  {id=q, dep=p}
+            t = t - d * a[j, i] * c[i] / 3  {id=r, dep=q}
+            y[i] = t  {dep=r}
+        end
+        """
+    plain = kernel(PAIR, text, "a, c, d")
+    knl = tr.collect_common_factors_on_increment(plain, "t")
+    assert "t = t + a[i, j]" in str(knl)
+    agree(cpu_queue, plain, knl, *sizes(4))
+    with refused("no common factor"):
+        tr.collect_common_factors_on_increment(knl, "t")
+
+
+def test_common_factors_by_axis(cpu_queue):
+    text = "<> t[p] = 0.0 {id=p}\nt[i] = t[i] + c[i] * a[j] {id=q, dep=p}\ny[q] = t[q] {dep=q}"
+    plain = kernel("{[p, i, j, q]: 0 <= p, i, j, q < 4}", text, "a, c")
+    knl = tr.collect_common_factors_on_increment(plain, "t", vary_by_axes=(0,))
+    assert "c[q]*t[q]" in str(knl).replace(" ", "")
+    agree(cpu_queue, plain, knl)
+
+
+def test_statement_edits(cpu_queue):
+    text = "y[i] = 1 {id=p}\ny[i] = 2 * y[i] {id=q, dep=p}\ny[i] = y[i] + 3 {id=r, dep=q, if=i>0}"
+    knl = tr.tag_instructions(kernel(LINE, text, "y"), "middle", "id:q")
+    assert [each.id for each in tr.find_instructions(knl, "tag:middle")] == ["q"]
+    knl = tr.replace_instruction_ids(tr.set_instruction_priority(knl, "id:r", 9), {"p": ["start"]})
+    assert run(cpu_queue, knl, n=2)["y"].tolist() == [2, 5]
+    knl = tr.remove_instructions(knl, "tag:middle")
+    assert run(cpu_queue, knl, n=2)["y"].tolist() == [1, 4]
+    knl = tr.remove_predicates_from_insn(knl, ["i > 0"], "id:r")
+    assert run(cpu_queue, knl, n=2)["y"].tolist() == [4, 4]
+
+
+def test_dependencies_and_barriers(cpu_queue):
+    knl = kernel(PAIR, "y[i] = 1 {id=first}\ny[j] = 2 {id=second}", "y")
+    assert run(cpu_queue, tr.add_dependency(knl, "id:first", "id:second"), n=1)["y"] == 1
+    for arguments in [("id:first", "id:second"), ("wall", "id:first", "id:second")]:
+        assert run(cpu_queue, tr.add_barrier(knl, *arguments), n=1)["y"] == 2
+    with refused("did you mean 'second'"):
+        tr.add_dependency(knl, "id:first", "id:secnd")
+    with refused("no nosync"):
+        tr.add_nosync(knl, "any", "first", "second")
+    assert source(tr.add_nosync(knl, "any", "first", "second", bidirectional=True, force=True))
+
+
+def test_simplify_indices():
+    knl = kernel("{[i]: 0 <= i < 4}", "y[i % 4] = a[(i + 8) // 4] + (2 * 3)", "a")
+    assert "y[i] = a[2] + 6" in str(tr.fold_constants(tr.simplify_indices(knl)))
+
+
+def test_parameters_types_and_options(cpu_queue):
+    knl = kernel(LINE, "f(x) := s * a[x] / n\ny[i] = f(i)", "a", assumptions="n mod 2 = 0")
+    fixed = tr.fix_parameters(knl, n=4, s=2.5)
+    assert [argument.name for argument in fixed.args] == ["a", "y"]
+    assert run(cpu_queue, fixed, a=np.ones(4))["y"].tolist() == [0.625] * 4
+    for call, word in [
+        (lambda: tr.fix_parameters(knl, n=3), "assumption"),
+        (lambda: tr.fix_parameters(knl, n=2.5), "integer"),
+        (lambda: tr.fix_parameters(knl, m=2), "'m'"),
+        (lambda: tr.assume(knl, "i > 0"), "not a size"),
+        (lambda: tr.assume(knl, "n = 3"), "cannot all hold"),
+        (lambda: tr.add_dtypes(knl, {"a": np.float32}), "already"),
+        (lambda: tr.set_options(knl, return_dct=True), "return_dict"),
+    ]:
+        with refused(word):
+            call()
+
+
+def test_arguments(cpu_queue):
+    knl = kernel(LINE, "x[i] = a[i]\ny[i] = 2 * a[i]", "a", [tr.ValueArg("unused", np.int32)])
+    knl = tr.rename_argument(tr.rename_argument(knl, "n", "m"), "a", "b")
+    knl = tr.set_argument_order(tr.remove_unused_arguments(knl), "y, b, m, x")
+    assert [out.tolist() for out in knl(cpu_queue, b=np.ones(2))[1]] == [[2, 2], [1, 1]]
+    with refused("'x' is listed 0 times"):
+        tr.set_argument_order(knl, "y, b, m")
+    with refused("taken"):
+        tr.rename_argument(knl, "b", "x")
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_split_array_axis(cpu_queue, order):
+    knl = tr.split_array_dim(kernel(LINE, "y[i] = a[i]", "a"), ("a", 0, order), 4)
+    assert "//" not in str(knl.instructions[0])
+    a = np.arange(8.0).reshape(2, 4)
+    got = run(cpu_queue, knl, a=a if order == "C" else a.T.copy(order="F"), n=7)["y"]
+    assert got.tolist() == list(range(7))
+
+
+def test_layouts_of_a_temporary(cpu_queue):
+    text = "<> s[i, j] = a[i, j]\n<> t[i, j] = 2 * a[j, i]\ny[p, q] = s[q, p] + t[p, q]"
+    plain = kernel("{[i, j, p, q]: 0 <= i, j, p, q < 5}", text, "a")
+    typed = tr.infer_unknown_types(plain)
+    padded = tr.add_padding(typed, "s", 0, 64)
+    assert "s[37]" in source(padded)
+    assert tr.find_padding_multiple(typed, "s", 0, 64) == 3
+    for knl in (
+        padded,
+        tr.tag_array_axes(typed, "s, t", "f, f"),
+        tr.split_array_axis(typed, "s", 1, 2),
+        tr.concatenate_arrays(typed, "s, t", axis_nr=1),
+        tr.set_temporary_address_space(typed, "s", "global"),
+    ):
+        agree(cpu_queue, plain, knl)
