@@ -23,7 +23,8 @@ Linear single(Expr atom) { return {.terms = {{std::move(atom), 1}}}; }
 Expr widened(const Expr& factor) { return factor->type == int64 ? factor : cast(int64, factor); }
 
 std::int64_t bounded(long double value) {
-  return static_cast<std::int64_t>(std::clamp<long double>(value, -Interval::infinity, Interval::infinity));
+  return static_cast<std::int64_t>(
+      std::clamp<long double>(value, -Interval::infinity, Interval::infinity));
 }
 
 Interval operator*(Interval a, Interval b) {
@@ -38,8 +39,10 @@ Interval operator*(Interval a, Interval b) {
 
 Interval operator+(Interval a, Interval b) {
   constexpr std::int64_t far = Interval::infinity / 2;
-  return {std::min(a.lowest, b.lowest) <= -far ? -Interval::infinity : std::min(far, a.lowest + b.lowest),
-          std::max(a.highest, b.highest) >= far ? Interval::infinity : std::max(-far, a.highest + b.highest)};
+  return {std::min(a.lowest, b.lowest) <= -far ? -Interval::infinity
+                                               : std::min(far, a.lowest + b.lowest),
+          std::max(a.highest, b.highest) >= far ? Interval::infinity
+                                                : std::max(-far, a.highest + b.highest)};
 }
 
 /// Factors are kept in the order of their text, so that equal products are equal expressions.
@@ -59,7 +62,8 @@ Linear multiply(const Linear& a, const Linear& b) {
     for (const Linear::Term& right : b.terms) {
       Exprs factors = factors_of(left.atom);
       std::ranges::copy(factors_of(right.atom), std::back_inserter(factors));
-      result.add({.terms = {{product_of(std::move(factors)), left.coefficient}}}, right.coefficient);
+      result.add({.terms = {{product_of(std::move(factors)), left.coefficient}}},
+                 right.coefficient);
     }
   }
   return result;
@@ -117,7 +121,8 @@ Expr compare_with_zero(Op op, const Linear& index) {
 }  // namespace
 
 void Indices::add_loop(Symbol name, const Expr& begin, const Expr& end) {
-  const Interval values{range(expand(begin)).lowest, (range(expand(end)) + Interval{-1, -1}).highest};
+  const Interval values{range(expand(begin)).lowest,
+                        (range(expand(end)) + Interval{-1, -1}).highest};
   Interval& known = ranges_.try_emplace(name, values).first->second;
   known.lowest = std::min(known.lowest, values.lowest);
   known.highest = std::max({known.highest, values.highest, known.lowest});
@@ -137,7 +142,7 @@ Linear Indices::expand(const Expr& index) const {
       }
       return single(index);
     case Op::add:
-      return std::move(expand(index.operand(0)).add(expand(index.operand(1))));
+      return rejoined(std::move(expand(index.operand(0)).add(expand(index.operand(1)))));
     case Op::subtract:
       return difference(expand(index.operand(0)), expand(index.operand(1)));
     case Op::negate:
@@ -170,6 +175,46 @@ Linear Indices::expand(const Expr& index) const {
   }
   const Expr folded = fold(index);
   return index.is(Op::select) && !folded.is(Op::select) ? expand(folded) : single(folded);
+}
+
+/// `c*(x // c) + x % c` is `x`.
+Linear Indices::rejoined(Linear sum) const {
+  for (const auto& [rest, weight] : sum.terms) {
+    if (!rest.is(Op::remainder) || !rest.operand(1).is(Op::integer)) {
+      continue;
+    }
+    const Expr whole = binary(Op::quotient, rest.operand(0), rest.operand(1));
+    const Linear pair{.terms = {{rest, 1}, {whole, rest.operand(1)->integer}}};
+    const auto other = std::ranges::find(sum.terms, whole, &Linear::Term::atom);
+    if (other != sum.terms.end() && other->coefficient == weight * rest.operand(1)->integer) {
+      return rejoined(Linear(sum).add(pair, -weight).add(expand(rest.operand(0)), weight));
+    }
+  }
+  return sum;
+}
+
+/// `x // c <= y` is `x <= c*y + c - 1`, which is linear in the loops of `x`.
+Linear Indices::without_quotient(Linear slack) const {
+  const auto is_of_loops = [this](const Linear::Term& term) {
+    return is_quotient(term.atom->op) && term.atom->type == int64 &&
+           as_integer(term.atom.operand(1)) > 0 && names_loop(term.atom);
+  };
+  const auto found = std::ranges::find_if(slack.terms, is_of_loops);
+  if (found == slack.terms.end() || std::abs(found->coefficient) != 1 ||
+      std::ranges::count_if(slack.terms, is_of_loops) > 1) {
+    return slack;
+  }
+  const auto [quotient, sign] = *found;
+  slack.terms.erase(found);
+  const std::int64_t divisor = quotient.operand(1)->integer;
+  return constant(sign < 0 ? divisor - 1 : 0)
+      .add(slack, divisor)
+      .add(expand(quotient.operand(0)), sign);
+}
+
+bool Indices::names_loop(const Expr& expr) const {
+  return any_node(
+      expr, [this](const Expr& part) { return part.is(Op::variable) && is_loop(part->name); });
 }
 
 Linear Indices::divide(const Expr& division) const {
@@ -309,9 +354,7 @@ bool Indices::compares_indices(const Expr& condition) const {
       !is_arithmetic(condition.operand(1))) {
     return false;
   }
-  const bool names_loop = any_node(
-      condition, [&](const Expr& part) { return part.is(Op::variable) && is_loop(part->name); });
-  return names_loop || !any_node(condition, is_access);
+  return names_loop(condition) || !any_node(condition, is_access);
 }
 
 std::optional<Linear> Indices::slack(const Expr& condition) const {
@@ -321,7 +364,8 @@ std::optional<Linear> Indices::slack(const Expr& condition) const {
   const bool ascends = condition.is(Op::less) || condition.is(Op::less_equal);
   Linear gap = difference(expand(condition.operand(ascends ? 1 : 0)),
                           expand(condition.operand(ascends ? 0 : 1)));
-  return gap.add(constant(condition.is(Op::less) || condition.is(Op::greater) ? -1 : 0));
+  return without_quotient(
+      gap.add(constant(condition.is(Op::less) || condition.is(Op::greater) ? -1 : 0)));
 }
 
 Expr Indices::not_negative(const Linear& slack) const {
@@ -378,8 +422,9 @@ void Indices::fold(Block& block, const Substitution& values) const {
       append(result, std::move(*known != 0 ? branch->then_body : branch->else_body));
       return;
     }
-    const bool is_idle = (loop != nullptr && (loop->body.empty() || trip_count(*loop) == 0)) ||
-                         (branch != nullptr && branch->then_body.empty() && branch->else_body.empty());
+    const bool is_idle =
+        (loop != nullptr && (loop->body.empty() || trip_count(*loop) == 0)) ||
+        (branch != nullptr && branch->then_body.empty() && branch->else_body.empty());
     if (!is_idle) {
       result.push_back(std::move(node));
     }

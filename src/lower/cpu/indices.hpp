@@ -31,7 +31,8 @@ class Indices {
 
   enum class Side : std::uint8_t { lower, upper };
   /// A bound on `index` that names none of `loops`, which must have literal bounds.
-  [[nodiscard]] std::optional<Linear> bound(const Linear& index, const NameSet& loops, Side side) const;
+  [[nodiscard]] std::optional<Linear> bound(const Linear& index, const NameSet& loops,
+                                            Side side) const;
 
   /// For an inequality between indices that names a loop: what is not negative where it holds.
   [[nodiscard]] std::optional<Linear> slack(const Expr& condition) const;
@@ -47,6 +48,9 @@ class Indices {
   [[nodiscard]] Interval range(const Expr& atom) const;
   [[nodiscard]] Linear divide(const Expr& division) const;
   [[nodiscard]] Linear divide(const Linear& dividend, std::int64_t divisor, Op op) const;
+  [[nodiscard]] Linear rejoined(Linear sum) const;
+  [[nodiscard]] Linear without_quotient(Linear slack) const;
+  [[nodiscard]] bool names_loop(const Expr& expr) const;
   [[nodiscard]] Linear extreme(const Expr& choice) const;
   [[nodiscard]] bool compares_indices(const Expr& condition) const;
   [[nodiscard]] Expr fold_comparison(const Expr& condition) const;
