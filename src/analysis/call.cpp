@@ -306,9 +306,11 @@ class Matcher {
       argument.value = size->second;
       types_[k].dtype = declared.known() ? DType{} : int32;
     }
-    if ((declared.known() ? declared : types_[k].dtype) == int32 &&
-        !std::in_range<std::int32_t>(size->second)) {
-      types_[k].dtype = int64;
+    if (!std::in_range<std::int32_t>(size->second)) {
+      types_[k].widens_loops = !kernel_.domains_using(argument.name).empty();
+      if ((declared.known() ? declared : types_[k].dtype) == int32) {
+        types_[k].dtype = int64;
+      }
     }
   }
 

@@ -26,6 +26,9 @@ Kernel make_typed(const Kernel& declared, const std::vector<GivenType>& types) {
     } else if (!argument.dtype.known() && !uses[k].is_used) {
       argument.dtype = argument.kind == VariableKind::value ? int32 : float64;
     }
+    if (types[k].widens_loops) {
+      editor.settings().index_dtype = int64;
+    }
     editor.set(std::move(argument));
   }
   return KernelEditor(infer_types(editor.finish())).finish();

@@ -10,6 +10,7 @@ namespace treadle {
 struct GivenType {
   DType dtype{};
   bool is_weak = false;
+  bool widens_loops = false;  ///< A size that 32 bits cannot hold.
   friend bool operator==(const GivenType&, const GivenType&) = default;
 };
 

@@ -258,7 +258,11 @@ class ProgramBuilder {
   }
 
   void add_parameters(Launch& launch, const Symbols& on_host) {
-    const Uses uses(launch.body);
+    Uses uses(launch.body);
+    // On `cpu`, the function finds a group's place in the grid from its number.
+    for (const Expr& count : launch.groups) {
+      uses.add(count);
+    }
     const bool is_exported = plan_.options.exported;
     for (const Variable* argument :
          is_exported ? kernel_.arguments() : std::vector<const Variable*>{}) {

@@ -42,12 +42,10 @@ Kernel schedule_with(const Problem& given, const Knobs& knobs) {
     problem = packed(problem);
   }
   Partition parts = partition(problem);
-  for (const auto resize : {shrink_temporaries, expand_scratch}) {
-    const Kernel resized = resize(problem, parts);
-    if (&resized.statements() != &problem.kernel.statements()) {
-      problem = with_kernel(problem, resized);
-      parts = partition(problem);
-    }
+  if (const Kernel shrunk = shrink_temporaries(problem, parts);
+      &shrunk.statements() != &problem.kernel.statements()) {
+    problem = with_kernel(problem, shrunk);
+    parts = partition(problem);
   }
   Kernel kernel = with_launches(problem.kernel, parts);
   Steps steps(kernel);
@@ -60,6 +58,8 @@ Kernel schedule_with(const Problem& given, const Knobs& knobs) {
     mapped.push_back(map(steps, problem, nest, lanes, knobs));
     append(streamed, mapped.back().streamed);
   }
+  // A temporary is read again soon, or else shares its room with one that is.
+  std::erase_if(streamed, [&](Symbol name) { return !kernel.variable(name).is_argument(); });
   kernel = place_temporaries(kernel, problem, parts, mapped);
   for (const Nest& nest : parts.nests) {
     kernel = with_scans(kernel, nest);

@@ -134,6 +134,9 @@ class Model {
     if (const NestLoop* reduction = outer_reduction(nest_)) {
       inner = std::max(inner, static_cast<double>(reduction->trips) / 8);
     }
+    if (const NestLoop* sweep = divisible_sweep(nest_)) {
+      inner = std::max(inner, static_cast<double>(sweep->trips) / 32);
+    }
     return std::min(1.0, nest_.parallelism() * inner / (items_per_core * target_.cores));
   }
 
@@ -222,6 +225,17 @@ const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes) {
     }
   }
   return best;
+}
+
+const NestLoop* divisible_sweep(const Nest& nest) {
+  const auto is_free_or_sweep = [](const NestLoop& loop) {
+    return loop.is_free || loop.is_sweep || !loop.in_band;
+  };
+  const bool is_alone = nest.statements.size() == 1 && nest.scans.size() == 1 &&
+                        std::ranges::all_of(nest.loops, is_free_or_sweep);
+  return is_alone && !nest.scans[0].second->dependence && nest.scans[0].second->is_static
+             ? nest.scans[0].second
+             : nullptr;
 }
 
 const NestLoop* outer_reduction(const Nest& nest) {

@@ -31,6 +31,9 @@ using Lanes = std::vector<const NestLoop*>;
 /// The free loop whose iterations share the most loads inside reductions, if any.
 [[nodiscard]] const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes);
 
+/// The sweep of the nest's one scan, if groups may share it.
+[[nodiscard]] const NestLoop* divisible_sweep(const Nest& nest);
+
 /// The longest reduction just inside the band that work may be split along, if any.
 [[nodiscard]] const NestLoop* outer_reduction(const Nest& nest);
 

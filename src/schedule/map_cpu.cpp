@@ -37,7 +37,7 @@ class CpuMapper {
     if (band_lanes != nullptr) {
       tile_band(band_lanes);
     }
-    share_reduction(band_lanes);
+    share_reduction();
     order_loops();
     choose_streams(lanes);
     return mapped_;
@@ -170,15 +170,13 @@ class CpuMapper {
   }
 
   /// Gives threads blocks of a reduction or a scan if the band has too few iterations for them.
-  void share_reduction(const NestLoop* lanes) {
+  void share_reduction() {
     if (!is_threaded_ || groups_so_far() >= 2.0 * target_.cores) {
       return;
     }
     const NestLoop* loop = outer_reduction(nest_);
     if (!can_reduce_across_groups(nest_, loop)) {
-      const bool scans =
-          nest_.statements.size() == 1 && nest_.scans.size() == 1 && lanes == nullptr;
-      loop = scans && !nest_.scans[0].second->dependence ? nest_.scans[0].second : nullptr;
+      loop = divisible_sweep(nest_);
     }
     if (loop == nullptr || loop->trips < 2 * target_.cores) {
       return;

@@ -101,6 +101,9 @@ class GpuMapper {
       split_reduction(lanes, reduction);
       return;
     }
+    if (const NestLoop* sweep = divisible_sweep(nest_)) {
+      scan_across_groups(sweep, 1);
+    }
     const NestLoop* sharing = sharing_loop(nest_, lanes);
     const NestLoop* second = sharing != nullptr || free_.empty() ? sharing : free_.back();
     const auto spare = static_cast<std::int64_t>(nest_.parallelism() / capacity_);
@@ -297,9 +300,11 @@ class GpuMapper {
   Symbol scan_across_groups(const NestLoop* sweep, std::int64_t width) {
     const auto wanted =
         static_cast<std::int64_t>(capacity_ / (nest_.parallelism() * static_cast<double>(width)));
+    // Each group adds up the totals of those before it, so there must not be too many.
+    const std::int64_t most_groups = std::clamp<std::int64_t>(wanted, 1, 256 * width);
     const std::int64_t block =
-        std::max(8 * width, power_above(sweep->trips / std::max<std::int64_t>(wanted, 1)));
-    if (wanted < 8 || sweep->trips < 4 * block || nest_.statements.size() > 1) {
+        std::max({8 * width, std::int64_t{64}, power_above(sweep->trips / most_groups)});
+    if (wanted < 8 || sweep->trips < 4 * block || sweep != divisible_sweep(nest_)) {
       return sweep->name;
     }
     const Steps::Parts parts = steps_.split(sweep->name, block, "", "");

@@ -55,7 +55,12 @@ void Steps::nest(Symbols inames) {
     return iname.empty() || kernel_.loop(iname).tag.is_hardware() ||
            kernel_.loop(iname).tag.is_lane();
   });
-  if (inames.size() > 1) {
+  const auto is_in_order = [&](Symbol outer, Symbol inner) {
+    const Loop& a = kernel_.loop(outer);
+    const Loop& b = kernel_.loop(inner);
+    return !a.root.empty() && a.root == b.root && a.path < b.path;
+  };
+  if (std::ranges::adjacent_find(inames, std::not_fn(is_in_order)) != inames.end()) {
     kernel_ = reorder_loops(kernel_, inames);
   }
 }

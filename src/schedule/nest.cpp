@@ -30,6 +30,10 @@ std::int64_t slope(const Expr& index, Symbol iname) {
   if (index.is(Op::variable)) {
     return 1;
   }
+  if (any_node(index,
+               [&](const Expr& part) { return part.is(Op::subscript) && mentions(part, iname); })) {
+    return irregular;
+  }
   if (index.is(Op::modulo) || index.is(Op::cast)) {
     return of(0);
   }

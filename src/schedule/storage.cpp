@@ -8,6 +8,7 @@
 #include "transform/editing.hpp"
 #include "treadle/analysis/accesses.hpp"
 #include "treadle/ir/linear.hpp"
+#include "treadle/transform/launches.hpp"
 #include "treadle/transform/variables.hpp"
 
 namespace treadle::schedule {
@@ -72,6 +73,14 @@ bool outlives_a_launch(const Life& life, const Partition& partition) {
           life.temporary->address_space == AddressSpace::global);
 }
 
+std::string layout_text(const Variable& array) {
+  std::string text = fmt::format("{} {}", array.dtype, fmt::join(strides_of(array), ","));
+  for (const Axis& axis : array.axes) {
+    text += fmt::format(" {}", axis.extent);
+  }
+  return text;
+}
+
 /// Sets of temporaries of one type and shape, of which each is dead before the next is written.
 std::vector<Symbols> sharing_sets(const std::vector<const Life*>& lives,
                                   const Partition& partition) {
@@ -87,7 +96,7 @@ std::vector<Symbols> sharing_sets(const std::vector<const Life*>& lives,
         !partition.nests[life->last].host_loops.empty()) {
       continue;
     }
-    std::vector<Room>& alike = rooms[fmt::format("{} {}", life->temporary->dtype, span)];
+    std::vector<Room>& alike = rooms[layout_text(*life->temporary)];
     auto room =
         std::ranges::find_if(alike, [&](const Room& each) { return each.last < life->first; });
     if (room == alike.end()) {
@@ -146,22 +155,6 @@ Kernel shrink_temporaries(const Problem& problem, const Partition& partition) {
   return kernel;
 }
 
-Kernel expand_scratch(const Problem& problem, const Partition& partition) {
-  Kernel kernel = problem.kernel;
-  for (const Life& life : lives_of(problem.typed, partition)) {
-    const Nest& nest = partition.nests[life.first];
-    if (life.first == life.last && !is_small(*life.temporary) && !names_a_free_loop(life, nest) &&
-        !nest.free_loops().empty()) {
-      Symbols inames;
-      for (const NestLoop* loop : nest.free_loops()) {
-        inames.push_back(loop->name);
-      }
-      kernel = privatize_temporaries_with_inames(kernel, inames, {life.temporary->name});
-    }
-  }
-  return kernel;
-}
-
 Kernel place_temporaries(Kernel kernel, const Problem& problem, const Partition& partition,
                          const std::vector<Mapped>& mapped) {
   const std::vector<Life> lives = lives_of(problem.typed, partition);
@@ -174,9 +167,11 @@ Kernel place_temporaries(Kernel kernel, const Problem& problem, const Partition&
     const Variable& temporary = *life.temporary;
     AddressSpace space = AddressSpace::private_;
     if ((outlives_a_launch(life, partition) && (has_launches || !temporary.axes.empty())) ||
-        !is_small(temporary) || names_a_free_loop(life, partition.nests[life.first])) {
+        names_a_free_loop(life, partition.nests[life.first])) {
       space = AddressSpace::global;
       global.push_back(&life);
+    } else if (!is_small(temporary)) {
+      space = AddressSpace::automatic;  // Each group gets a part of an array in global memory.
     } else if (!temporary.axes.empty() && mapped[life.first].shares_scratch) {
       space = AddressSpace::local;
     }
@@ -191,7 +186,7 @@ Kernel place_temporaries(Kernel kernel, const Problem& problem, const Partition&
   }
   for (const Symbols& names :
        has_launches ? sharing_sets(global, partition) : std::vector<Symbols>{}) {
-    kernel = alias_temporaries(kernel, names, {.synchronize_for_exclusive_use = false});
+    kernel = reuse_temporary(kernel, names);
   }
   return kernel;
 }

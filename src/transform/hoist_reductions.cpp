@@ -18,6 +18,7 @@ namespace {
 
 /// The most elements that are kept for each iteration of the loops around a hoisted reduction.
 constexpr std::int64_t most_scratch = 4096;
+constexpr std::int64_t small_scratch = 1024;
 
 struct Arguments {
   std::string within;
@@ -106,6 +107,18 @@ class Hoister {
     for (const Symbol iname : place.swept) {
       const std::int64_t count = extent_of(kernel_, iname).most.value_or(most_scratch + 1);
       elements = std::min(elements * std::min(count, most_scratch + 1), most_scratch + 1);
+    }
+    // A small array for several iterations leaves the loops side by side free to run in parallel.
+    while (!place.swept.empty() && place.shared.size() > 1 &&
+           !contains(pinned, place.shared.back())) {
+      const std::int64_t count =
+          extent_of(kernel_, place.shared.back()).most.value_or(most_scratch);
+      if (count > small_scratch / std::max<std::int64_t>(elements, 1)) {
+        break;
+      }
+      elements *= count;
+      place.swept.insert(place.swept.begin(), place.shared.back());
+      place.shared.pop_back();
     }
     if (elements > most_scratch) {
       if (contains_any(place.shared, pinned)) {

@@ -88,11 +88,19 @@ Kernel privatize(const Kernel& input, const Arguments& arguments) {
 
   for (const Statement* update : updates) {
     const Expr& element = update->targets[0];
-    Statement local = map_expressions(*update, [&](const Expr& expr) {
-      return rewrite(
-          expr, [&](const Expr& node) { return node == element ? with_name(node, copy) : node; });
-    });
-    local.depends_on.push_back(clear.id);
+    const Expr slot = variable(editor.fresh_name(array.name.str() + "_slot"));
+    editor.set(Variable{.name = slot->name, .kind = VariableKind::temporary});
+    Statement place = *update;
+    place.id = editor.fresh_id(slot->name.str());
+    place.targets = {slot};
+    place.value = element.operand(0);
+    place.atomic = false;
+    Statement local = *update;
+    local.targets = {subscript(copy, {slot})};
+    local.value = map_operands(
+        local.value, [&](const Expr& term) { return term == element ? local.targets[0] : term; });
+    append(local.depends_on, {clear.id, place.id});
+    editor.insert_before(update->id, std::move(place));
     merge.depends_on.push_back(local.id);
     for (const Symbol id : update->depends_on) {
       if (kernel.statement(id).kind == StatementKind::global_barrier) {
@@ -100,10 +108,11 @@ Kernel privatize(const Kernel& input, const Arguments& arguments) {
       }
     }
     if (!holds_all) {
-      const Expr fits = element.operand(0) >= 0 && element.operand(0) < minimum(extent, length);
+      const Expr fits = slot >= 0 && slot < minimum(extent, length);
       Statement rest = *update;
       rest.id = editor.fresh_id(update->id.str() + "_rest");
       rest.predicates.push_back(!fits);
+      rest.depends_on.push_back(local.depends_on.back());
       local.predicates.push_back(fits);
       merge.depends_on.push_back(rest.id);
       editor.insert_before(update->id, std::move(rest));

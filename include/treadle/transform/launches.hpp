@@ -28,6 +28,11 @@ namespace treadle {
 /// Why `inline_temporaries` would refuse a temporary; empty if it would not.
 [[nodiscard]] std::string obstacle_to_inlining(const Kernel& kernel, Symbol name);
 
+/// Keeps each of these temporaries in the first, and removes the others. Throws Error unless they
+/// have one type and layout, and each is written only after the one before was last used, in
+/// other loops. Cost: linear in the statements that use them.
+[[nodiscard]] Kernel reuse_temporary(const Kernel& kernel, const Names& names);
+
 /// Reads an input through a copy in global memory in which `axis` is the fastest. New loops, with
 /// no schedule, fill the copy. Throws Error if the kernel writes the array or its shape is unknown.
 [[nodiscard]] Kernel transpose_input(const Kernel& kernel, Symbol array, int axis,

@@ -57,7 +57,7 @@ Symbols Expansion::run() {
   Site site{original_.within, {}, original_.derived};
   Symbols after;
   for (const Expr& predicate : original_.predicates) {
-    const Expr condition = expand(predicate, site, after);
+    const Expr condition = decide(predicate, site, after);
     site = guarded(site, condition, after);
   }
   Exprs targets;
@@ -106,7 +106,7 @@ Expr Expansion::expand(const Expr& expr, const Site& site, Symbols& after) {
   }
   // A side that is not evaluated may reach outside its arrays.
   Symbols decided;
-  const Expr condition = expand(expr.operand(0), site, decided);
+  const Expr condition = decide(expr.operand(0), site, decided);
   add_all(after, decided);
   Exprs operands{condition};
   for (std::size_t side = 1; side < expr->operands.size(); ++side) {
@@ -115,6 +115,18 @@ Expr Expansion::expand(const Expr& expr, const Site& site, Symbols& after) {
     operands.push_back(expand(expr.operand(side), taken, after));
   }
   return with_operands(expr, std::move(operands));
+}
+
+Expr Expansion::decide(const Expr& condition, const Site& site, Symbols& after) {
+  if (!has_reduction(condition)) {
+    return condition;
+  }
+  Values value{{}, after};
+  value.parts = {expand(condition, site, value.after)};
+  const Operation flag("any", {boolean});
+  value = assign(add_storage(flag, "holds", AddressSpace::private_), value, site, "condition");
+  after = value.after;
+  return value.parts[0];
 }
 
 Operation Expansion::operation_of(const Expr& node) const {

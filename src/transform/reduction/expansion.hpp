@@ -97,6 +97,8 @@ class Expansion {
 
  private:
   [[nodiscard]] Expr expand(const Expr& expr, const Site& site, Symbols& after);
+  /// A condition with reductions is evaluated once, outside the loops of those that it guards.
+  [[nodiscard]] Expr decide(const Expr& condition, const Site& site, Symbols& after);
   [[nodiscard]] Values realize(const Expr& node, const Operation& operation, const Site& site);
   [[nodiscard]] Operation operation_of(const Expr& node) const;
   /// A statement like the original, with those of its dependencies and moves that concern it.
