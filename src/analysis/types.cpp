@@ -28,11 +28,14 @@ auto at_statement(const Statement& statement, const Action& action) {
   }
 }
 
+/// What becomes of an argument such as `a` in `a[i] = a[i] + 1`, whose type only a call can tell.
+enum class Updates : std::uint8_t { stay_unknown, take_defaults };
+
 /// Types the written variables, each after those that its writers read. Variables that read each
 /// other are typed together, by raising their types until nothing changes.
 class Inference {
  public:
-  explicit Inference(const Kernel& kernel) : kernel_(kernel) {
+  Inference(const Kernel& kernel, Updates updates) : kernel_(kernel), updates_(updates) {
     for (const Variable* variable : kernel.variables()) {
       if (!variable->dtype.known()) {
         positions_.emplace(variable->name, nodes_.size());
@@ -80,6 +83,9 @@ class Inference {
 
   // NOLINTNEXTLINE(misc-no-recursion): expressions have a bounded depth.
   void add_reads(Node& node, const Expr& expr) {
+    if (is_indexof(expr)) {
+      return;
+    }
     if (!is_access(expr)) {
       std::ranges::for_each(expr->operands, [&](const Expr& operand) { add_reads(node, operand); });
     } else if (const auto found = positions_.find(expr->name); found != positions_.end()) {
@@ -152,7 +158,8 @@ class Inference {
   /// Whether nothing but its own old values tell an argument's type, so that the call must.
   [[nodiscard]] bool is_update(std::size_t k) const {
     const Node& node = nodes_[k];
-    return node.variable->is_argument() &&
+    return updates_ == Updates::stay_unknown && node.variable->is_argument() &&
+           std::ranges::count(node.reads, k) > 0 &&
            std::ranges::all_of(node.writes, [&](const Write& write) {
              return mentions(write.value, node.variable->name);
            });
@@ -180,6 +187,7 @@ class Inference {
   }
 
   const Kernel& kernel_;
+  Updates updates_;
   std::vector<Node> nodes_;
   std::unordered_map<Symbol, std::size_t> positions_;
   std::vector<std::size_t> stack_;
@@ -231,29 +239,14 @@ class Inference {
                            join(inputs, ","))});
 }
 
-void check_written(const Kernel& kernel, const Variable& variable) {
-  const bool is_constant = variable.kind == VariableKind::value ||
-                           variable.kind == VariableKind::constant_array || variable.read_only;
-  if (is_constant && kernel.is_written(variable.name) && !kernel.settings().is_callee) {
-    throw Error({.code = ErrorCode::definition,
-                 .message = fmt::format(
-                     "'{}' is {}, and cannot be written", variable.name,
-                     variable.kind == VariableKind::value ? "a value argument" : "read-only"),
-                 .place = place_of(*kernel.writers_of(variable.name).front()),
-                 .help = "write to a temporary, or declare it as an array"});
-  }
-}
-
 bool is_untyped(const Variable* variable) { return !variable->dtype.known(); }
 
-}  // namespace
-
-Kernel infer_known_types(const Kernel& kernel) {
+Kernel with_inferred_types(const Kernel& kernel, Updates updates) {
   if (std::ranges::none_of(kernel.variables(), is_untyped)) {
     return kernel;
   }
   const Kernel flat = inline_callees(kernel);
-  const Inference inference(flat);
+  const Inference inference(flat, updates);
   KernelEditor editor(kernel);
   for (const Variable* variable : kernel.variables()) {
     const Variable* inlined = flat.find_variable(variable->name);
@@ -269,13 +262,18 @@ Kernel infer_known_types(const Kernel& kernel) {
   return editor.finish();
 }
 
+}  // namespace
+
+Kernel infer_known_types(const Kernel& kernel) {
+  return with_inferred_types(kernel, Updates::stay_unknown);
+}
+
 Kernel infer_types(const Kernel& kernel) {
-  const Kernel typed = infer_known_types(kernel);
+  const Kernel typed = with_inferred_types(kernel, Updates::take_defaults);
   std::vector<const Variable*> untyped;
   KernelEditor editor(typed);
   bool drops = false;
   for (const Variable* variable : typed.variables()) {
-    check_written(typed, *variable);
     if (is_untyped(variable) && !variable->is_argument() && typed.rules().empty() &&
         typed.users_of(variable->name).empty()) {
       editor.remove_variable(variable->name);
