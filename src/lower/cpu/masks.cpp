@@ -30,6 +30,18 @@ Mask Masks::from_scalar(const Expr& condition) const {
   return {select(condition, all().value, constant(0).value)};
 }
 
+Mask Masks::from_bits(const Expr& bits) const {
+  if (!type_.is_vector()) {
+    return {binary(Op::bit_and, bits, all().value)};
+  }
+  Exprs lanes;
+  for (int lane = 0; lane < lanes_; ++lane) {
+    lanes.push_back(integer(std::int64_t{1} << lane, type_.element()));
+  }
+  const Expr each = pack(std::move(lanes));
+  return compare(Op::equal, binary(Op::bit_and, splat(cast(type_.element(), bits), lanes_), each), each);
+}
+
 Mask Masks::first_lanes(const Expr& count) const {
   return {intrinsic(Intrinsic::first_lanes, {count, integer(lanes_, int32)}, type_)};
 }

@@ -27,6 +27,8 @@ class Masks {
   [[nodiscard]] bool is_all(const Mask& mask) const { return mask.bits == all_bits_; }
 
   [[nodiscard]] Mask from_scalar(const Expr& condition) const;
+  /// From a uint32 with a bit for each lane.
+  [[nodiscard]] Mask from_bits(const Expr& bits) const;
   [[nodiscard]] Mask first_lanes(const Expr& count) const;
   [[nodiscard]] Mask compare(Op op, const Expr& a, const Expr& b) const;
   [[nodiscard]] Mask both(const Mask& a, const Mask& b) const;

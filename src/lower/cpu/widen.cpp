@@ -336,7 +336,32 @@ std::optional<Mask> Widener::lane_guard(const Expr& expr) const {
   return stride < 0 ? first : masks_.inverse(first);
 }
 
+/// `(bits >> lane) & 1 != 0`, where `bits` is the same for all lanes and so is a mask already.
+std::optional<Mask> Widener::lane_bits(const Expr& expr, const Mask& mask) const {
+  const auto bare = [](Expr part) {
+    while (part.is(Op::cast) && part->type.is_integer() && part.operand(0)->type.is_integer()) {
+      part = Expr(part.operand(0));
+    }
+    return part;
+  };
+  const Expr bit = bare(expr.operand(0));
+  if (!expr.is(Op::not_equal) || as_integer(expr.operand(1)) != 0 || !bit.is(Op::bit_and) ||
+      as_integer(bit.operand(1)) != 1 || !bit.operand(0).is(Op::shift_right)) {
+    return std::nullopt;
+  }
+  const Expr& bits = bit.operand(0).operand(0);
+  const Linear place = indices_.expand(bit.operand(0).operand(1));
+  if (varies(bits) || place.terms.size() != 1 || place.coefficient(lane_) != 1 ||
+      place.constant < 0 || place.constant + lanes_ > 8 * bits->type.bytes()) {
+    return std::nullopt;
+  }
+  return masks_.from_bits(cast(uint32, binary(Op::shift_right, uniform(bits, mask), integer(place.constant, bits->type))));
+}
+
 Mask Widener::comparison(const Expr& expr, const Mask& mask) {
+  if (const auto bits = lane_bits(expr, mask)) {
+    return *bits;
+  }
   if (const auto guard = mask.has_lane || !may_trap(expr) ? lane_guard(expr) : std::nullopt) {
     return *guard;
   }

@@ -46,6 +46,7 @@ class Widener {
   [[nodiscard]] Mask condition(const Expr& expr, const Mask& mask);
   [[nodiscard]] Mask comparison(const Expr& expr, const Mask& mask);
   [[nodiscard]] std::optional<Mask> lane_guard(const Expr& expr) const;
+  [[nodiscard]] std::optional<Mask> lane_bits(const Expr& expr, const Mask& mask) const;
   [[nodiscard]] Mask logic(const Expr& expr, const Mask& mask);
   [[nodiscard]] Expr bind(const Expr& value) { return VectorBuilder(context_, *out_).bind(value); }
   [[nodiscard]] Mask bind(Mask mask);
