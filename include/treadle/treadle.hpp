@@ -16,6 +16,7 @@
 #include "treadle/lower/lower.hpp"
 #include "treadle/ops/constant_matmul.hpp"
 #include "treadle/ops/gimmik.hpp"
+#include "treadle/ops/sparse.hpp"
 #include "treadle/parse/expression.hpp"
 #include "treadle/parse/kernel_file.hpp"
 #include "treadle/parse/make_kernel.hpp"

@@ -91,6 +91,7 @@ _LAZY = {
     "auto_test": "auto_test",
     "auto_test_vs_ref": "auto_test",
     "interpret": "auto_test",
+    "sparse": "sparse",
     "random_arguments": "auto_test",
     "Array": "_core",
     "Buffer": "_core",

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <utility>
 
 #include "support/format.hpp"
 #include "treadle/analysis/iteration.hpp"
@@ -153,8 +154,10 @@ void check(const Kernel& typed, const HostArguments& got, const HostArguments& e
   }
 }
 
-void time_calls(const BoundCall& call, const CommandQueue& queue, const AutoTestOptions& options,
-                AutoTestResult& result) {
+}  // namespace
+
+AutoTestResult time_calls(const CommandQueue& queue, const std::function<void()>& call,
+                          const AutoTestOptions& options) {
   const auto repeat = [&](std::int64_t rounds) {
     return seconds_of([&] {
       for (std::int64_t round = 0; round < rounds; ++round) {
@@ -164,16 +167,18 @@ void time_calls(const BoundCall& call, const CommandQueue& queue, const AutoTest
     });
   };
   repeat(options.warmup_rounds - 1);
-  result.timing_rounds = 1;
+  AutoTestResult result{.timing_rounds = 1, .op_label = options.op_label};
   double seconds = repeat(1);
   while (3 * seconds < options.timing_seconds) {
     result.timing_rounds *= 4;
     seconds = repeat(result.timing_rounds);
   }
   result.elapsed_wall = seconds / static_cast<double>(result.timing_rounds);
+  for (const double count : options.op_count) {
+    result.rates.push_back(count / result.elapsed_wall);
+  }
+  return result;
 }
-
-}  // namespace
 
 AutoTestResult auto_test_vs_ref(const Kernel& reference, const CommandQueue& queue,
                                 const Kernel& test, const AutoTestOptions& options) {
@@ -186,21 +191,20 @@ AutoTestResult auto_test_vs_ref(const Kernel& reference, const CommandQueue& que
   const Call call = verify::match_host_call(plain, arguments_for(plain, all), options.weak);
   add_outputs(all, call, options.seed);
 
-  AutoTestResult result{.op_label = options.op_label};
   const BoundCall bound = Executor(test).bind(queue, place(queue, test, all, options.weak));
   bound();
   queue.finish();
-  result.outputs = fetch(bound.results());
+  HostArguments outputs = fetch(bound.results());
+  double reference_seconds = 0;
   if (options.do_check) {
     HostArguments expected;
-    result.ref_elapsed_wall =
+    reference_seconds =
         seconds_of([&] { expected = run_reference(plain, queue, all, options.weak); });
-    check(call.kernel, result.outputs, expected, options);
+    check(call.kernel, outputs, expected, options);
   }
-  time_calls(bound, queue, options, result);
-  for (const double count : options.op_count) {
-    result.rates.push_back(count / result.elapsed_wall);
-  }
+  AutoTestResult result = time_calls(queue, [&] { bound(); }, options);
+  result.ref_elapsed_wall = reference_seconds;
+  result.outputs = std::move(outputs);
   return result;
 }
 

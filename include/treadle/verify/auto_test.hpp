@@ -63,6 +63,11 @@ AutoTestResult auto_test_vs_ref(const Kernel& reference, const CommandQueue& que
 
 inline constexpr double interpreted_operations = 5e8;
 
+/// The timing of `auto_test_vs_ref` alone, for any work that `call` puts on the queue.
+[[nodiscard]] AutoTestResult time_calls(const CommandQueue& queue,
+                                        const std::function<void()>& call,
+                                        const AutoTestOptions& options = {});
+
 /// One line such as "1.52 ms a call, 176 GFlops/s".
 [[nodiscard]] std::string to_string(const AutoTestResult& result);
 

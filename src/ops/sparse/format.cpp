@@ -1,0 +1,57 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "ops/sparse/storage.hpp"
+
+namespace treadle::sparse {
+
+Tuning tuning_for(const Target& target, DType type, std::int64_t entries) {
+  if (!target.is_gpu) {
+    // A table that two vectors hold is read by a shuffle. A larger one pays only where it
+    // saves reading memory.
+    const auto held = static_cast<int>(2 * target.vector_bytes / type.real_part().bytes());
+    const bool is_cached = entries * type.bytes() < target.l2_bytes * target.cores;
+    return {.height = 16,
+            .longest_row = 1024,
+            .table_size = is_cached ? std::min(held, 256) : 256,
+            .share_steps = getenv("SHARE") ? atoi(getenv("SHARE")) : 512};
+  }
+  // No lane should take much longer than the whole device needs for the matrix.
+  constexpr std::int64_t lanes_per_core = 2048;
+  const std::int64_t share = entries / (lanes_per_core * target.cores);
+  return {.height = 32,
+          .longest_row = static_cast<int>(std::clamp<std::int64_t>(share, 32, 256)),
+          .table_size = 256};
+}
+
+std::string describe(const Pattern& pattern, const Values& values) {
+  const std::array<std::string, kinds> columns{"diagonals", "16-bit column offsets",
+                                               "32-bit columns"};
+  const std::array<std::string, kinds> numbers{
+      "shared values", fmt::format("a table of {} values", values.table_values), "own values"};
+  const auto& steps = values.steps_by_form;
+  const double all = std::accumulate(steps.begin(), steps.end(), 0.0);
+  std::vector<std::string> shares;
+  for (std::size_t form = 0; form < steps.size(); ++form) {
+    if (steps[form] > 0) {
+      shares.push_back(fmt::format("{:.3g}% {} with {}",
+                                   100 * static_cast<double>(steps[form]) / all,
+                                   columns[form / kinds], numbers[form % kinds]));
+    }
+  }
+  std::string text = fmt::format("slices of {} rows: {}{}", pattern.tuning.height,
+                                 fmt::join(shares, ", "), shares.empty() ? "all empty" : "");
+  if (pattern.window > 0) {
+    text += fmt::format("; rows sorted in windows of up to {}", pattern.window);
+  }
+  if (const std::int64_t count = pattern.long_rows.shape()[0]; count > 0) {
+    text += fmt::format("; {} long row{} split", count, count == 1 ? "" : "s");
+  }
+  return text;
+}
+
+}  // namespace treadle::sparse

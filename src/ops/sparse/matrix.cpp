@@ -1,0 +1,338 @@
+#include <algorithm>
+#include <bit>
+#include <complex>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "ops/sparse/product.hpp"
+#include "ops/sparse/storage.hpp"
+#include "support/format.hpp"
+#include "treadle/ops/sparse.hpp"
+#include "treadle/runtime/executor.hpp"
+#include "treadle/support/error.hpp"
+
+namespace treadle::sparse {
+namespace {
+
+/// The matrix with one set of values.
+struct Stored {
+  Pattern pattern;
+  Values values;
+
+  /// By their names in the kernel.
+  [[nodiscard]] std::vector<std::pair<Symbol, Array*>> arrays() {
+    return {{"slices", &pattern.slices},
+            {"diagonals", &pattern.diagonals},
+            {"lanes", &pattern.lanes},
+            {"near_first", &pattern.near_first},
+            {"near", &pattern.near},
+            {"far", &pattern.far},
+            {"long_rows", &pattern.long_rows},
+            {"shared", &values.shared},
+            {"table", &values.table},
+            {"codes", &values.codes},
+            {"own", &values.own},
+            {"shares", &pattern.shares}};
+  }
+
+  void move_to(const CommandQueue& queue) {
+    for (const auto& [name, array] : arrays()) {
+      *array = moved_to(queue, *array);
+    }
+  }
+
+  static Array moved_to(const CommandQueue& queue, const Array& array) {
+    return array.context().shares_memory_with(queue.context()) ? array : to_device(queue, array);
+  }
+};
+
+/// Matrices of one kind share their kernels.
+const Executor& executor_for(const Product& product) {
+  static std::mutex mutex;
+  static auto& executors = *new std::map<Product, Executor>;  // Outlives the drivers' clean-up.
+  const std::scoped_lock lock(mutex);
+  const auto found = executors.find(product);
+  return found != executors.end()
+             ? found->second
+             : executors.emplace(product, Executor(make_product(product))).first->second;
+}
+
+/// Scalars are weak: they change the kind of the result, but not its precision.
+DType with_scalar(DType type, const Number& scalar) {
+  if (scalar.dtype().is_complex()) {
+    return promote(type, type.is_float() || type.is_complex() ? complex64 : complex128);
+  }
+  if (scalar.dtype().is_float()) {
+    return type.is_float() || type.is_complex() ? type : float64;
+  }
+  return type.is_bool() ? int64 : type;
+}
+
+Scaling scaling_of(const ProductOptions& options) {
+  return options.beta.to_complex() != 0.0    ? Scaling::update
+         : options.alpha.to_complex() != 1.0 ? Scaling::alpha
+                                             : Scaling::none;
+}
+
+DType result_type(DType values, DType x, const ProductOptions& options) {
+  if (x.is_record() || x.is_vector()) {
+    throw Error(ErrorCode::argument_type, fmt::format("x is of type {}", x), "give numbers");
+  }
+  DType type = promote(values, x);
+  type = type == float16 || type == bfloat16 ? float32 : type;
+  if (scaling_of(options) != Scaling::none) {
+    type = with_scalar(type, options.alpha);
+    type = scaling_of(options) == Scaling::update ? with_scalar(type, options.beta) : type;
+  }
+  if (!options.out) {
+    return type;
+  }
+  const DType given = options.out->dtype();
+  if (given.is_record() || given.is_vector() || promote(type, given) != given) {
+    throw Error(
+        ErrorCode::argument_type,
+        fmt::format("the product is of type {}, which 'out' of type {} cannot hold", type, given),
+        fmt::format("give an 'out' of type {}", type));
+  }
+  return given;
+}
+
+Shape result_shape(const Pattern& pattern, const Array& x, const ProductOptions& options) {
+  const auto refuse = [&](std::string_view name, const Array& array, std::string help) {
+    throw Error(ErrorCode::argument_value,
+                fmt::format("{} has shape ({}), and the matrix is {} x {}", name,
+                            fmt::join(array.shape(), ", "), pattern.rows, pattern.columns),
+                std::move(help));
+  };
+  if (x.ndim() < 1 || x.ndim() > 2 || x.shape()[0] != pattern.columns) {
+    refuse("x", x, fmt::format("give an x of shape ({0}) or ({0}, k)", pattern.columns));
+  }
+  Shape shape = x.shape();
+  shape[0] = pattern.rows;
+  if (options.out && options.out->shape() != shape) {
+    refuse("'out'", *options.out, fmt::format("give one of shape ({})", fmt::join(shape, ", ")));
+  }
+  if (!options.out && scaling_of(options) == Scaling::update) {
+    throw Error(ErrorCode::missing_argument, "beta is not zero, but there is no y",
+                "pass y as 'out'");
+  }
+  return shape;
+}
+
+Coo transposed(const Csr& csr) {
+  const Array rowidx = host_array(csr.colidx.shape(), int32);
+  const auto* starts = data_of<const std::int64_t>(csr.rowptr);
+  for (std::int32_t row = 0; row < csr.rows; ++row) {
+    std::fill_n(data_of<std::int32_t>(rowidx) + starts[row], starts[row + 1] - starts[row], row);
+  }
+  return {csr.columns, csr.rows, csr.colidx, rowidx, csr.values};
+}
+
+template <class Real>
+void conjugate(const Array& values) {
+  auto* first = data_of<std::complex<Real>>(values);
+  std::transform(first, first + values.size(), first, [](auto z) { return std::conj(z); });
+}
+
+}  // namespace
+
+struct Matrix::State {
+  struct Prepared {
+    const Executor* executor;
+    Arguments arguments;  ///< Those that belong to the matrix.
+  };
+
+  CommandQueue queue;
+  ValueOrder order;
+  std::int64_t entries;
+  DType dtype;
+  std::mutex mutex{};  ///< Guards what follows.
+  Stored stored;
+  std::map<Product, Prepared> prepared{};
+
+  static std::shared_ptr<State> convert(const CommandQueue& queue, SortedRows rows,
+                                        const Array& values) {
+    const auto* starts = data_of<const std::int64_t>(rows.rowptr);
+    const std::int64_t entries = starts[rows.rowptr.size() - 1] - starts[0];
+    const Array given = host_values(values);
+    const DType dtype = given.dtype();
+    Pattern pattern = make_pattern(rows, tuning_for(queue.target(), dtype, entries), dtype.bytes());
+    rows.colidx = rows.rowptr;  // Frees a sorted copy before the values need room.
+    Values numbers = make_values(pattern, sort_values(given, rows.order));
+    std::shared_ptr<State> state(new State{.queue = queue,
+                                           .order = rows.order,
+                                           .entries = entries,
+                                           .dtype = dtype,
+                                           .stored = {std::move(pattern), std::move(numbers)}});
+    state->stored.move_to(queue);
+    return state;
+  }
+
+  Stored snapshot() {
+    const std::scoped_lock lock(mutex);
+    return stored;
+  }
+
+  [[nodiscard]] Product product_for(const Array& x, const Array& y, Scaling scaling) const {
+    const Target& target = queue.target();
+    const Pattern& pattern = stored.pattern;
+    constexpr std::uint64_t widest = 16;
+    Product product{.values = dtype.scalar,
+                    .x = x.dtype().scalar,
+                    .y = y.dtype().scalar,
+                    .scaling = scaling,
+                    .destinations = pattern.destinations,
+                    .height = pattern.tuning.height,
+                    .table_size = static_cast<int>(stored.values.table.size()),
+                    .is_large = entries * dtype.bytes() > target.l2_bytes * target.cores,
+                    .has_large_result = 2 * y.nbytes() > std::max(target.l2_bytes, target.l3_bytes),
+                    .is_gpu = target.is_gpu};
+    for (std::size_t form = 0; form < stored.values.steps_by_form.size(); ++form) {
+      product.forms |= stored.values.steps_by_form[form] > 0 ? 1U << form : 0;
+    }
+    if (x.ndim() == 2) {
+      product.width =
+          static_cast<int>(std::min(std::bit_ceil<std::uint64_t>(x.shape()[1]), widest));
+    } else {
+      product.has_many_pieces = target.is_gpu && pattern.most_pieces > pattern.tuning.height;
+    }
+    return product;
+  }
+
+  Prepared prepare(const Array& x, const Array& y, Scaling scaling) {
+    const std::scoped_lock lock(mutex);
+    const Product product = product_for(x, y, scaling);
+    if (!prepared.contains(product)) {
+      Prepared call{&executor_for(product), {}};
+      const Kernel& kernel = call.executor->kernel();
+      for (const auto& [name, array] : stored.arrays()) {
+        if (kernel.find_variable(name) != nullptr) {
+          call.arguments.emplace_back(name, *array);
+        }
+      }
+      if (stored.pattern.piece_slices > 0) {
+        call.arguments.emplace_back("piece_slices", Number::weak(stored.pattern.piece_slices));
+      }
+      prepared.emplace(product, std::move(call));
+    }
+    return prepared.at(product);
+  }
+
+  void multiply(const Array& x, const Array& y, const ProductOptions& options) {
+    static const Symbol x_name = "x";
+    static const Symbol y_name = "y";
+    const Scaling scaling = scaling_of(options);
+    auto [executor, arguments] = prepare(x, y, scaling);
+    arguments.emplace_back(y_name, y);
+    if (entries > 0) {
+      arguments.emplace_back(x_name, x);
+    }
+    if (scaling != Scaling::none) {
+      arguments.emplace_back("alpha", options.alpha.as(y.dtype()));
+    }
+    if (scaling == Scaling::update) {
+      arguments.emplace_back("beta", options.beta.as(y.dtype()));
+    }
+    (*executor)(queue, arguments);
+  }
+};
+
+Matrix::Matrix(const CommandQueue& queue, const Csr& matrix)
+    : Matrix(State::convert(queue, sort_rows(matrix), matrix.values)) {}
+
+Matrix::Matrix(const CommandQueue& queue, const Coo& matrix)
+    : Matrix(State::convert(queue, sort_rows(matrix), matrix.values)) {}
+
+Matrix::Matrix(const CommandQueue& queue, const CoordinateMatrix& matrix)
+    : Matrix(queue, Coo{matrix.rows, matrix.columns, Array::view(HostArray(matrix.row)),
+                        Array::view(HostArray(matrix.column)), Array::view(matrix.values)}) {}
+
+Matrix::Matrix(const CommandQueue& queue, const std::filesystem::path& path)
+    : Matrix(queue, read_matrix_market(path)) {}
+
+const CommandQueue& Matrix::queue() const { return state_->queue; }
+std::int64_t Matrix::rows() const { return state_->stored.pattern.rows; }
+std::int64_t Matrix::columns() const { return state_->stored.pattern.columns; }
+std::int64_t Matrix::nnz() const { return state_->entries; }
+DType Matrix::dtype() const { return state_->dtype; }
+
+std::int64_t Matrix::nbytes() const {
+  const std::scoped_lock lock(state_->mutex);
+  std::int64_t bytes = 0;
+  for (const auto& [name, array] : state_->stored.arrays()) {
+    bytes += array->nbytes();
+  }
+  return bytes;
+}
+
+std::string Matrix::format() const {
+  const std::scoped_lock lock(state_->mutex);
+  return describe(state_->stored.pattern, state_->stored.values);
+}
+
+Array Matrix::matvec(const Array& x, const ProductOptions& options) const {
+  const DType type = result_type(dtype(), x.dtype(), options);
+  Shape shape = result_shape(state_->stored.pattern, x, options);
+  const bool by_columns = x.ndim() == 2 && x.layout().is_contiguous(Order::column_major);
+  Array y = options.out ? *options.out
+                        : Array(queue(), std::move(shape), type,
+                                by_columns ? Order::column_major : Order::row_major);
+  if (y.size() == 0) {
+    return y;
+  }
+  if (by_columns && !x.may_overlap(y)) {
+    for (std::int64_t side = 0; side < x.shape()[1]; ++side) {
+      state_->multiply(x.at(1, side), y.at(1, side), options);
+    }
+  } else {
+    state_->multiply(x, y, options);
+  }
+  return y;
+}
+
+Kernel Matrix::kernel() const {
+  const Array one(CommandQueue::host(), {1}, dtype());
+  return state_->prepare(one, one.broadcast_to({rows()}), Scaling::none).executor->kernel();
+}
+
+void Matrix::set_values(const Array& values) const {
+  if (values.dtype() != dtype()) {
+    throw Error(ErrorCode::argument_type,
+                fmt::format("the new values are {} and the matrix's {}", values.dtype(), dtype()),
+                "convert them, or make a new matrix");
+  }
+  const CommandQueue& host = CommandQueue::host();
+  Pattern pattern = state_->snapshot().pattern;
+  // A copy, since products on other threads go on reading the old slices.
+  pattern.slices = to_device(host, pattern.slices);
+  pattern.diagonals = Stored::moved_to(host, pattern.diagonals);
+  pattern.lanes = Stored::moved_to(host, pattern.lanes);
+  Values numbers = make_values(pattern, sort_values(values, state_->order));
+
+  const std::scoped_lock lock(state_->mutex);
+  state_->prepared.clear();
+  state_->stored.pattern.slices = pattern.slices;
+  state_->stored.values = std::move(numbers);
+  state_->stored.move_to(queue());
+}
+
+Csr Matrix::to_csr() const {
+  Stored stored = state_->snapshot();
+  stored.move_to(CommandQueue::host());
+  return decode(stored.pattern, stored.values);
+}
+
+Matrix Matrix::transpose() const { return {queue(), transposed(to_csr())}; }
+
+Matrix Matrix::adjoint() const {
+  const Coo entries = transposed(to_csr());
+  if (dtype() == complex64) {
+    conjugate<float>(entries.values);
+  } else if (dtype() == complex128) {
+    conjugate<double>(entries.values);
+  }
+  return {queue(), entries};
+}
+
+}  // namespace treadle::sparse

@@ -1,0 +1,344 @@
+#include "ops/sparse/product.hpp"
+
+#include <string>
+
+#include "ops/sparse/storage.hpp"
+#include "support/format.hpp"
+#include "treadle/parse/builder.hpp"
+#include "treadle/transform/loops.hpp"
+#include "treadle/transform/staging.hpp"
+
+namespace treadle::sparse {
+namespace {
+
+constexpr int gpu_group_size = 256;
+
+Expr shift_right(const Expr& a, const Expr& b) { return binary(Op::shift_right, a, b); }
+Expr bit_and(const Expr& a, const Expr& b) { return binary(Op::bit_and, a, b); }
+
+int knob(const char* n, int d) {
+  const char* v = getenv(n);
+  return v ? atoi(v) : d;
+}
+
+KernelOptions options_of() {
+  KernelOptions options{.name = "sparse_product", .seq_dependencies = true};
+  // Conversion checked every column, and gave every row to one lane.
+  options.options.enforce_array_accesses_within_bounds = false;
+  options.silenced_warnings = {"write_race(*)"};
+  return options;
+}
+
+/// Writes, for the forms that occur:
+///
+///   for s, lane:
+///     total = 0
+///     for each form: for step < (steps if the slice has that form else 0): total += value *
+///     x[column] y[row] = alpha * total + beta * y[row], or partial[piece] = total
+///   for each long row: y[row] += alpha * sum(partial[its pieces])
+class ProductWriter {
+ public:
+  explicit ProductWriter(const Product& product)
+      : product_(product), type_{product.y}, builder_(options_of()) {}
+
+  Kernel write() {
+    const ArrayName slices = input("slices", int32.with_lanes(4), {size("slice_count")});
+    declare_result();
+    if (product_.is_gpu) {
+      slice_ = builder_.add_loop("s", 0, size("slice_count"));
+    } else {
+      begin_share();
+    }
+    lane_ = builder_.add_loop("lane", 0, product_.height);
+    builder_.begin_for("s");
+    header_ = builder_.define(variable("header"), slices(slice_));
+    builder_.begin_for("lane");
+    read_lane();
+    begin_sides("side");
+    total_ = builder_.define(variable("total"), cast(type_, 0));
+    for (int form = 0; form < kinds * kinds; ++form) {
+      if (has(product_.forms, form)) {
+        add_steps(form);
+      }
+    }
+    store_totals();
+    end_sides();
+    builder_.end();
+    builder_.end();
+    if (!product_.is_gpu) {
+      builder_.end();
+    }
+    if (has(Destination::pieces)) {
+      add_up_pieces();
+    }
+    return builder_.build();
+  }
+
+ private:
+  static bool has(unsigned bits, int number) { return (bits >> number & 1U) != 0; }
+  [[nodiscard]] bool has(Destination kind) const {
+    return has(product_.destinations, static_cast<int>(kind));
+  }
+
+  bool is_new(Symbol name) {
+    const bool is_first = !contains(declared_, name);
+    add_unique(declared_, name);
+    return is_first;
+  }
+  Expr scalar(Symbol name, DType type) {
+    return is_new(name) ? builder_.scalar(value_arg(name, type)) : variable(name);
+  }
+  Expr size(Symbol name) { return scalar(name, int32); }
+  ArrayName input(Symbol name, DType type, const Exprs& shape) {
+    return is_new(name) ? builder_.array(global_arg(name, type, shape)) : ArrayName{name};
+  }
+  /// An entry of an array that has a row for each step and a column for each lane.
+  Expr slot(Symbol name, DType type, const Expr& step) {
+    const ArrayName array = input(name, type, {size(name.str() + "_steps"), product_.height});
+    if (!product_.is_gpu && product_.is_large && product_.width == 0) {
+      // The processor's own prefetcher falls behind among the scattered reads of x.
+      const std::int64_t ahead = std::max<std::int64_t>(
+          knob("AHEAD", 32), knob("BYTES", 0) / product_.height / type.bytes());
+      builder_.add(
+          {.statement = {.kind = StatementKind::prefetch, .value = array(step + ahead, lane_)}});
+    }
+    return array(step, lane_);
+  }
+
+  [[nodiscard]] Exprs with_side(const Expr& index, const Expr& side) const {
+    return product_.width == 0 ? Exprs{index} : Exprs{index, side};
+  }
+  Exprs shape_of(const Expr& length) {
+    return with_side(length, product_.width == 0 ? Expr{} : size("sides"));
+  }
+  [[nodiscard]] Expr element(Symbol array, const Expr& index) const {
+    return subscript(array, with_side(index, side_));
+  }
+  void begin_sides(Symbol iname) {
+    if (product_.width > 0) {
+      side_ = builder_.add_loop(iname, 0, size("sides"));
+      builder_.begin_for({iname});
+    }
+  }
+  void end_sides() {
+    if (product_.width > 0) {
+      builder_.end();
+    }
+  }
+
+  void begin_share() {
+    const ArrayName shares = input("shares", int32, {size("share_count") + 1});
+    const Expr share = builder_.add_loop("share", 0, size("share_count"));
+    builder_.begin_for("share");
+    const Expr first = builder_.define(variable("first_slice"), shares(share));
+    slice_ =
+        builder_.add_loop("s", first, builder_.define(variable("end_slice"), shares(share + 1)));
+  }
+
+  void declare_result() {
+    builder_.declare(global_arg("y", type_, shape_of(size("rows"))));
+    if (has(Destination::pieces)) {
+      builder_.declare(temporary("partial", type_, shape_of(size("piece_slices") * product_.height),
+                                 AddressSpace::global));
+    }
+  }
+
+  [[nodiscard]] Expr description() const { return member(header_, "s0"); }
+  [[nodiscard]] Expr form() const { return bit_and(description(), Slice::form_mask); }
+  Expr first_row() {
+    return (has(Destination::pieces) ? slice_ - size("piece_slices") : slice_) * product_.height;
+  }
+
+  void read_lane() {
+    constexpr unsigned diagonal_forms = (1U << kinds) - 1;
+    if ((product_.forms & ~diagonal_forms) != 0 || has(Destination::sorted)) {
+      packed_ =
+          builder_.define(variable("packed"),
+                          select(form() >= kinds, slot("lanes", int32, member(header_, "s3")), 0));
+    }
+  }
+
+  Expr value_at(ValueKind kind, const Expr& step) {
+    const DType type{product_.values};
+    const Expr at = member(header_, "s2") + step;
+    switch (kind) {
+      case ValueKind::shared:
+        return input("shared", type, {size("shared_steps")})(at);
+      case ValueKind::coded:
+        return input("table", type, {product_.table_size})(cast(int32, slot("codes", uint8, at)));
+      default:
+        return slot("own", type, at);
+    }
+  }
+
+  Expr x_at(const Expr& column) {
+    input("x", {product_.x}, shape_of(size("columns")));
+    return cast(type_, element("x", column));
+  }
+
+  void add_steps(int number) {
+    const auto columns = static_cast<ColumnKind>(number / kinds);
+    const auto named = [&](std::string_view stem) {
+      return Symbol(fmt::format("{}{}", stem, number));
+    };
+    const Expr length = packed_.null() ? Expr{} : bit_and(packed_, lane_length_mask);
+    // A processor's lanes keep in step; elsewhere each stops at its own end.
+    const bool stops = columns != ColumnKind::diagonal && (product_.is_gpu || product_.width > 0);
+    const Expr steps = stops ? length : shift_right(description(), Slice::steps_shift);
+    const Expr count =
+        builder_.define(variable(named("count")), select(equal(form(), number), steps, 0));
+    const Expr step = builder_.add_loop(named("step"), 0, count);
+    builder_.begin_for({named("step")});
+    const Expr at = member(header_, "s1") + step;
+    const Expr value =
+        builder_.define(variable(named("value")),
+                        cast(type_, value_at(static_cast<ValueKind>(number % kinds), step)));
+    Expr x;
+    Expr is_entry;
+    if (columns == ColumnKind::diagonal) {
+      const Expr diagonal =
+          builder_.define(variable(named("diagonal")),
+                          input("diagonals", int32.with_lanes(2), {size("diagonal_steps")})(at));
+      is_entry = not_equal(bit_and(shift_right(member(diagonal, "s1"), lane_), 1), 0);
+      x = x_at(first_row() + lane_ + member(diagonal, "s0"));
+    } else {
+      x = x_at(columns == ColumnKind::far ? slot("far", int32, at)
+                                          : input("near_first", int32, {size("near_steps")})(at) +
+                                                cast(int32, slot("near", uint16, at)));
+      is_entry = stops ? Expr{} : step < length;
+    }
+    // Padding is left out, not multiplied by zero, which would spread an Inf or a NaN.
+    if (columns != ColumnKind::diagonal) {
+      x = builder_.define(variable(named("factor")), x);
+    } else if (product_.is_gpu) {
+      x = builder_.define(variable(named("factor")), select(is_entry, x, cast(type_, 0)));
+    }
+    const Expr sum = total_ + value * x;
+    builder_.assign(total_, is_entry.null() ? sum : select(is_entry, sum, total_));
+    builder_.end();
+  }
+
+  Expr scaled(const Expr& total) {
+    return product_.scaling == Scaling::none ? total : scalar("alpha", type_) * total;
+  }
+
+  void store_row(Destination kind, const Expr& row) {
+    const Expr y = element("y", row);
+    const Expr value = scaled(total_);
+    const Expr result =
+        product_.scaling == Scaling::update ? value + scalar("beta", type_) * y : value;
+    if (kind == Destination::sorted && !product_.is_gpu && product_.width == 0 && knob("TWO", 1)) {
+      // Only the last slice has lanes with no row, and plain stores beat a masked scatter.
+      const Expr last = size("slice_count") - 1;
+      store(kind, y, result, {slice_ < last});
+      store(kind, y, result, {slice_ >= last, row < size("rows")});
+    } else {
+      store(kind, y, result, {row < size("rows")});
+    }
+  }
+
+  void store(Destination kind, const Expr& target, const Expr& value, Exprs conditions) {
+    if (product_.destinations != 1U << static_cast<int>(kind)) {
+      const Expr destination =
+          bit_and(shift_right(description(), Slice::destination_shift), Slice::destination_mask);
+      conditions.insert(conditions.begin(), equal(destination, static_cast<int>(kind)));
+    }
+    builder_.assign(target, value, {.predicates = conditions});
+  }
+
+  void store_totals() {
+    if (has(Destination::in_order)) {
+      store_row(Destination::in_order, first_row() + lane_);
+    }
+    if (has(Destination::sorted)) {
+      store_row(
+          Destination::sorted,
+          builder_.define(variable("row"), first_row() + shift_right(packed_, lane_row_shift)));
+    }
+    if (has(Destination::pieces)) {
+      store(Destination::pieces, element("partial", slice_ * product_.height + lane_), total_, {});
+    }
+  }
+
+  void add_up_pieces() {
+    builder_.add({.statement = {.kind = StatementKind::global_barrier}});
+    const ArrayName listed = input("long_rows", int32, {size("long_count"), 3});
+    const Expr r = builder_.add_loop("r", 0, size("long_count"));
+    builder_.begin_for("r");
+    const Expr row = builder_.define(variable("long_row"), listed(r, 0));
+    const Expr first = builder_.define(variable("first_piece"), listed(r, 1));
+    const Expr count = builder_.define(variable("pieces"), listed(r, 2));
+    begin_sides("long_side");
+    Expr total;
+    if (product_.has_many_pieces) {
+      const Expr team = builder_.add_loop("team", 0, product_.height);
+      const Expr turn = builder_.add_loop(
+          "piece", 0, floor_divide(count - team + (product_.height - 1), product_.height));
+      total = sum("team", sum("piece", element("partial", first + turn * product_.height + team)));
+    } else {
+      total = sum("piece", element("partial", first + builder_.add_loop("piece", 0, count)));
+    }
+    builder_.assign(element("y", row), element("y", row) + scaled(total));
+    end_sides();
+    builder_.end();
+  }
+
+  Product product_;
+  DType type_;
+  KernelBuilder builder_;
+  Symbols declared_;
+  Expr slice_;
+  Expr lane_;
+  Expr side_;
+  Expr header_;
+  Expr packed_;
+  Expr total_;
+};
+
+Kernel spread(const Kernel& kernel, Symbol iname, int per_group, std::string inner_tag) {
+  return split_iname(kernel, iname, per_group,
+                     {.outer_tag = "g.0", .inner_tag = std::move(inner_tag)});
+}
+
+Kernel schedule_slices(Kernel kernel, const Product& product) {
+  if (product.width > 0) {
+    kernel = split_iname(kernel, "side", product.width, {.inner_tag = "l.0"});
+    return tag_inames(kernel, product.is_gpu ? "s:g.0, lane:l.1" : "share:g.0");
+  }
+  kernel = tag_inames(kernel, "lane:l.0");
+  if (product.is_gpu) {
+    for (int form = 0; form < kinds * kinds; ++form) {
+      if (const Symbol step = fmt::format("step{}", form);
+          kernel.find_loop(step) != nullptr && knob("UNROLL", 4) > 0) {
+        kernel = tag_inames(kernel, fmt::format("{}:unr_hint.{}", step, knob("UNROLL", 4)));
+      }
+    }
+    return spread(kernel, "s", knob("GROUP", gpu_group_size) / product.height, "l.1");
+  }
+  const bool is_in_order = product.destinations == 1U << static_cast<int>(Destination::in_order);
+  if (knob("STREAM", 1) && product.has_large_result && is_in_order &&
+      product.scaling != Scaling::update) {
+    kernel = stream_stores(kernel, "y");
+  }
+  return tag_inames(kernel, "share:g.0");
+}
+
+Kernel schedule_pieces(Kernel kernel, const Product& product) {
+  if (product.width > 0) {
+    kernel = split_iname(kernel, "long_side", product.width, {.inner_tag = "l.0"});
+    return spread(kernel, "r", gpu_group_size / product.width, product.is_gpu ? "l.1" : "");
+  }
+  if (product.has_many_pieces) {
+    return spread(tag_inames(kernel, "team:l.0"), "r", gpu_group_size / product.height, "l.1");
+  }
+  return spread(kernel, "r", gpu_group_size, product.is_gpu ? "l.0" : "");
+}
+
+}  // namespace
+
+Kernel make_product(const Product& product) {
+  const Kernel kernel = schedule_slices(ProductWriter(product).write(), product);
+  return kernel.find_loop("r") == nullptr ? kernel : schedule_pieces(kernel, product);
+}
+
+}  // namespace treadle::sparse

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+
+#include "treadle/ir/kernel.hpp"
+
+namespace treadle::sparse {
+
+enum class Scaling : std::uint8_t {
+  none,    ///< y = A x
+  alpha,   ///< y = alpha A x
+  update,  ///< y = alpha A x + beta y
+};
+
+/// All that a product's kernel depends on. It has code only for the kinds of slice that occur.
+struct Product {
+  Scalar values{};
+  Scalar x{};
+  Scalar y{};
+  Scaling scaling = Scaling::none;
+  unsigned forms = 0;         ///< A bit for each `Slice::form`.
+  unsigned destinations = 0;  ///< A bit for each Destination.
+  int height = 0;
+  int table_size = 0;
+  /// How many right-hand sides go side by side; 0 if `x` and `y` have one axis.
+  int width = 0;
+  bool has_many_pieces = false;   ///< Some row has more pieces than one work item should add.
+  bool is_large = false;          ///< The matrix does not fit in the cores' own caches.
+  bool has_large_result = false;  ///< The vectors do not fit in any cache.
+  bool is_gpu = false;
+
+  friend auto operator<=>(const Product&, const Product&) = default;
+};
+
+/// The scheduled kernel. Its arguments are `x`, `y`, `alpha`, `beta`, `piece_slices` and the arrays
+/// of Pattern and Values, as far as it needs them.
+[[nodiscard]] Kernel make_product(const Product& product);
+
+}  // namespace treadle::sparse

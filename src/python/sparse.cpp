@@ -1,0 +1,136 @@
+#include "treadle/ops/sparse.hpp"
+
+#include <nanobind/stl/string.h>
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "python/bindings.hpp"
+#include "python/convert.hpp"
+#include "python/interop.hpp"
+
+namespace treadle::python {
+namespace {
+
+using sparse::Matrix;
+
+struct PythonMatrix {
+  Matrix matrix;
+  nb::object queue;  ///< As it was given, which decides the class of results.
+};
+
+template <class Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release release;
+  return work();
+}
+
+/// Also takes a list.
+ArrayArgument array_of(nb::handle object, const CommandQueue& queue) {
+  std::optional<ArrayArgument> found = to_array(object, queue);
+  return found ? *std::move(found)
+               : ArrayArgument{Array::view(to_host_array(object)), Origin::numpy};
+}
+
+Number scalar_of(nb::handle object) {
+  if (PyFloat_CheckExact(object.ptr()) != 0) {
+    return nb::cast<double>(object);
+  }
+  if (std::int64_t value = 0; nb::try_cast(object, value, false)) {
+    return value;
+  }
+  const HostArray scalar = to_host_array(object);
+  if (!scalar.shape().empty()) {
+    throw nb::type_error("alpha and beta must be numbers");
+  }
+  return {scalar.dtype(), scalar.data()};
+}
+
+template <class Entries>
+PythonMatrix from_arrays(nb::handle queue, std::int64_t rows, std::int64_t columns,
+                         nb::handle row_part, nb::handle colidx, nb::handle values) {
+  const CommandQueue device = to_queue(queue);
+  const Entries entries{rows, columns, array_of(row_part, device).array,
+                        array_of(colidx, device).array, array_of(values, device).array};
+  return {without_gil([&] { return Matrix(device, entries); }), nb::borrow(queue)};
+}
+
+PythonMatrix from_file(nb::handle queue, const nb::bytes& name) {
+  const CommandQueue device = to_queue(queue);
+  const std::filesystem::path path = name.c_str();
+  return {without_gil([&] { return Matrix(device, path); }), nb::borrow(queue)};
+}
+
+nb::object matvec(const PythonMatrix& self, nb::handle x, nb::handle out, nb::handle alpha,
+                  nb::handle beta) {
+  const CommandQueue& queue = self.matrix.queue();
+  const ArrayArgument input = array_of(x, queue);
+  sparse::ProductOptions options{.alpha = scalar_of(alpha), .beta = scalar_of(beta)};
+  if (!out.is_none()) {
+    std::optional<ArrayArgument> given = to_array(out, queue);
+    if (!given) {
+      throw nb::type_error("'out' must be an array");
+    }
+    options.out = std::move(given->array);
+  }
+  Array y = without_gil([&] { return self.matrix.matvec(input.array, options); });
+  if (options.out) {
+    return nb::borrow(out);
+  }
+  return input.origin == Origin::numpy ? to_numpy(std::move(y))
+                                       : from_array(std::move(y), self.queue);
+}
+
+void set_values(const PythonMatrix& self, nb::handle values) {
+  const Array array = array_of(values, self.matrix.queue()).array;
+  without_gil([&] { self.matrix.set_values(array); });
+}
+
+nb::tuple to_csr(const PythonMatrix& self) {
+  const sparse::Csr csr = without_gil([&] { return self.matrix.to_csr(); });
+  return nb::make_tuple(to_numpy(csr.values), to_numpy(csr.colidx), to_numpy(csr.rowptr));
+}
+
+template <Matrix (Matrix::*derive)() const>
+PythonMatrix derived(const PythonMatrix& self) {
+  return {without_gil([&] { return (self.matrix.*derive)(); }), self.queue};
+}
+
+nb::tuple csr_to_sell(std::int64_t rows, nb::handle rowptr, nb::handle colidx, nb::handle values,
+                      int height) {
+  const CommandQueue& host = CommandQueue::host();
+  const sparse::Csr csr{rows, 0, array_of(rowptr, host).array, array_of(colidx, host).array,
+                        array_of(values, host).array};
+  const sparse::Sell sell = without_gil(
+      [&] { return sparse::csr_to_sell(rows, csr.rowptr, csr.colidx, csr.values, height); });
+  return nb::make_tuple(sell.slice_count, from_host_array(sell.colidx),
+                        from_host_array(sell.sliceptr), from_host_array(sell.slicecol),
+                        from_host_array(sell.values));
+}
+
+const Bindings bindings(Stage::features, [](nb::module_& module) {
+  using Self = const PythonMatrix&;
+  const auto any = [] { return nb::arg().none(); };
+  nb::class_<PythonMatrix>(module, "SparseMatrix")
+      .def_static("from_csr", from_arrays<sparse::Csr>, any(), any(), any(), any(), any(), any())
+      .def_static("from_coo", from_arrays<sparse::Coo>, any(), any(), any(), any(), any(), any())
+      .def_static("from_file", from_file, any(), any())
+      .def("matvec", matvec, any(), any(), any(), any())
+      .def("set_values", set_values)
+      .def("to_csr", to_csr)
+      .def("transpose", derived<&Matrix::transpose>)
+      .def("adjoint", derived<&Matrix::adjoint>)
+      .def("shape",
+           [](Self self) { return nb::make_tuple(self.matrix.rows(), self.matrix.columns()); })
+      .def("dtype", [](Self self) { return from_dtype(self.matrix.dtype()); })
+      .def("queue", [](Self self) { return self.matrix.queue(); })
+      .def("nnz", [](Self self) { return self.matrix.nnz(); })
+      .def("nbytes", [](Self self) { return self.matrix.nbytes(); })
+      .def("format", [](Self self) { return self.matrix.format(); })
+      .def("kernel", [](Self self) { return self.matrix.kernel(); });
+  module.def("csr_to_sell", csr_to_sell);
+});
+
+}  // namespace
+}  // namespace treadle::python
