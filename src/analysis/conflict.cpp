@@ -23,44 +23,83 @@ Expr offset_of(const Kernel& kernel, const Expr& access) {
   return offset;
 }
 
+/// `index` as `size*quotient + rest`, where the quotient gathers the products with `size`.
+std::pair<Linear, Linear> divide(const Expr& index, const Expr& size) {
+  Linear quotient;
+  Linear rest = linear_of(index);
+  std::erase_if(rest.terms, [&](const Linear::Term& term) {
+    for (std::size_t k = 0; term.atom.is(Op::multiply) && k < 2; ++k) {
+      const Expr& factor = term.atom.operand(k);
+      const auto [times, left] =
+          factor == size ? std::pair(linear_of(1), Linear{}) : divide(factor, size);
+      if (left.terms.empty() && left.constant == 0) {
+        quotient.add(linear_of(to_expr(times) * term.atom.operand(1 - k)), term.coefficient);
+        return true;
+      }
+    }
+    quotient.constant += term.atom == size ? term.coefficient : 0;
+    return term.atom == size;
+  });
+  return {quotient, rest};
+}
+
+/// Adds two equal subscripts. One such as `n*i + j` with `0 <= j < n` counts as two.
+void add_subscripts(const Survey& survey, const Site& a, const Site& b, const Expr& of_a,
+                    const Expr& of_b, std::vector<std::pair<Expr, Expr>>& pairs) {
+  const auto is_size = [&](const Expr& factor) {
+    return !factor.is(Op::integer) && std::ranges::all_of(free_names(factor), [&](Symbol name) {
+      return survey.is_invariant(name);
+    });
+  };
+  const auto splits_at = [&](const Expr& size) {
+    const auto [high_a, low_a] = divide(of_a, size);
+    const auto [high_b, low_b] = divide(of_b, size);
+    const auto is_digit = [&](const Site& site, const Linear& low) {
+      IntegerModel facts(survey.kernel().settings().assumptions);
+      facts.assume(site.nest->constraints);
+      return facts.implies(to_expr(low) >= 0 && to_expr(low) < size);
+    };
+    if (high_a.terms.empty() || !is_digit(a, low_a) || !is_digit(b, low_b)) {
+      return false;
+    }
+    pairs.emplace_back(to_expr(low_a), to_expr(low_b));
+    add_subscripts(survey, a, b, to_expr(high_a), to_expr(high_b), pairs);
+    return true;
+  };
+  const auto has_a_stride = [&](const Expr& node) {
+    return node.is(Op::multiply) && !node.operand(0).is(Op::integer) &&
+           std::ranges::any_of(node->operands,
+                               [&](auto& factor) { return is_size(factor) && splits_at(factor); });
+  };
+  // The whole is kept as well where it is the value of a chunked loop.
+  if (!any_node(of_a, has_a_stride) || of_a == of_b) {
+    pairs.emplace_back(of_a, of_b);
+  }
+}
+
 /// Subscripts of the two that are equal wherever the elements are.
-std::vector<std::pair<Expr, Expr>> subscript_pairs(const Kernel& kernel, const Expr& a,
-                                                   const Expr& b) {
+std::vector<std::pair<Expr, Expr>> subscript_pairs(const Survey& survey, const Site& first,
+                                                   const Site& second) {
+  const Kernel& kernel = survey.kernel();
+  const Expr& a = first.expr;
+  const Expr& b = second.expr;
   std::vector<std::pair<Expr, Expr>> pairs;
+  const auto add = [&](const Expr& x, const Expr& y) {
+    if (!x.null() && !y.null()) {
+      add_subscripts(survey, first, second, x, y, pairs);
+    }
+  };
   if (a->op != b->op) {
-    pairs.emplace_back(offset_of(kernel, a), offset_of(kernel, b));
-    std::erase_if(pairs, [](const auto& pair) { return pair.first.null() || pair.second.null(); });
+    add(offset_of(kernel, a), offset_of(kernel, b));
     return pairs;
   }
   const std::vector<Axis>& axes = kernel.variable(a->name).axes;
   for (std::size_t k = 0; k < a->operands.size() && k < b->operands.size(); ++k) {
     if (k >= axes.size() || as_integer(axes[k].stride) != 0) {
-      pairs.emplace_back(a.operand(k), b.operand(k));
+      add(a.operand(k), b.operand(k));
     }
   }
   return pairs;
-}
-
-/// `factor * iname`, where the factor may be a size.
-struct Digit {
-  Symbol iname;
-  Expr factor;
-};
-
-std::optional<Digit> digit_of(const Kernel& kernel, const Linear::Term& term) {
-  const auto is_loop = [&](const Expr& e) {
-    return e.is(Op::variable) && kernel.find_loop(e->name) != nullptr;
-  };
-  const std::int64_t size = std::abs(term.coefficient);
-  if (is_loop(term.atom)) {
-    return Digit{term.atom->name, size};
-  }
-  for (std::size_t k = 0; term.atom.is(Op::multiply) && k < 2; ++k) {
-    if (is_loop(term.atom.operand(k))) {
-      return Digit{term.atom.operand(k)->name, size * term.atom.operand(1 - k)};
-    }
-  }
-  return std::nullopt;
 }
 
 }  // namespace
@@ -76,7 +115,7 @@ Conflict::Conflict(Survey& survey, const Site& first, const Site& second, Symbol
     return;
   }
   Exprs same;
-  for (const auto& [a, b] : subscript_pairs(survey.kernel(), first.expr, second.expr)) {
+  for (const auto& [a, b] : subscript_pairs(survey, first, second)) {
     if (a == b) {
       same.push_back(a);
     }
@@ -131,41 +170,30 @@ void Conflict::learn_from_origins(const Exprs& subscripts) {
   }
 }
 
-/// A subscript such as `64*i + 4*j + k` or `n*i + j` is a number in a mixed radix: its digits
-/// agree if each weighs more than the smaller ones can reach.
+/// A subscript such as `64*i + 4*j + k` is a number in a mixed radix: its digits agree if each
+/// weighs more than the smaller ones can reach.
 void Conflict::learn_from_digits(const Expr& subscript) {
-  std::vector<Digit> digits;
-  for (const Linear::Term& term : linear_of(subscript).terms) {
-    if (is_fixed(term.atom)) {
-      continue;
-    }
-    const auto digit = digit_of(survey_.kernel(), term);
-    if (!digit || !is_fixed(digit->factor)) {
+  std::vector<Linear::Term> digits = linear_of(subscript).terms;
+  std::erase_if(digits, [&](const Linear::Term& term) { return is_fixed(term.atom); });
+  std::ranges::stable_sort(digits, {},
+                           [](const Linear::Term& d) { return std::abs(d.coefficient); });
+  std::int64_t reach = 0;
+  for (const Linear::Term& digit : digits) {
+    const Symbol iname = digit.atom->name;
+    if (!digit.atom.is(Op::variable) || !contains(first_.nest->inames, iname) ||
+        std::abs(digit.coefficient) <= reach) {
       return;
     }
-    digits.push_back(*digit);
-  }
-  std::ranges::stable_sort(digits, {}, [](const Digit& digit) {
-    return std::pair(!digit.factor.is(Op::integer), digit.factor->integer + digit.factor->depth);
-  });
-  Expr reach = 0;
-  for (std::size_t k = 0; k < digits.size(); ++k) {
-    const auto& [iname, factor] = digits[k];
-    const auto gap = constant_index(factor - reach);
-    if (gap ? *gap <= 0 : !implies(first_.nest->constraints, reach < factor)) {
-      return;
-    }
-    if (k + 1 < digits.size()) {
+    if (&digit != &digits.back()) {
       const LoopExtent& extent = survey_.extent(iname);
-      const Expr width = extent.most ? Expr(*extent.most - 1) : extent.last - extent.first;
-      if (!is_fixed(width)) {
+      if (!extent.most || !is_fixed(extent.first)) {
         return;
       }
-      reach = simplify_index(reach + factor * width);
+      reach += std::abs(digit.coefficient) * (*extent.most - 1);
     }
   }
-  for (const Digit& digit : digits) {
-    add_unique(equal_, digit.iname);
+  for (const Linear::Term& digit : digits) {
+    add_unique(equal_, digit.atom->name);
   }
 }
 
@@ -186,7 +214,7 @@ IntegerModel& Conflict::model() {
       }
     }
   }
-  for (const auto& [a, b] : subscript_pairs(kernel, first_.expr, second_.expr)) {
+  for (const auto& [a, b] : subscript_pairs(survey_, first_, second_)) {
     if (never_wraps(kernel, a) && never_wraps(kernel, b)) {
       assume_equal(a, b);
     }

@@ -1,6 +1,8 @@
 #include "treadle/ir/statement.hpp"
 
+#include "ir/first_written.hpp"
 #include "support/format.hpp"
+#include "treadle/ir/linear.hpp"
 #include "treadle/support/error.hpp"
 
 namespace treadle {
@@ -91,8 +93,33 @@ std::string summary(const Statement& statement) {
              : fmt::format("{} = {}", fmt::join(statement.targets, ", "), statement.value);
 }
 
+Expr as_first_written(const Statement& statement, const Expr& expr) {
+  const auto restore = [&](const Expr& index) {
+    Linear linear = linear_of(index);
+    bool is_changed = false;
+    for (const auto& [iname, value] : statement.origins) {
+      const Linear parts = linear_of(value);
+      if (statement.derived || parts.terms.size() < 2) {
+        continue;
+      }
+      const auto& [atom, weight] = parts.terms.front();
+      const std::int64_t factor = linear.coefficient(atom->name) / weight;
+      if (Linear rest = Linear(linear).add(parts, -factor);
+          rest.terms.size() + parts.terms.size() == linear.terms.size()) {
+        linear = rest.add(linear_of(variable(iname)), factor);
+        is_changed = true;
+      }
+    }
+    return is_changed ? to_expr(linear) : index;
+  };
+  return rewrite(
+      expr, [&](const Expr& node) { return is_access(node) ? map_operands(node, restore) : node; });
+}
+
 std::string place_of(const Statement& statement) {
-  return fmt::format("{}  {{id={}}}", show_place(statement.line, summary(statement)), statement.id);
+  const Statement written = map_expressions(
+      statement, [&](const Expr& expr) { return as_first_written(statement, expr); });
+  return fmt::format("{}  {{id={}}}", show_place(statement.line, summary(written)), statement.id);
 }
 
 }  // namespace treadle

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/conflict.hpp"
+#include "ir/first_written.hpp"
 #include "lower/expressions.hpp"
 #include "support/format.hpp"
 #include "treadle/ir/linear.hpp"
@@ -40,6 +41,19 @@ bool has_a_choice(const Expr& condition) {
   });
 }
 
+/// `not all_of(conditions)`, as users would write it.
+Expr opposite_of(const Exprs& conditions) {
+  Expr any;
+  for (const Expr& condition : conditions) {
+    const Expr opposite = condition.is(Op::less) ? condition.operand(1) <= condition.operand(0)
+                          : condition.is(Op::less_equal)
+                              ? condition.operand(1) < condition.operand(0)
+                              : !condition;
+    any = any.null() ? opposite : any || opposite;
+  }
+  return any.null() ? truth(false) : any;
+}
+
 std::string describe(const Expr& access, const Verdict& verdict) {
   Substitution values;
   std::vector<std::string> parts;
@@ -59,8 +73,9 @@ bool ExpressionLowerer::checks_at_run_time() const {
 
 std::int64_t ExpressionLowerer::add_fault(const Expr& access) {
   program_.faults.push_back(fmt::format("kernel '{}': {} is outside the array '{}'\n  {}",
-                                        kernel_.name(), access, access->name,
-                                        place_of(plan_.statement(statement_))));
+                                        kernel_.name(),
+                                        as_first_written(plan_.statement(statement_), access),
+                                        access->name, place_of(plan_.statement(statement_))));
   return std::ssize(program_.faults) - 1;
 }
 
@@ -116,13 +131,18 @@ bool ExpressionLowerer::require(const Expr& access, const Expr& claim) {
       is_exact ? treadle::implies(project_out(facts, nest.inames), all_of(violation))
                : std::ranges::all_of(verdict.witness,
                                      [&](auto& v) { return contains(nest.inames, v.first); });
-  const bool has_known_extent = !completed_.contains(access->name);
+  const Expr written = as_first_written(plan_.statement(statement_), access);
+  // Exported source has no call to check. Sizes that bound none of the loops are its user's
+  // promise.
+  const bool is_hopeless =
+      plan_.options.exported && std::ranges::all_of(free_names(claim), [&](Symbol name) {
+        return mentions(all_of(nest.constraints), name);
+      });
   const std::string shape = fmt::format("({})", fmt::join(limits_of(access), ", "));
-  if (verdict.answer == Answer::refuted && is_reached &&
-      (is_certain || (plan_.options.exported && has_known_extent))) {
+  if (verdict.answer == Answer::refuted && is_reached && (is_certain || is_hopeless)) {
     throw Error({.code = ErrorCode::bounds,
                  .message = fmt::format("kernel '{}': {} is outside the array '{}' of shape {}",
-                                        kernel_.name(), access, access->name, shape),
+                                        kernel_.name(), written, access->name, shape),
                  .place = place_of(plan_.statement(statement_)),
                  .witness = describe(access, verdict),
                  .help = "narrow the loop's domain, guard the statement, enlarge the array or "
@@ -131,10 +151,10 @@ bool ExpressionLowerer::require(const Expr& access, const Expr& claim) {
   if (!is_exact || !is_reached) {
     return false;
   }
-  const Expr condition = !all_of(violation);
+  const Expr condition = opposite_of(violation);
   if (std::ranges::count(program_.requirements, condition, &lowered::Requirement::condition) == 0) {
     program_.requirements.push_back(
-        {condition, fmt::format("{} is outside the array '{}' of shape {} when {}", access,
+        {condition, fmt::format("{} is outside the array '{}' of shape {} when {}", written,
                                 access->name, shape, all_of(violation))});
   }
   return true;

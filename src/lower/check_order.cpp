@@ -67,6 +67,7 @@ void check_variable(Plan& plan, Symbol name, Hazards& hazards) {
            std::ranges::equal(first.origins, second.origins, {}, &Origin::value, &Origin::value) &&
            (home == nullptr || confining(a) == confining(b));
   };
+  std::vector<SitePair> pairs;
   for_each_pair(sites, alike, [&](const Site& a, const Site& b) {
     if (commute(plan.survey.graph(), a, b)) {
       return;
@@ -94,8 +95,10 @@ void check_variable(Plan& plan, Symbol name, Hazards& hazards) {
       check_parallelism(pair, hazards);
       find_carriers(pair);
     }
-    check_sequence(pair);
+    pairs.push_back(std::move(pair));
   });
+  // A race explains a reversal too, and its remedy is the more useful.
+  std::ranges::for_each(pairs, check_sequence);
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ class Checker {
           *clock, [&](const auto& level) { return conflict.agrees_in(level.first, level.second); });
     }
     if (is_unordered) {
-      check_unordered(conflict, reference);
+      check_unordered(conflict);
     }
     const bool is_trusted = pair_.is_shadowed || pair_.is_promised_apart() ||
                             pair_.is_waived(SyncScope::local) || pair_.is_waived(SyncScope::global);
@@ -153,16 +153,12 @@ class Checker {
     return clock;
   }
 
-  void check_unordered(Conflict& conflict, const Clock& reference) const {
+  void check_unordered(Conflict& conflict) const {
     if (!kernel_.options().enforce_variable_access_ordered || first_.derived || second_.derived ||
         pair_.is_waived(SyncScope::local) || pair_.is_waived(SyncScope::global) ||
         (pair_.is_promised_apart() && pair_.first.is_write && pair_.second.is_write) ||
         exclude_each_other()) {
       return;
-    }
-    const IntegerModel::Scope scope(conflict.model());
-    for (const auto& [a, b] : reference) {
-      conflict.assume_equal(a, b);
     }
     if (conflict.is_possible()) {
       refuse_if_real(

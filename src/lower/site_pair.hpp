@@ -32,7 +32,7 @@ struct SitePair {
   [[nodiscard]] bool is_promised_apart() const;
 };
 
-/// Throws Error if they can meet in one iteration with no dependency to order them, or in an order
+/// Throws Error if they can meet with no dependency to order them, or in an order
 /// that is not the reference's, taking barriers for granted.
 void check_sequence(const SitePair& pair);
 

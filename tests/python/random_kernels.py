@@ -19,7 +19,7 @@ import numpy as np
 import treadle as tr
 
 SIZES = [0, 1, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17, 31, 32, 33]
-MARGIN = 3  # Subscripts stay within this of [0, 2 n).
+MARGIN = 3  # The largest offset in a subscript.
 
 
 @dataclass
@@ -54,7 +54,7 @@ def _subscript(pick, loops, is_plain):
     offset = pick.randint(1, MARGIN)
     return pick.choice(
         [f"{loop} + {offset}"] * 4
-        + [f"n - {loop}", f"2*{loop}", f"{loop} + {other}", f"{loop} // 2", f"{loop} % 3", "0"]
+        + [f"n + 7 - {loop}", f"2*{loop}", f"{loop} + {other}", f"{loop} // 2", f"{loop} % 3", "0"]
     )
 
 
@@ -313,7 +313,7 @@ def run_case(seed, queues):
     try:
         knl = kernel_of(case)
         expected = fresh()
-        tr.interpret(knl, **expected)
+        expected = tr.interpret(knl, **expected)
         for name, arguments, keywords in case.steps:
             knl = getattr(tr, name)(knl, *arguments, **keywords)
         for device, queue in queues.items():

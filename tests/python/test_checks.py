@@ -34,7 +34,7 @@ def agree(queue, knl, plain, **inputs):
         return [np.asarray(a.get() if hasattr(a, "get") else a) for a in outputs]
 
     got = results(lambda **arguments: knl(queue, **arguments)[1])
-    want = results(lambda **arguments: tr.interpret(plain, **arguments))
+    want = results(lambda **arguments: tr.interpret(plain, **arguments).values())
     assert len(got) == len(want) > 0
     for a, b in zip(got, want, strict=True):
         assert_array_equal(a, b)
@@ -174,7 +174,7 @@ def test_loop_bounds_from_data_are_checked_in_the_kernel(queue):
         [ints("a", 10), ints("starts", "n + 1"), ...],
     )
     agree(queue, spread(knl), knl, a=numbers(10), starts=np.array([0, 4, 4, 10], np.int32))
-    with pytest.raises(tr.Error, match=r"a\[k\]"):
+    with pytest.raises(tr.Error, match="outside the array 'a'"):
         knl(queue, a=numbers(10), starts=np.array([0, 4, 11], np.int32))
         queue.finish()
 
