@@ -249,8 +249,10 @@ std::vector<Symbols> confining_loops(Survey& survey, Symbol temporary) {
     if (read.is_write) {
       continue;
     }
+    const bool shares_a_loop =
+        std::ranges::any_of(read.nest->inames, [&](Symbol i) { return contains(written_in, i); });
     auto more = trusted_loops(survey, declared, read, writes);
-    more = more ? more : covering_loops(survey, read, writes);
+    more = more || !shares_a_loop ? more : covering_loops(survey, read, writes);
     for (const Symbol iname : more.value_or(Symbols{})) {
       // A copy that is made outside a loop cannot follow its iterations.
       if (!read.is_moved() || contains(survey.graph()[read.made_by].within, iname)) {

@@ -93,6 +93,19 @@ Expr mapped(const Expr& expr, const Map& map) {
   return expr;
 }
 
+/// Index arithmetic makes the same few names and numbers over and over, so recent ones are shared.
+Expr leaf(Op op, DType type, Symbol name, std::int64_t value) {
+  constexpr unsigned bits = 10;
+  thread_local std::vector<Expr> recent(std::size_t{1} << bits);
+  std::size_t hash = name.hash() + static_cast<std::size_t>(type.scalar);
+  mix(hash, static_cast<std::size_t>(value));
+  Expr& slot = recent[hash >> (64 - bits)];
+  if (!slot.is(op) || slot->name != name || slot->integer != value || slot->type != type) {
+    slot = Expr(ExprNode{.op = op, .type = type, .name = name, .integer = value});
+  }
+  return slot;
+}
+
 }  // namespace
 
 Expr::Expr(ExprNode node) {
@@ -128,9 +141,7 @@ bool operator==(const Expr& a, const Expr& b) {
          a->inames == b->inames && a->tag == b->tag && a->operands == b->operands;
 }
 
-Expr integer(std::int64_t value, DType type) {
-  return Expr(ExprNode{.op = Op::integer, .type = type, .integer = value});
-}
+Expr integer(std::int64_t value, DType type) { return leaf(Op::integer, type, {}, value); }
 Expr real(double value, DType type) {
   return Expr(ExprNode{.op = Op::real, .type = type, .number = value});
 }
@@ -138,9 +149,7 @@ Expr complex(std::complex<double> value, DType type) {
   return Expr(ExprNode{.op = Op::complex, .type = type, .number = value});
 }
 Expr truth(bool value) { return integer(value ? 1 : 0, boolean); }
-Expr variable(Symbol name, DType type) {
-  return Expr(ExprNode{.op = Op::variable, .type = type, .name = name});
-}
+Expr variable(Symbol name, DType type) { return leaf(Op::variable, type, name, 0); }
 Expr subscript(Symbol array, Exprs indices) {
   return Expr(ExprNode{.op = Op::subscript, .name = array, .operands = std::move(indices)});
 }
@@ -258,6 +267,9 @@ Expr with_type(const Expr& expr, DType type) {
   if (expr->type == type) {
     return expr;
   }
+  if ((expr.is(Op::integer) || expr.is(Op::variable)) && expr->tag.empty()) {
+    return leaf(expr->op, type, expr->name, expr->integer);
+  }
   ExprNode node = *expr;
   node.type = type;
   return Expr(std::move(node));
@@ -305,7 +317,10 @@ Expr substitute(const Expr& expr, Symbol name, const Expr& value) {
 }
 
 bool mentions(const Expr& expr, Symbol name) {
-  return any_node(expr, [&](const Expr& node) { return node->name == name && is_access(node); });
+  return !expr.null() && ((expr->name == name && is_access(expr)) ||
+                          std::ranges::any_of(expr->operands, [&](const Expr& operand) {
+                            return mentions(operand, name);
+                          }));
 }
 
 bool mentions_any(const Expr& expr, const Symbols& names) {
@@ -318,6 +333,7 @@ Symbols free_names(const Expr& expr) {
   std::unordered_set<Symbol> seen;
   Symbols names;
   if (!expr.null()) {
+    names.reserve(4);
     collect_free_names(expr, bound, seen, names);
   }
   return names;

@@ -78,6 +78,7 @@ void add_term(Linear& linear, const Expr& atom, std::int64_t coefficient) {
   });
   if (found == linear.terms.end()) {
     if (coefficient != 0) {
+      linear.terms.reserve(4);
       linear.terms.push_back({atom, coefficient});
     }
     return;

@@ -164,6 +164,8 @@ class Parser {
       return truth(name.text == "True");
     } else if (name.text == "NAN") {
       return real(std::numeric_limits<double>::quiet_NaN());
+    } else if (tag.empty()) {
+      return variable(node.name);
     }
     return Expr(std::move(node));
   }
