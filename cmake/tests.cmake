@@ -14,5 +14,11 @@ foreach(source IN LISTS example_sources)
   cmake_path(GET source STEM name)
   add_executable(example_${name} ${source})
   target_link_libraries(example_${name} PRIVATE treadle)
-  add_test(NAME example_${name} COMMAND example_${name})
+  target_compile_definitions(example_${name} PRIVATE EXAMPLES_FOLDER="${PROJECT_SOURCE_DIR}/examples")
+  foreach(device cpu opencl cuda)
+    add_test(NAME example_${name}_${device} COMMAND example_${name} ${device})
+    set_tests_properties(example_${name}_${device} PROPERTIES
+      SKIP_REGULAR_EXPRESSION "there is no device"
+      ENVIRONMENT TREADLE_CACHE_DIR=${PROJECT_BINARY_DIR}/cache)
+  endforeach()
 endforeach()

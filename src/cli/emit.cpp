@@ -1,5 +1,7 @@
 #include "cli/kernel_job.hpp"
+#include "treadle/emit/export.hpp"
 #include "treadle/emit/generate.hpp"
+#include "treadle/io/file.hpp"
 #include "treadle/schedule/auto_schedule.hpp"
 #include "treadle/support/number.hpp"
 
@@ -29,7 +31,14 @@ void emit_kernel(const Options& options) {
   const Kernel kernel = options.has("--auto-schedule")
                             ? auto_schedule(job.file.kernel, target, sizes_of(job))
                             : job.file.kernel;
-  write_output(options, generate_code_v2(kernel, target).device_code());
+  if (!options.has("--header")) {
+    write_output(options, generate_code_v2(kernel, target).device_code());
+    return;
+  }
+  const ExportedKernel files =
+      export_kernel(kernel, target, {.wide_offsets = options.has("--wide-offsets")});
+  write_output(options, files.source);
+  write_file(options.text("--header"), {files.header});
 }
 
 const Command command{
@@ -37,6 +46,8 @@ const Command command{
     kernel_options(
         {{"--target,-t", "TARGET", "c, opencl, cuda or sm_NN. Default: the kernel's own"},
          {"--auto-schedule", "", "Schedules a kernel that has no schedule, for the sizes given"},
+         {"--header", "FILE", "Adds a launcher to the source, and writes the C header for it"},
+         {"--wide-offsets", "", "Lets the launcher take arrays of over 2^31 elements on a GPU"},
          {"--output,-o", "FILE", "Default: standard output"}}),
     emit_kernel};
 

@@ -39,6 +39,12 @@ struct Nvrtc {
 std::mutex folders_mutex;
 std::vector<fs::path> package_folders;
 
+/// The shared library that holds an address.
+fs::path file_of(const void* address) {
+  Dl_info place{};
+  return dladdr(address, &place) != 0 ? place.dli_fname : "";
+}
+
 /// The empty folder stands for the loader's own search.
 std::vector<fs::path> folders_for(int major) {
   std::vector<fs::path> folders;
@@ -50,7 +56,10 @@ std::vector<fs::path> folders_for(int major) {
   folders.insert(folders.end(), {"", "/usr/local/cuda/lib64", "/opt/cuda/lib64",
                                  fmt::format("/usr/local/cuda-{}/lib64", major)});
   const std::lock_guard lock(folders_mutex);
-  for (const fs::path& packages : package_folders) {
+  std::vector<fs::path> all_packages = package_folders;
+  // In a wheel, this library's folder lies among the other packages.
+  all_packages.push_back(file_of(&package_folders).parent_path() / "..");
+  for (const fs::path& packages : all_packages) {
     folders.insert(folders.end(), {packages / fmt::format("nvidia/cu{}/lib", major),
                                    packages / "nvidia/cuda_nvrtc/lib"});
   }
@@ -99,10 +108,8 @@ std::optional<Nvrtc> load() {
   api.architectures.resize(count);
   api.list_architectures(api.architectures.data());
 
-  Dl_info place{};
-  dladdr(reinterpret_cast<void*>(api.version), &place);
   std::error_code ignored;
-  const fs::path file = place.dli_fname != nullptr ? place.dli_fname : "";
+  const fs::path file = file_of(reinterpret_cast<void*>(api.version));
   api.identity = fmt::format("NVRTC {}.{} {}", major, minor, fs::file_size(file, ignored));
   // NVRTC opens its other half by name alone, which finds one that is loaded already.
   const fs::path folder = file.parent_path();
