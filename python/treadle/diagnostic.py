@@ -50,7 +50,7 @@ class DependencyCycleFound(LoopyError):
     """Statements that wait for each other."""
 
 
-class RaceError(MissingBarrierError):
+class RaceError(LoopyError):
     """Parallel iterations that touch one element."""
 
 
