@@ -15,7 +15,10 @@ from bench.timing import Entry
 SIZES = {"80Mi": 80 * 2**20, "odd": 12_345_679}
 TINY = 64
 
-ADD = "void add({0} float *c, {0} const float *a, {0} const float *b, int n) {{ int i = {1}; if (i < n) c[i] = a[i] + b[i]; }}"
+ADD = """void add({0} float *c, {0} const float *a, {0} const float *b, int n) {{
+  int i = {1};
+  if (i < n) c[i] = a[i] + b[i];
+}}"""
 OPENCL_ADD = "kernel " + ADD.format("global", "get_global_id(0)")
 CUDA_ADD = "__global__ " + ADD.format("", "threadIdx.x")
 

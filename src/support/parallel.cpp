@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <memory>
 #include <thread>
 #include <vector>
 
@@ -73,8 +74,15 @@ void parallel_for(std::int64_t count, std::int64_t grain, RangeFunction body, co
   }
   // An arena for each caller lets callers run side by side, and keeps the application's own TBB
   // tasks off a thread that is in the middle of a launch.
-  thread_local tbb::task_arena arena(thread_count());
-  arena.execute([&] {
+  const auto release = [](tbb::task_arena* unused) {
+    // In a child, TBB would look for its workers' threads, whose stacks are gone.
+    if (fork_depth() == depth_of_workers) {
+      delete unused;
+    }
+  };
+  thread_local const std::unique_ptr<tbb::task_arena, decltype(release)> arena(
+      new tbb::task_arena(thread_count()));
+  arena->execute([&] {
     tbb::parallel_for(tbb::blocked_range<std::int64_t>(0, count, grain),
                       [&](const auto& range) { body(state, range.begin(), range.end()); });
   });

@@ -34,7 +34,8 @@ def test_missing_device(name):
 
 
 def test_some_context_is_the_cpu_without_opencl(tmp_path):
-    done = python("print(tr.create_some_context().device.id)", OCL_ICD_VENDORS=str(tmp_path))
+    no_drivers = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": ""}
+    done = python("print(tr.create_some_context().device.id)", **no_drivers)
     assert done.stdout == "cpu\n", done.stderr
 
 

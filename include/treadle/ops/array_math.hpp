@@ -52,8 +52,7 @@ void fill(const Array& target, const Operand& value, const ExecutorOptions& opti
 [[nodiscard]] Array arange(const CommandQueue& queue, std::int64_t count, const Number& start,
                            const Number& step, DType dtype, const ExecutorOptions& options = {});
 
-// Each gives an array with no axes. Sums of small integers are 64 bits wide, as in NumPy. Elements
-// are added in blocks, so the error grows far more slowly than their count.
+// Each gives an array with no axes. Sums of small integers are 64 bits wide, as in NumPy.
 
 [[nodiscard]] Array sum(const Array& array, const ArrayOptions& options = {});
 /// The sum of the products of all the elements of two arrays of one shape.
@@ -68,17 +67,17 @@ void fill(const Array& target, const Operand& value, const ExecutorOptions& opti
 
 template <class A, class B>
 concept ArrayOperands = (std::same_as<A, Array> && std::convertible_to<B, Operand>) ||
-    (std::same_as<B, Array> && std::convertible_to<A, Operand>);
+                        (std::same_as<B, Array> && std::convertible_to<A, Operand>);
 
-#define TREADLE_OPERATOR(op)                                                    \
-  template <class A, class B>                                                   \
-  requires ArrayOperands<A, B>                                                  \
-  [[nodiscard]] Array operator op(const A& a, const B& b) {                     \
-    return elementwise("a" #op "b", {a, b});                                    \
-  }                                                                             \
-  inline const Array& operator op##=(const Array& target, const Operand& other) { \
-    update(target, "a" #op "b", other);                                         \
-    return target;                                                              \
+#define TREADLE_OPERATOR(op)                                                        \
+  template <class A, class B>                                                       \
+    requires ArrayOperands<A, B>                                                    \
+  [[nodiscard]] Array operator op(const A& a, const B& b) {                         \
+    return elementwise("a" #op "b", {a, b});                                        \
+  }                                                                                 \
+  inline const Array& operator op## = (const Array& target, const Operand& other) { \
+    update(target, "a" #op "b", other);                                             \
+    return target;                                                                  \
   }
 TREADLE_OPERATOR(+)
 TREADLE_OPERATOR(-)

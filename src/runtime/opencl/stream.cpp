@@ -157,7 +157,7 @@ class ClStream final : public Stream {
     const std::int64_t most = context.target().local_memory_bytes;
     for (const LaunchArgument& argument : arguments) {
       bytes +=
-          argument.kind == LaunchArgument::Kind::local ? std::min(argument.bytes, most + 1) : 0;
+          argument.kind == LaunchArgument::Kind::local ? std::min(argument.bytes, 2 * most) : 0;
     }
     // The count may include a few bytes of the driver's own.
     if (bytes > most + (context.target().is_gpu ? 1024 : 0)) {
