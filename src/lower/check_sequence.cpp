@@ -200,48 +200,51 @@ class Checker {
   }
 
   /// Refuses if the schedule can run the two against `sign`, which is positive for first, second.
-  void check_against(Conflict& conflict, int sign) const {
+  void check_against(Conflict& conflict, int sign, ErrorCode code) const {
     const IntegerModel::Scope outer(conflict.model());
     for (const auto& [a, b] : schedule_) {
       {
         const IntegerModel::Scope scope(conflict.model());
         conflict.assume_ordered(a, b, -sign);
-        refuse_if_possible(conflict);
+        refuse_if_possible(conflict, code);
       }
       conflict.assume_equal(a, b);
     }
     const std::size_t a = pair_.position(pair_.first).order;
     const std::size_t b = pair_.position(pair_.second).order;
     if (a != b && (a < b) != (sign > 0)) {
-      refuse_if_possible(conflict);
+      refuse_if_possible(conflict, code);
     }
   }
 
   void check_reversals(Conflict& conflict, const Clock& reference, bool is_unordered) const {
     const bool only_forwards = !is_unordered && reads_only_written_values();
     for (const auto& [a, b] : reference) {
+      const bool across_groups = a.is(Op::variable) && contains(shared_, a->name) &&
+                                 kernel_.loop(a->name).tag.kind == TagKind::group;
       for (const int sign : {1, -1}) {
         const IntegerModel::Scope scope(conflict.model());
         conflict.assume_ordered(a, b, sign);
         if ((sign > 0 || !only_forwards) && conflict.is_possible()) {
-          check_against(conflict, sign);
+          check_against(conflict, sign,
+                        across_groups ? ErrorCode::missing_barrier : ErrorCode::reordered);
         }
       }
       conflict.assume_equal(a, b);
     }
     if (&first_ != &second_ && !is_unordered) {
-      check_against(conflict, 1);
+      check_against(conflict, 1, ErrorCode::reordered);
     }
   }
 
-  void refuse_if_possible(Conflict& conflict) const {
+  void refuse_if_possible(Conflict& conflict, ErrorCode code) const {
     if (!conflict.is_possible()) {
       return;
     }
     Symbols culprits = pair_.first.nest->inames;
     std::ranges::for_each(pair_.second.nest->inames, [&](Symbol i) { add_unique(culprits, i); });
     const Site& moved = pair_.first.is_moved() ? pair_.first : pair_.second;
-    Diagnostic diagnostic{.code = ErrorCode::reordered,
+    Diagnostic diagnostic{.code = code,
                           .message = "the schedule reverses two accesses to {}",
                           .help =
                               "keep these loops in their order; to finish one statement before the "
