@@ -15,9 +15,9 @@ namespace {
 
 /// Multiply-adds below which a second thread costs more than it gives.
 constexpr std::int64_t least_shared_work = 1 << 20;
-constexpr std::int64_t groups_for_a_core = 4;
+constexpr std::int64_t groups_for_a_core = 8;
 /// A block has at least this many rows, so that packing its panels stays cheap beside using them.
-constexpr std::int64_t fewest_block_rows = 96;
+constexpr std::int64_t fewest_block_rows = 192;
 constexpr std::int64_t most_block_rows = 1536;
 
 struct Shape {
@@ -76,7 +76,7 @@ void choose_blocks(const Shape& shape, const Target& target, PanelOptions& optio
   const std::int64_t room = target.l2_bytes / 2 / bytes;
   options.depth =
       std::min(shape.terms,
-               room / (width * std::min<std::int64_t>(panels, options.pack_left > 0 ? 8 : 2))) +
+               room / (width * std::min<std::int64_t>(panels, options.pack_left > 0 ? 4 : 2))) +
       1;
   options.panels = std::clamp<std::int64_t>(room / (width * (options.depth - 1)), 1, panels);
   options.row_tiles = ceil_div(tiles, ceil_div(shape.rows, most_block_rows));
@@ -85,10 +85,20 @@ void choose_blocks(const Shape& shape, const Target& target, PanelOptions& optio
                       static_cast<double>(shape.terms * shape.batches);
   const std::int64_t wanted =
       work < least_shared_work || target.cores == 1 ? 1 : groups_for_a_core * target.cores;
-  while (shape.batches * ceil_div(panels, options.panels) * ceil_div(tiles, options.row_tiles) <
-         wanted) {
-    const bool can_halve_rows = options.row_tiles * options.rows >= 2 * fewest_block_rows;
-    if (options.panels > 1 && (options.pack_left == 0 || !can_halve_rows)) {
+  const auto groups = [&] {
+    return shape.batches * ceil_div(panels, options.panels) * ceil_div(tiles, options.row_tiles);
+  };
+  while (groups() < wanted) {
+    const bool leaves_cores_idle = options.panels == 1 &&
+                                   groups() < (options.pack_right ? 1 : 2) * target.cores &&
+                                   options.row_tiles > 1;
+    const bool can_halve_rows =
+        leaves_cores_idle || options.row_tiles * options.rows >= 2 * fewest_block_rows;
+    // Each block of columns packs the left operands again, so that must buy whole cores.
+    const bool can_halve_columns =
+        options.panels > 1 &&
+        (options.pack_left == 0 || (!can_halve_rows && groups() < 2 * target.cores));
+    if (can_halve_columns) {
       options.panels = ceil_div(options.panels, 2);
     } else if (can_halve_rows) {
       options.row_tiles = ceil_div(options.row_tiles, 2);
@@ -109,8 +119,10 @@ PanelOptions choose_options(const Problem& problem, const Shape& shape) {
     });
   };
   const std::int64_t bytes = shape.type.bytes();
-  const bool right_stays_near =
-      shape.terms * shape.columns * bytes <= target.l1_bytes || shape.rows <= options.rows;
+  const bool right_stays_near = shape.terms * shape.columns * bytes <= target.l1_bytes ||
+                                shape.rows <= options.rows ||
+                                (shape.columns <= std::int64_t{options.lanes} * options.vectors &&
+                                 shape.rows < fewest_block_rows);
   options.pack_right = !right_stays_near || shape.type.is_complex() ||
                        !is_plain(contraction.right, contraction.columns.back());
   const bool left_stays_near = shape.terms * shape.rows * bytes <= target.l1_bytes &&
@@ -130,9 +142,13 @@ PanelOptions choose_options(const Problem& problem, const Shape& shape) {
 Kernel with_streams(const Problem& problem, const Shape& shape, const Kernel& scheduled) {
   const double bytes = static_cast<double>(shape.rows * shape.columns) *
                        static_cast<double>(shape.batches * shape.type.bytes());
-  if (bytes < static_cast<double>(std::max(problem.target.l3_bytes,
-                                           problem.target.l2_bytes * problem.target.cores)) ||
-      shape.terms > 64) {
+  // The end of a row of unknown length is a plain store, which is slow among streamed ones.
+  const LoopExtent columns = extent_of(problem.kernel, shape.contraction.columns.back());
+  const bool suits =
+      shape.terms <= 64 && columns.most.value_or(1) * shape.type.bytes() % 16 == 0 && columns.most;
+  if (!suits ||
+      bytes < static_cast<double>(std::max(problem.target.l3_bytes,
+                                           problem.target.l2_bytes * problem.target.cores))) {
     return scheduled;
   }
   Names results;

@@ -5,6 +5,7 @@
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
+#include "treadle/analysis/accesses.hpp"
 #include "treadle/analysis/contraction.hpp"
 #include "treadle/analysis/integers.hpp"
 #include "treadle/analysis/iteration.hpp"
@@ -16,6 +17,7 @@ namespace treadle {
 namespace {
 
 constexpr std::int64_t largest_option = 1 << 16;
+constexpr std::int64_t rows_ahead = 8;
 
 /// One of the three loops that are tiled.
 struct Side {
@@ -235,6 +237,16 @@ class Packer {
       });
       const bool reads_rows = is_contiguous_along(kernel_, operand, columns_.iname);
       const Expr column = add_loop("column", width_, reads_rows ? TagKind::vector : TagKind::none);
+      // Rows of the operand are far apart, which the processor's own prefetching does not follow.
+      visit(operand, [&](const Expr& part) {
+        if (reads_rows && part.is(Op::subscript) && mentions(part, columns_.iname) &&
+            std::ranges::all_of(part->operands,
+                                [&](const Expr& index) { return is_static(kernel_, index); })) {
+          add({.kind = StatementKind::prefetch,
+               .value = at(part, 0, first_column(panel) + column, term + rows_ahead)},
+              loops_in({term, panel, column}));
+        }
+      });
       add({.targets = {subscript(panels, {panel, term, column})},
            .value = right_at(operand, first_column(panel) + column, term)},
           loops_in({term, panel, column}));

@@ -60,13 +60,9 @@ class Transposer {
       const Exprs vectors = transposed(columns, Direction::to_rows);
       for (std::size_t part = 0; part < columns.size(); ++part) {
         const std::vector<Linear> places = subscripts(offset, columns.size(), part);
-        if (group_.streams && are_consecutive(places)) {
-          block_.emplace_back(Effect{
-              intrinsic(Intrinsic::stream,
-                        {with_operands(group_.element, {index_of(places[0])}), vectors[part]})});
-        } else {
-          builder_.store_each(group_.element, places, vectors[part]);
-        }
+        builder_.store_each(
+            group_.element, places, vectors[part],
+            group_.streams && are_consecutive(places) ? Store::streaming : Store::plain);
       }
     });
   }

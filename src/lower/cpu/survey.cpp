@@ -194,8 +194,8 @@ class Surveyor {
       const LoopSet loops = add(branch->condition, leaf);
       const bool is_random = through_data(branch->condition) != 0;
       add_work(leaf, loops, {.scalar = is_random ? 4 : 0.3, .vector = is_random ? 1 : 0.1});
-    } else if (declare != nullptr && !declare->value.null()) {
-      add(declare->value, leaf);
+    } else {
+      lowered::for_each_expression(node, [&](const Expr& expr) { add(expr, leaf); });
     }
   }
 

@@ -143,16 +143,19 @@ Expr VectorBuilder::load_each(const Expr& element, std::span<const Linear> subsc
 }
 
 void VectorBuilder::store_each(const Expr& element, std::span<const Linear> subscripts,
-                               const Expr& value, int first) {
+                               const Expr& value, Store kind, int first) {
   const std::size_t count = subscripts.size();
   if (std::has_single_bit(count) && are_consecutive(subscripts)) {
-    block_.push_back(
-        store(element_at(element, subscripts[0]), slice(value, first, static_cast<int>(count))));
+    const Exprs operands{element_at(element, subscripts[0]),
+                         slice(value, first, static_cast<int>(count))};
+    const bool streams = kind == Store::streaming && operands[1]->type.bytes() >= 16;
+    block_.push_back(streams ? Effect{intrinsic(Intrinsic::stream, operands)}
+                             : store(operands[0], operands[1]));
     return;
   }
   const std::size_t half = std::bit_ceil(count) / 2;
-  store_each(element, subscripts.first(half), value, first);
-  store_each(element, subscripts.subspan(half), value, first + static_cast<int>(half));
+  store_each(element, subscripts.first(half), value, kind, first);
+  store_each(element, subscripts.subspan(half), value, kind, first + static_cast<int>(half));
 }
 
 }  // namespace treadle::cpu

@@ -26,6 +26,8 @@ namespace treadle::cpu {
 [[nodiscard]] Expr load(const Expr& element, int lanes);
 [[nodiscard]] Node store(const Expr& element, const Expr& value);
 
+enum class Store : std::uint8_t { plain, streaming };
+
 /// Appends statements to a block.
 class VectorBuilder {
  public:
@@ -39,7 +41,7 @@ class VectorBuilder {
   [[nodiscard]] Expr load_each(const Expr& element, std::span<const Linear> subscripts);
   /// Stores the lanes from `first` on at `subscripts`, lowest first.
   void store_each(const Expr& element, std::span<const Linear> subscripts, const Expr& value,
-                  int first = 0);
+                  Store kind = Store::plain, int first = 0);
 
  private:
   Context& context_;

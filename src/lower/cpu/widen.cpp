@@ -14,7 +14,8 @@ namespace {
 int lane_bytes(const Context& context, const For& loop) {
   bool has_doubles = false;
   visit_parts(loop.body, [&](const Expr& part) {
-    has_doubles = has_doubles || part->type == float64 || (part.is(Op::flat) && part->type.bytes() == 8);
+    has_doubles =
+        has_doubles || part->type == float64 || (part.is(Op::flat) && part->type.bytes() == 8);
   });
   return has_doubles && loop.end->integer * 8 <= context.target().vector_bytes ? 8 : 4;
 }
@@ -22,7 +23,8 @@ int lane_bytes(const Context& context, const For& loop) {
 bool is_half(DType type) { return type == float16 || type == bfloat16; }
 
 bool divides_integers(const Expr& expr) {
-  return (expr.is(Op::quotient) || expr.is(Op::remainder) || expr.is(Op::floor_divide) || expr.is(Op::modulo)) &&
+  return (expr.is(Op::quotient) || expr.is(Op::remainder) || expr.is(Op::floor_divide) ||
+          expr.is(Op::modulo)) &&
          expr->type.is_integer() && !expr.operand(1).is(Op::integer);
 }
 
@@ -46,7 +48,8 @@ void copy_arrays(const Context& context, const For& loop, Block& body) {
       if (!part.is(Op::flat) || !arrays.contains(part->name)) {
         return part;
       }
-      return with_operands(part, {context.indices().simplify(loop.end * part.operand(0) + index_variable(loop.iname))});
+      return with_operands(part, {context.indices().simplify(loop.end * part.operand(0) +
+                                                             index_variable(loop.iname))});
     });
   });
 }
@@ -97,7 +100,8 @@ void Widener::declare(const Declare& node, const Mask& mask) {
     return;
   }
   const bool is_bool = storage.type.is_bool();
-  Declare wide{{.name = storage.name, .type = is_bool ? masks_.type() : storage.type.with_lanes(lanes_)}};
+  Declare wide{
+      {.name = storage.name, .type = is_bool ? masks_.type() : storage.type.with_lanes(lanes_)}};
   const bool is_direct = !node.value.null() && is_lane_wise(node.value);
   if (is_direct) {
     wide.value = is_bool ? condition(node.value, mask).value : value(node.value, mask);
@@ -106,7 +110,8 @@ void Widener::declare(const Declare& node, const Mask& mask) {
     out_->emplace_back(Assign{variable(storage.name, masks_.type()), masks_.constant(0).value});
   }
   const bool is_cheap = is_direct && storage.type.is_integer() && is_cheap_by_lanes(node.value);
-  variables_[storage.name] = {variable(storage.name, wide.storage.type), mask.value, is_cheap ? node.value : Expr{}};
+  variables_[storage.name] = {variable(storage.name, wide.storage.type), mask.value,
+                              is_cheap ? node.value : Expr{}};
   varying_.insert(storage.name);
   if (is_direct || !is_bool) {
     out_->emplace_back(std::move(wide));
@@ -125,7 +130,10 @@ void Widener::assign(const Assign& node, const Mask& mask) {
   const Mask changed = target.mask.same_node(mask.value) ? masks_.all() : mask;
   Expr result;
   if (node.target->type.is_bool()) {
-    result = masks_.either(masks_.both(changed, condition(node.value, mask)), masks_.both(masks_.inverse(changed), {target.vector})).value;
+    result = masks_
+                 .either(masks_.both(changed, condition(node.value, mask)),
+                         masks_.both(masks_.inverse(changed), {target.vector}))
+                 .value;
   } else {
     result = masks_.blend(changed, value(node.value, mask), target.vector);
   }
@@ -153,15 +161,34 @@ void Widener::under(const Mask& mask, const Block& block) {
     return;
   }
   Mask active = bind(mask);
+  if (context_.target().instruction_set == InstructionSet::avx512 &&
+      is_cheaper_than_a_branch(block)) {
+    statements(block, active);
+    return;
+  }
   active.has_lane = true;
   Block body = nested([&] { statements(block, active); });
   out_->emplace_back(If{Masks::any(active), std::move(body)});
 }
 
+/// Whether it is a short assignment between whole vectors, which is safe with no lane active.
+bool Widener::is_cheaper_than_a_branch(const Block& block) const {
+  const auto* assignment = block.size() == 1 ? as<Assign>(block[0]) : nullptr;
+  const auto is_obstacle = [this](const Expr& part) {
+    return part.is(Op::call) ||
+           (part.is(Op::flat) && (may_trap(part.operand(0)) || mentions_any(part, varying_) ||
+                                  constant_stride(indices_.expand(part.operand(0)), lane_) != 1));
+  };
+  return assignment != nullptr && !assignment->streaming && is_lane_wise(block[0]) &&
+         size_of(block) <= 6 && !any_node(assignment->value, is_obstacle) &&
+         !any_node(assignment->target, is_obstacle);
+}
+
 void Widener::lane_by_lane(Node node, const Mask& mask) {
   const Expr lane = index_variable(lane_);
   map_own_expressions(node, [&](const Expr& expr) { return at_lane(expr, lane); });
-  Block body = guarded(masks_.is_all(mask) ? Exprs{} : Exprs{masks_.has(mask, lane)}, block_of(std::move(node)));
+  Block body = guarded(masks_.is_all(mask) ? Exprs{} : Exprs{masks_.has(mask, lane)},
+                       block_of(std::move(node)));
   out_->emplace_back(For{lane_, index_literal(0), index_literal(lanes_), std::move(body)});
 }
 
@@ -195,7 +222,8 @@ Exprs Widener::at_lanes(const Expr& expr) const {
 }
 
 Expr Widener::uniform(const Expr& expr, const Mask& mask) {
-  return mask.has_lane || !may_trap(expr) ? expr : select(Masks::any(mask), expr, zero_of(expr->type));
+  return mask.has_lane || !may_trap(expr) ? expr
+                                          : select(Masks::any(mask), expr, zero_of(expr->type));
 }
 
 Mask Widener::bind(Mask mask) {
@@ -239,10 +267,12 @@ Expr Widener::operation(const Expr& expr, const Mask& mask) {
   const DType type = expr->type;
   if (expr.is(Op::cast) && expr.operand(0)->type.is_bool()) {
     const Expr one = type.is_float() ? real(1, type) : integer(1, type);
-    return masks_.blend(condition(expr.operand(0), mask), splat(one, lanes_), splat(zero_of(type), lanes_));
+    return masks_.blend(condition(expr.operand(0), mask), splat(one, lanes_),
+                        splat(zero_of(type), lanes_));
   }
   if (is_half(type) && !expr.is(Op::cast) && !expr.is(Op::call)) {
-    const Expr single = map_operands(expr, [](const Expr& operand) { return cast(float32, operand); });
+    const Expr single =
+        map_operands(expr, [](const Expr& operand) { return cast(float32, operand); });
     return value(cast(type, with_type(single, float32)), mask);
   }
   Exprs operands;
@@ -285,7 +315,8 @@ Mask Widener::condition(const Expr& expr, const Mask& mask) {
     return masks_.from_scalar(uniform(expr, mask));
   }
   const auto is_set = [&](const Expr& bytes) {
-    return masks_.compare(Op::not_equal, cast(int32.with_lanes(lanes_), bytes), splat(zero_of(int32), lanes_));
+    return masks_.compare(Op::not_equal, cast(int32.with_lanes(lanes_), bytes),
+                          splat(zero_of(int32), lanes_));
   };
   switch (expr->op) {
     case Op::variable:
@@ -295,9 +326,14 @@ Mask Widener::condition(const Expr& expr, const Mask& mask) {
     case Op::member:
       return is_set(value(with_type(expr, uint8), mask));
     case Op::cast:
-      return condition(expr.operand(0)->type.is_bool() ? expr.operand(0) : not_equal(expr.operand(0), zero_of(expr.operand(0)->type)), mask);
+      return condition(expr.operand(0)->type.is_bool()
+                           ? expr.operand(0)
+                           : not_equal(expr.operand(0), zero_of(expr.operand(0)->type)),
+                       mask);
     case Op::call:
-      return expr->name.str() == "isnan" ? comparison(not_equal(expr.operand(0), expr.operand(0)), mask) : is_set(operation(expr, mask));
+      return expr->name.str() == "isnan"
+                 ? comparison(not_equal(expr.operand(0), expr.operand(0)), mask)
+                 : is_set(operation(expr, mask));
     default:
       return is_comparison(expr->op) ? comparison(expr, mask) : logic(expr, mask);
   }
@@ -323,7 +359,8 @@ std::optional<Mask> Widener::lane_guard(const Expr& expr) const {
     if (!below || !above) {
       return std::nullopt;
     }
-    return expr.is(Op::equal) ? masks_.both(*below, *above) : masks_.inverse(masks_.both(*below, *above));
+    return expr.is(Op::equal) ? masks_.both(*below, *above)
+                              : masks_.inverse(masks_.both(*below, *above));
   }
   const auto slack = indices_.slack(expr);
   const std::int64_t stride = slack ? constant_stride(*slack, lane_).value_or(0) : 0;
@@ -332,7 +369,8 @@ std::optional<Mask> Widener::lane_guard(const Expr& expr) const {
   }
   const Expr at_first = substitute(index_of(*slack), lane_, index_literal(0));
   const Expr steps = floor_divide(at_first, index_literal(std::abs(stride)));
-  const Mask first = masks_.first_lanes(indices_.simplify(stride < 0 ? steps + index_literal(1) : -steps));
+  const Mask first =
+      masks_.first_lanes(indices_.simplify(stride < 0 ? steps + index_literal(1) : -steps));
   return stride < 0 ? first : masks_.inverse(first);
 }
 
@@ -367,7 +405,8 @@ Mask Widener::comparison(const Expr& expr, const Mask& mask) {
   }
   const auto side = [&](const Expr& operand) {
     const DType type = operand->type;
-    return value(type.bytes() >= 4 ? operand : cast(type.is_float() ? float32 : int32, operand), mask);
+    return value(type.bytes() >= 4 ? operand : cast(type.is_float() ? float32 : int32, operand),
+                 mask);
   };
   const Expr left = side(expr.operand(0));
   return masks_.compare(expr->op, left, side(expr.operand(1)));
@@ -378,17 +417,22 @@ Mask Widener::logic(const Expr& expr, const Mask& mask) {
   if (op == Op::logical_not || op == Op::bit_not) {
     return masks_.inverse(condition(expr.operand(0), mask));
   }
-  const bool is_and = op == Op::logical_and || op == Op::bit_and || op == Op::multiply || op == Op::minimum;
+  const bool is_and =
+      op == Op::logical_and || op == Op::bit_and || op == Op::multiply || op == Op::minimum;
   const bool is_or = op == Op::logical_or || op == Op::bit_or || op == Op::add || op == Op::maximum;
   if (!is_and && !is_or) {
     Exprs numbers = expr->operands;
-    std::ranges::transform(numbers, numbers.begin(), [](const Expr& operand) { return cast(int32, operand); });
+    std::ranges::transform(numbers, numbers.begin(),
+                           [](const Expr& operand) { return cast(int32, operand); });
     numbers[0] = op == Op::select ? expr.operand(0) : numbers[0];
-    return comparison(not_equal(with_type(with_operands(expr, numbers), int32), zero_of(int32)), mask);
+    return comparison(not_equal(with_type(with_operands(expr, numbers), int32), zero_of(int32)),
+                      mask);
   }
   const Mask left = bind(condition(expr.operand(0), mask));
   const bool stops = (op == Op::logical_and || op == Op::logical_or) && may_trap(expr.operand(1));
-  const Mask right = condition(expr.operand(1), stops ? bind(masks_.both(mask, is_and ? left : masks_.inverse(left))) : mask);
+  const Mask right =
+      condition(expr.operand(1),
+                stops ? bind(masks_.both(mask, is_and ? left : masks_.inverse(left))) : mask);
   return is_and ? masks_.both(left, right) : masks_.either(left, right);
 }
 

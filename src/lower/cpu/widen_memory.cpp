@@ -70,7 +70,10 @@ Expr Widener::index_vector(const Linear& index, DType type, const Mask& mask) {
     Expr product =
         term.coefficient == 1 ? Expr{} : splat(cast(type, index_literal(term.coefficient)), lanes_);
     for (const Expr& factor : factors_of(term.atom)) {
-      const Expr lanes = !varies(factor) ? value(cast(type, factor), mask) : free_names(factor) == Symbols{lane_} ? pack(at_lanes(narrowed(type, cast(int64, factor)))) : cast(type.with_lanes(lanes_), value(factor, mask));
+      const Expr lanes = !varies(factor) ? value(cast(type, factor), mask)
+                         : free_names(factor) == Symbols{lane_}
+                             ? pack(at_lanes(narrowed(type, cast(int64, factor))))
+                             : cast(type.with_lanes(lanes_), value(factor, mask));
       product = product.null() ? lanes : product * lanes;
     }
     add(product);
@@ -219,6 +222,11 @@ void Widener::write(const Assign& node, const Mask& mask) {
     const Intrinsic whole = node.streaming ? Intrinsic::stream : Intrinsic::store;
     if (masks_.is_all(mask)) {
       out_->emplace_back(effect(whole, {first(), stored}));
+    } else if (const auto count = leading_lanes(mask);
+               node.streaming && count && *count * element->type.bytes() % 16 == 0) {
+      // A plain store into a line that is being streamed would cost hundreds of cycles.
+      VectorBuilder(context_, *out_)
+          .store_each(element, subscripts_of(subscript, *count), bind(stored), Store::streaming);
     } else if (node.streaming && !mask.bits) {
       const Expr once = bind(stored);
       out_->emplace_back(If{Masks::any(masks_.inverse(mask)),

@@ -34,6 +34,7 @@ class Widener {
   void assign(const Assign& node, const Mask& mask);
   void branch(const If& node, const Mask& mask);
   void under(const Mask& mask, const Block& block);
+  [[nodiscard]] bool is_cheaper_than_a_branch(const Block& block) const;
   void lane_by_lane(Node node, const Mask& mask);
 
   [[nodiscard]] bool varies(const Expr& expr) const;
