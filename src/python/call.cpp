@@ -1,13 +1,14 @@
 #include "python/call.hpp"
 
 #include <algorithm>
-#include <complex>
+#include <numeric>
 #include <optional>
 #include <string_view>
 #include <utility>
 
 #include "python/convert.hpp"
 #include "python/interop.hpp"
+#include "python/runtime.hpp"
 #include "support/format.hpp"
 #include "treadle/support/error.hpp"
 
@@ -30,61 +31,9 @@ std::string_view text_view(nb::handle text) {
                           wanted, nb::inst_name(object).c_str()));
 }
 
-Number from_integer(nb::handle object) {
-  if (std::int64_t value = 0; nb::try_cast(object, value)) {
-    return Number::weak(value);
-  }
-  if (std::uint64_t value = 0; nb::try_cast(object, value)) {
-    return Number::weak(value);
-  }
-  return Number::weak(nb::cast<double>(nb::float_(object)));
-}
-
-std::optional<Number> from_python_number(nb::handle object) {
-  PyObject* raw = object.ptr();
-  if (PyFloat_CheckExact(raw) != 0) {
-    return Number::weak(PyFloat_AsDouble(raw));
-  }
-  if (PyBool_Check(raw) != 0) {
-    return Number(raw == Py_True);
-  }
-  if (PyLong_Check(raw) != 0) {
-    return from_integer(object);
-  }
-  if (PyComplex_CheckExact(raw) != 0) {
-    return Number::weak(std::complex(PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw)));
-  }
-  return std::nullopt;
-}
-
-PyTypeObject* numpy_type(const char* name) {
-  return reinterpret_cast<PyTypeObject*>(
-      nb::object(nb::module_::import_("numpy").attr(name)).release().ptr());
-}
-
-bool is_numpy_scalar(nb::handle object) {
-  static PyTypeObject* const type = numpy_type("generic");
-  return PyObject_TypeCheck(object.ptr(), type) != 0;
-}
-
-bool is_numpy_array(nb::handle object) {
-  static PyTypeObject* const type = numpy_type("ndarray");
-  return PyObject_TypeCheck(object.ptr(), type) != 0;
-}
-
 std::optional<Number> to_number(nb::handle object, const CommandQueue& queue) {
-  if (auto number = from_python_number(object)) {
+  if (auto number = scalar_of(object)) {
     return number;
-  }
-  if (is_numpy_scalar(object)) {
-    static const nb::handle dtype = PyUnicode_InternFromString("dtype");
-    const DType type = to_dtype(nb::getattr(object, dtype));
-    Py_buffer view;
-    if (PyObject_GetBuffer(object.ptr(), &view, PyBUF_SIMPLE) != 0) {
-      nb::raise_python_error();
-    }
-    const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&view, PyBuffer_Release);
-    return Number(type, view.buf);
   }
   if (const auto array = to_array(object, queue); array && array->array.ndim() == 0) {
     const HostArray host = array->array.get();
@@ -101,29 +50,35 @@ std::optional<std::size_t> separate_axis(const Variable& array) {
   return std::ranges::find(array.axes, Axis::Kind::separate, &Axis::kind) - array.axes.begin();
 }
 
-/// An input given as numbers in lists, or as one array for each index of a `sep` axis.
-Array from_sequence(const Variable& declared, nb::handle object, const CommandQueue& queue) {
-  std::vector<Array> parts;
-  const std::optional<std::size_t> axis = separate_axis(declared);
-  if (axis && nb::isinstance<nb::sequence>(object)) {
+/// The arrays that `object` lists for the indices of a `sep` axis; none if it is something else.
+std::vector<ArrayArgument> separate_parts(const Variable& declared, nb::handle object,
+                                          const CommandQueue& queue) {
+  const bool is_object_array =
+      nb::hasattr(object, "dtype") && text_of(object.attr("dtype")) == "object";
+  std::vector<ArrayArgument> parts;
+  if (is_object_array || nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object)) {
     for (const nb::handle part : object) {
-      if (auto array = to_array(part, queue);
-          array && array->array.ndim() + 1 == declared.axes.size()) {
-        parts.push_back(std::move(array->array));
+      std::optional<ArrayArgument> array = to_array(part, queue);
+      if (!array || array->array.ndim() + 1 != declared.axes.size()) {
+        return {};
       }
+      parts.push_back(*std::move(array));
     }
   }
-  if (parts.empty() || parts.size() != nb::len(object)) {
-    const nb::object numpy = nb::module_::import_("numpy");
-    return Array::view(to_host_array(numpy.attr("asarray")(object, from_dtype(declared.dtype))));
-  }
-  Shape shape = parts[0].shape();
-  shape.insert(shape.begin() + static_cast<std::ptrdiff_t>(*axis), std::ssize(parts));
-  Array whole(queue, shape, parts[0].dtype());
+  return parts;
+}
+
+Array joined(const std::vector<ArrayArgument>& parts, std::size_t axis, const CommandQueue& queue) {
+  Shape shape = parts[0].array.shape();
+  shape.insert(shape.begin(), std::ssize(parts));
+  const Array stack(queue, shape, parts[0].array.dtype());
   for (std::size_t k = 0; k < parts.size(); ++k) {
-    whole.at(*axis, static_cast<std::int64_t>(k)).set(parts[k]);
+    stack.at(0, static_cast<std::int64_t>(k)).set(parts[k].array);
   }
-  return whole;
+  std::vector<int> order(shape.size() - 1);
+  std::iota(order.begin(), order.end(), 1);
+  order.insert(order.begin() + static_cast<std::ptrdiff_t>(axis), 0);
+  return stack.transpose(order);
 }
 
 struct Reserved {
@@ -132,28 +87,69 @@ struct Reserved {
   nb::handle out_host = nb::none();
 };
 
-nb::object collect(const Kernel& kernel, Results& results, const CallArguments& given,
-                   const Reserved& reserved, bool on_host) {
-  const bool as_dict = kernel.options().return_dict;
-  nb::object outputs = as_dict ? nb::object(nb::dict()) : nb::list();
-  for (auto& [name, array] : results.outputs) {
-    const auto place = std::ranges::find(given.arguments, name, &Argument::name);
-    const nb::handle passed =
-        place == given.arguments.end()
-            ? nb::handle()
-            : given.objects[static_cast<std::size_t>(place - given.arguments.begin())];
-    const bool is_fetched = on_host && !(passed.is_valid() && is_numpy_array(passed));
-    const nb::object output = is_fetched          ? to_numpy(std::move(array))
-                              : passed.is_valid() ? nb::borrow(passed)
-                                                  : from_array(std::move(array), reserved.queue);
-    if (as_dict) {
-      outputs[nb::str(name.str().c_str())] = output;
-    } else {
-      nb::borrow<nb::list>(outputs).append(output);
+/// Gathers the results of a call as the caller expects them.
+class Outputs {
+ public:
+  Outputs(const Kernel& kernel, const CallArguments& given, nb::handle queue, bool on_host)
+      : kernel_(kernel),
+        given_(given),
+        queue_(queue),
+        on_host_(on_host),
+        as_dict_(kernel.options().return_dict),
+        all_(as_dict_ ? nb::object(nb::dict()) : nb::list()) {}
+
+  nb::object collect(Results& results) {
+    for (auto& [name, array] : results.outputs) {
+      const auto place = std::ranges::find(given_.arguments, name, &Argument::name);
+      const std::optional<std::size_t> axis = separate_axis(kernel_.variable(name));
+      const CallArguments::Source none;
+      const CallArguments::Source& source =
+          place == given_.arguments.end()
+              ? none
+              : given_.sources[static_cast<std::size_t>(place - given_.arguments.begin())];
+      if (axis && (&source == &none || !source.parts.empty())) {
+        add_parts(name, array, *axis, source);
+      } else {
+        add(name.str(), std::move(array), source.object, source.is_numpy);
+      }
+    }
+    return as_dict_ ? all_ : nb::tuple(all_);
+  }
+
+ private:
+  /// An array with a `sep` axis is one result for each index, as in loopy.
+  void add_parts(Symbol name, const Array& whole, std::size_t axis,
+                 const CallArguments::Source& source) {
+    for (std::size_t k = 0; std::cmp_less(k, whole.shape()[axis]); ++k) {
+      const std::string part_name = fmt::format("{}_s{}", name, k);
+      const Array part = whole.at(axis, static_cast<std::int64_t>(k));
+      if (source.parts.empty()) {
+        add(part_name, part, {}, false);
+      } else {
+        source.parts[k].array.set(part);
+        add(part_name, part, nb::object(source.object[k]), source.parts[k].origin == Origin::numpy);
+      }
     }
   }
-  return as_dict ? outputs : nb::tuple(outputs);
-}
+
+  void add(const std::string& name, Array array, nb::handle passed, bool is_numpy) {
+    const nb::object output = on_host_ && !is_numpy ? to_numpy(std::move(array))
+                              : passed.is_valid()   ? nb::borrow(passed)
+                                                    : from_array(std::move(array), queue_);
+    if (as_dict_) {
+      all_[nb::str(name.c_str())] = output;
+    } else {
+      nb::borrow<nb::list>(all_).append(output);
+    }
+  }
+
+  const Kernel& kernel_;
+  const CallArguments& given_;
+  nb::handle queue_;
+  bool on_host_;
+  bool as_dict_;
+  nb::object all_;
+};
 
 /// Takes the keywords that belong to the call and not to the kernel. Returns whether this is one.
 bool reserve(Reserved& reserved, const Kernel& kernel, Symbol name, nb::handle value) {
@@ -198,7 +194,7 @@ nb::object call(const Kernel& kernel, const nb::args& positional, const nb::kwar
   }
   CallArguments given;
   given.arguments.reserve(named.size());
-  given.objects.reserve(named.size());
+  given.sources.reserve(named.size());
   for (const auto& [name, value] : named) {
     given.add(kernel, queue, name, value);
   }
@@ -214,7 +210,7 @@ nb::object call(const Kernel& kernel, const nb::args& positional, const nb::kwar
     }
     queue.finish();
   }
-  nb::object outputs = collect(kernel, results, given, reserved, on_host);
+  nb::object outputs = Outputs(kernel, given, reserved.queue, on_host).collect(results);
   return nb::make_tuple(
       is_plain_c ? nb::none() : from_event(std::move(results.event), reserved.queue), outputs);
 }
@@ -264,7 +260,7 @@ void CallArguments::add(const Kernel& kernel, const CommandQueue& queue, Symbol 
   if (object.is_none()) {
     return;
   }
-  objects.push_back(object);
+  Source& source = sources.emplace_back(Source{object});
   const Variable* declared = kernel.find_variable(name);
   if (declared == nullptr || !declared->is_argument()) {
     arguments.emplace_back(name, 0);  // The executor names the nearest valid argument.
@@ -285,8 +281,20 @@ void CallArguments::add(const Kernel& kernel, const CommandQueue& queue, Symbol 
       return;
     }
   }
+  const auto note = [&](Origin origin) {
+    (origin == Origin::numpy ? has_host_array : has_device_array) = true;
+  };
+  if (const std::optional<std::size_t> axis = separate_axis(*declared)) {
+    source.parts = separate_parts(*declared, object, queue);
+    if (!source.parts.empty()) {
+      note(source.parts[0].origin);
+      arguments.emplace_back(name, joined(source.parts, *axis, queue));
+      return;
+    }
+  }
   if (std::optional<ArrayArgument> array = to_array(object, queue)) {
-    (array->origin == Origin::numpy ? has_host_array : has_device_array) = true;
+    note(array->origin);
+    source.is_numpy = array->origin == Origin::numpy;
     arguments.emplace_back(name, std::move(array->array));
     return;
   }
@@ -295,8 +303,10 @@ void CallArguments::add(const Kernel& kernel, const CommandQueue& queue, Symbol 
   if (!is_listed || kernel.is_written(name)) {
     refuse(kernel, name, object, "an array");
   }
-  has_host_array = true;
-  arguments.emplace_back(name, from_sequence(*declared, object, queue));
+  note(Origin::numpy);
+  const nb::object numpy = nb::module_::import_("numpy");
+  arguments.emplace_back(name,
+                         to_host_array(numpy.attr("asarray")(object, from_dtype(declared->dtype))));
 }
 
 CallArguments to_arguments(const Kernel& kernel, const CommandQueue& queue,

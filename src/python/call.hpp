@@ -3,14 +3,20 @@
 #include <vector>
 
 #include "python/bindings.hpp"
+#include "python/interop.hpp"
 #include "treadle/runtime/executor.hpp"
 
 namespace treadle::python {
 
 /// The keyword arguments of a call, converted.
 struct CallArguments {
+  struct Source {
+    nb::handle object{};
+    bool is_numpy = false;
+    std::vector<ArrayArgument> parts{};  ///< If it lists an array for each index of a `sep` axis.
+  };
   Arguments arguments;
-  std::vector<nb::handle> objects;  ///< What each argument was made from.
+  std::vector<Source> sources;  ///< What each argument was made from.
   bool has_host_array = false;
   bool has_device_array = false;
 

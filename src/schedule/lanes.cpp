@@ -90,7 +90,12 @@ class Model {
   }
 
   [[nodiscard]] double cost_of(const NestAccess& access, const NestLoop& lanes) const {
-    const std::int64_t stride = std::abs(access.stride(&lanes));
+    // Each lane walks a range of its own, wherever the data put it.
+    const bool is_ragged =
+        lanes.bounds_inner && std::ranges::any_of(access.strides, [&](const auto& step) {
+          return !step.first->is_static && step.first != &lanes;
+        });
+    const std::int64_t stride = is_ragged ? irregular : std::abs(access.stride(&lanes));
     const double vectors = access.visits() / used_lanes(lanes);
     if (access.is_atomic) {
       return access.visits();
@@ -225,6 +230,23 @@ const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes) {
     }
   }
   return best;
+}
+
+const NestLoop* sliding_loop(const Nest& nest, const NestLoop* lanes) {
+  constexpr std::int64_t longest_window = 11;
+  for (const NestAccess& access : nest.accesses) {
+    for (const auto& [loop, stride] : access.strides) {
+      const auto is_window = [&, step = stride](const auto& other) {
+        return other.first->reduces && other.first->most == other.first->trips &&
+               other.first->trips <= longest_window && other.second == step;
+      };
+      if (loop->is_free && loop != lanes && !loop->bounds_inner && stride != irregular &&
+          std::ranges::any_of(access.strides, is_window)) {
+        return loop;
+      }
+    }
+  }
+  return nullptr;
 }
 
 const NestLoop* divisible_sweep(const Nest& nest) {

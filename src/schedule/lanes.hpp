@@ -31,6 +31,9 @@ using Lanes = std::vector<const NestLoop*>;
 /// The free loop whose iterations share the most loads inside reductions, if any.
 [[nodiscard]] const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes);
 
+/// A free loop whose neighbouring iterations read overlapping windows in a short reduction, if any.
+[[nodiscard]] const NestLoop* sliding_loop(const Nest& nest, const NestLoop* lanes);
+
 /// The sweep of the nest's one scan, if groups may share it.
 [[nodiscard]] const NestLoop* divisible_sweep(const Nest& nest);
 

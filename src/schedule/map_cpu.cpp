@@ -8,6 +8,7 @@
 #include "support/format.hpp"
 #include "transform/editing.hpp"
 #include "treadle/ir/linear.hpp"
+#include "treadle/transform/staging.hpp"
 
 namespace treadle::schedule {
 namespace {
@@ -15,10 +16,12 @@ namespace {
 /// Operations that outweigh waking the other threads.
 constexpr double threaded_work = 2e5;
 /// Groups for each thread, so that all end at about the same time.
-constexpr std::int64_t groups_per_thread = 8;
+constexpr std::int64_t groups_per_thread = 16;
 /// A run of memory that is long enough for the processor to fetch ahead.
 constexpr std::int64_t run_bytes = 8 << 10;
-constexpr std::int64_t transpose_bytes = 256;
+/// The side of a tile that is transposed, in elements and at most in bytes.
+constexpr std::int64_t transpose_side = 256;
+constexpr std::int64_t transpose_bytes = 1024;
 constexpr std::int64_t shared_rows = 64;
 
 class CpuMapper {
@@ -39,7 +42,9 @@ class CpuMapper {
     }
     share_reduction();
     order_loops();
-    choose_streams(lanes);
+    stage_loads();
+    fetch_next_rows(lanes);
+    choose_streams(crossing_.other != nullptr ? Lanes{crossing_.lanes} : lanes);
     return mapped_;
   }
 
@@ -54,18 +59,18 @@ class CpuMapper {
   }
 
   /// Splits a free loop. The outer part joins `outers`, and the inner part goes innermost.
-  void tile(const NestLoop* loop, std::int64_t length, std::vector<Outer>& outers,
-            const std::string& tag = {}, std::pair<int, int> slabs = {0, 0}) {
+  Symbol tile(const NestLoop* loop, std::int64_t length, std::vector<Outer>& outers,
+              const std::string& tag = {}, std::pair<int, int> slabs = {0, 0},
+              bool must_split = false) {
     std::erase(free_, loop);
-    if (length >= loop->trips && tag.empty() && slabs.first == 0) {
-      inner_.push_back(loop->name);
-      return;
+    if (length >= loop->trips && tag.empty() && slabs.first == 0 && !must_split) {
+      return inner_.emplace_back(loop->name);
     }
     const Steps::Parts parts = steps_.split(loop->name, length, "", tag, slabs);
     if (!parts.outer.empty()) {
       outers.push_back({parts.outer, ceil_div(loop->trips, length)});
     }
-    inner_.push_back(parts.inner);
+    return inner_.emplace_back(parts.inner);
   }
 
   /// The bytes for each iteration of `loop` of the reads that stay the same along `sharing`.
@@ -118,15 +123,30 @@ class CpuMapper {
   }
 
   void tile_band(const NestLoop* lanes) {
+    if (nest_.footprint() > static_cast<double>(target_.l2_bytes)) {
+      crossing_ = crossing_of(nest_, lanes);
+      lanes = crossing_.lanes;
+    }
     std::erase(free_, lanes);
-    const NestLoop* crossing = crossing_loop(nest_, lanes);
+    const NestLoop* sliding = sliding_loop(nest_, lanes);
     const NestLoop* sharing = sharing_loop(nest_, lanes);
     const std::pair<int, int> slabs = edge_slabs(nest_, lanes);
     std::int64_t length = power_above(lanes->trips);
     std::string tag;
-    if (crossing != nullptr) {
-      length = transpose_bytes / nest_.element_bytes;
-      tile(crossing, scaled(length, knobs_.depth), tiles_);
+    if (crossing_.other != nullptr) {
+      const bool is_staged = knobs_.stage && !crossing_.loads.empty();
+      length = is_staged ? transpose_side : transpose_side / 4;
+      const std::int64_t row = std::min(length, transpose_bytes / nest_.element_bytes);
+      // Each run of the loads continues in the next group.
+      std::vector<Outer> fastest;
+      swept_.push_back(
+          tile(crossing_.other, scaled(row, knobs_.depth), fastest, {}, {0, 0}, is_staged));
+      swept_.push_back(tile(lanes, scaled(length, knobs_.width), tiles_, {}, {0, 0}, is_staged));
+      append(tiles_, fastest);
+      return;
+    }
+    if (sliding != nullptr) {
+      tile(sliding, scaled(4, knobs_.depth), tiles_, "ilp", {0, 1});
     } else if (sharing != nullptr) {
       const auto fitting = static_cast<std::int64_t>(static_cast<double>(target_.l1_bytes) /
                                                      shared_bytes(lanes, sharing));
@@ -223,14 +243,53 @@ class CpuMapper {
     append(order, inner_);
     append(order, later);
     steps_.nest(order);
-    mapped_.has_groups = count > 0;
+  }
+
+  /// Loads that cross the lanes go through a transposed tile, a square of vectors at a time, so
+  /// that memory is both read and written in long runs.
+  void stage_loads() {
+    for (const NestAccess* load :
+         knobs_.stage ? crossing_.loads : std::vector<const NestAccess*>{}) {
+      const Steps::Fill fill =
+          steps_.stage(*load, crossing_, swept_, Steps::Rows::transposed, width_);
+      steps_.kernel() = add_cache_prefetch(steps_.kernel(), load->expr->name, fill.lanes, width_);
+      const Steps::Parts rows = steps_.split(fill.lanes, width_, "", "", {0, 1});
+      const Steps::Parts columns = steps_.split(fill.crossing, width_, "", "", {0, 1});
+      steps_.nest({rows.outer, columns.outer, rows.inner, columns.inner});
+    }
+  }
+
+  /// Where a row is walked several times, the walk with the most arithmetic fetches the next row.
+  void fetch_next_rows(const Lanes& lanes) {
+    const NestLoop* rows = nest_.band_end();
+    if (lanes.size() < 2 || rows == nullptr || !knobs_.stage ||
+        steps_.kernel().find_loop(rows->name) == nullptr ||
+        nest_.footprint() < static_cast<double>(target_.l2_bytes * target_.cores)) {
+      return;
+    }
+    const NestLoop* heaviest = std::ranges::max(
+        lanes, {}, [](const NestLoop* loop) { return std::pair(loop->reduces, loop->operations); });
+    Symbols fetched;
+    for (const NestAccess& access : nest_.accesses) {
+      const std::int64_t stride = access.stride(rows);
+      if (access.loop == heaviest && !access.is_write && access.stride(heaviest) == 1 &&
+          stride != 0 && stride != irregular &&
+          heaviest->trips * access.bytes < target_.l2_bytes / 8 &&
+          !contains(fetched, access.expr->name)) {
+        fetched.push_back(access.expr->name);
+        steps_.kernel() = add_cache_prefetch(steps_.kernel(), access.expr->name, rows->name, 1,
+                                             "id:" + access.statement.str());
+      }
+    }
   }
 
   /// An output that the cache cannot keep is better not read into it first.
   void choose_streams(const Lanes& lanes) {
     const auto cache =
         static_cast<double>(std::max(target_.l3_bytes, target_.l2_bytes * target_.cores));
-    if ((nest_.footprint() > cache) == knobs_.flip_streaming || target_.backend != Backend::cpu) {
+    // The rows of a transposed tile are too short for the processor to fetch them ahead.
+    const double least = crossing_.other != nullptr ? cache / 8 : cache;
+    if ((nest_.footprint() > least) == knobs_.flip_streaming || target_.backend != Backend::cpu) {
       return;
     }
     for (const NestAccess& access : nest_.accesses) {
@@ -260,6 +319,8 @@ class CpuMapper {
   std::vector<const NestLoop*> free_;  ///< Those that are not tiled.
   std::vector<Outer> tiles_;
   Symbols inner_;
+  Crossing crossing_;
+  Symbols swept_;  ///< The loops within a transposed tile.
   Mapped mapped_;
 };
 

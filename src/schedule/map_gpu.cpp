@@ -6,8 +6,6 @@
 #include "transform/editing.hpp"
 #include "treadle/ir/linear.hpp"
 #include "treadle/transform/launches.hpp"
-#include "treadle/transform/staging.hpp"
-#include "treadle/transform/variables.hpp"
 
 namespace treadle::schedule {
 namespace {
@@ -16,7 +14,7 @@ constexpr std::int64_t usual_group = 256;
 constexpr std::int64_t items_per_core = 2048;
 /// Loads that a work item should have in flight, in bytes.
 constexpr std::int64_t bytes_in_flight = 16;
-constexpr std::int64_t transpose_tile = 32;
+constexpr std::int64_t warp = 32;
 
 class GpuMapper {
  public:
@@ -39,7 +37,7 @@ class GpuMapper {
       spread_band(free_.back());
     }
     assign_groups();
-    privatize();
+    stage();
     steps_.unroll_short_loops(nest_);
     return mapped_;
   }
@@ -80,7 +78,7 @@ class GpuMapper {
   }
 
   [[nodiscard]] bool is_light() const {
-    return nest_.operations() < 64 * nest_.parallelism() &&
+    return nest_.operations() < 200 * nest_.parallelism() &&
            std::ranges::none_of(nest_.accesses, &NestAccess::is_scratch);
   }
 
@@ -91,9 +89,8 @@ class GpuMapper {
       spread_for_atomics(lanes);
       return;
     }
-    if (const NestLoop* crossing = crossing_loop(nest_, lanes);
-        crossing != nullptr && knobs_.stage) {
-      transpose(lanes, crossing);
+    if (crossing_ = crossing_of(nest_, lanes); !crossing_.loads.empty() && knobs_.stage) {
+      transpose();
       return;
     }
     const NestLoop* reduction = outer_reduction(nest_);
@@ -104,16 +101,22 @@ class GpuMapper {
     if (const NestLoop* sweep = divisible_sweep(nest_)) {
       scan_across_groups(sweep, 1);
     }
-    const NestLoop* sharing = sharing_loop(nest_, lanes);
+    const NestLoop* sliding = sliding_loop(nest_, lanes);
+    const NestLoop* sharing = sliding != nullptr ? sliding : sharing_loop(nest_, lanes);
     const NestLoop* second = sharing != nullptr || free_.empty() ? sharing : free_.back();
     const auto spare = static_cast<std::int64_t>(nest_.parallelism() / capacity_);
     std::int64_t each = 1;
     if (sharing != nullptr) {
       each = std::clamp<std::int64_t>(power_above(4 * spare + 1), 2, 8);
+    } else if (reduction != nullptr && !lanes->bounds_inner && spare >= 8) {
+      each = 4;  // The iterations share the loads that are the same in all lanes.
     } else if (is_light() && spare >= 2) {
       each = std::clamp<std::int64_t>(bytes_in_flight / nest_.element_bytes, 2, 8);
     }
     each = scaled(each, knobs_.depth);
+    if (each == 1) {
+      unroll_walks(lanes);
+    }
     const bool is_scarce =
         nest_.parallelism() < static_cast<double>(group_ * problem_.target.cores);
     const std::int64_t group = is_scarce ? std::max<std::int64_t>(group_ / 4, 32) : group_;
@@ -137,6 +140,31 @@ class GpuMapper {
     }
   }
 
+  /// Unrolls the sequential loops that walk through memory, so that several loads are in flight.
+  void unroll_walks(const NestLoop* lanes) {
+    for (const NestLoop& loop : nest_.loops) {
+      const auto walks = [&](const NestAccess& access) {
+        return !access.is_write && access.loop == &loop && access.stride(&loop) != 0 &&
+               access.stride(lanes) == 1;
+      };
+      if (loop.is_leaf && !loop.is_free && !loop.is_sweep && loop.trips >= 32 &&
+          loop.operations < 32 && std::ranges::any_of(nest_.accesses, walks)) {
+        steps_.split(loop.name, 8, "", "unr", {0, 1});
+      }
+    }
+  }
+
+  /// Deals a loop to `items` work items, each of which has several loads in flight.
+  void deal(Symbol iname, std::int64_t trips, std::int64_t items, const char* tag, bool unrolls) {
+    constexpr std::int64_t in_flight = 4;
+    if (unrolls && trips >= 2 * in_flight * items) {
+      iname = steps_.split(iname, in_flight * items, "", "", {0, 1}).inner;
+      steps_.split(iname, items, "unr", tag);
+    } else {
+      steps_.split(iname, items, "", tag);
+    }
+  }
+
   /// The band is too short to fill the device, so its work items also share a reduction.
   void split_reduction(const NestLoop* lanes, const NestLoop* reduction) {
     const std::int64_t width = items_for(lanes, 32);
@@ -145,7 +173,7 @@ class GpuMapper {
     tile(lanes, width, 0);
     const double items = nest_.parallelism() * static_cast<double>(height);
     const Symbol block = across_groups(reduction, height, items);
-    steps_.split(block, height, "", "l.1");
+    deal(block, reduction->trips, height, "l.1", reduction->is_leaf);
   }
 
   /// Deals blocks of a reduction to groups if the `items` that there are without are too few.
@@ -164,37 +192,19 @@ class GpuMapper {
   }
 
   /// A tile goes through local memory, so that it is read and written along its rows.
-  void transpose(const NestLoop* lanes, const NestLoop* crossing) {
-    const auto jumps = [&](const NestAccess& access, const NestLoop* along, const NestLoop* other) {
-      return std::abs(access.stride(along)) > 1 && std::abs(access.stride(other)) == 1;
+  void transpose() {
+    free_ = by_falling_stride(nest_);
+    const std::int64_t side = scaled(nest_.element_bytes <= 4 ? 2 * warp : warp, knobs_.depth);
+    const auto split = [&](const NestLoop* loop, std::int64_t items, const char* tag) {
+      take(loop);
+      const std::int64_t length = items_for(loop, side);
+      const Steps::Parts block = steps_.split(loop->name, length, "", "", {0, 1});
+      add_groups(block.outer, ceil_div(loop->trips, length));
+      const Steps::Parts parts = steps_.split(block.inner, items, "unr", tag);
+      append(swept_, {parts.outer, parts.inner});
     };
-    if (std::ranges::any_of(nest_.accesses, [&](const NestAccess& access) {
-          return access.is_write && jumps(access, lanes, crossing);
-        })) {
-      std::swap(lanes, crossing);
-    }
-    take(lanes);
-    take(crossing);
-    const std::int64_t width = items_for(lanes, transpose_tile);
-    const std::int64_t depth = items_for(
-        crossing, scaled(transpose_tile * (nest_.element_bytes <= 4 ? 2 : 1), knobs_.depth));
-    const Steps::Parts across = steps_.split(lanes->name, width, "", "l.0");
-    const Steps::Parts down = steps_.split(crossing->name, depth, "", "");
-    add_groups(across.outer, ceil_div(lanes->trips, width));
-    add_groups(down.outer, ceil_div(crossing->trips, depth));
-    const Steps::Parts rows =
-        steps_.split(down.inner, power_above(group_ / power_above(width)), "unr", "l.1");
-    Symbols swept{across.inner, rows.outer, rows.inner};
-    std::erase(swept, Symbol());
-    for (const NestAccess& access : nest_.accesses) {
-      const Symbol array = access.expr->name;
-      const auto users = std::ranges::count(
-          nest_.accesses, array, [](const NestAccess& other) { return other.expr->name; });
-      if (jumps(access, lanes, crossing) && access.loop->in_band && users == 1 &&
-          !access.is_write) {
-        staged_.push_back({array, swept, access.statement});
-      }
-    }
+    split(crossing_.lanes, warp, "l.0");
+    split(crossing_.other, group_ / warp, "l.1");
   }
 
   [[nodiscard]] bool has_contended_atomics() const {
@@ -252,11 +262,9 @@ class GpuMapper {
     std::int64_t height = 1;
     const NestLoop* reduction = outer_reduction(nest_);
     for (const NestLoop* loop : lanes) {
-      const NestLoop* parent = loop->parent;
+      const NestLoop* parent = second_axis(loop);
       Symbol inner = loop->name;
-      if (parent != nullptr && !parent->is_free && parent->is_parallel && !parent->bounds_inner &&
-          2 * width <= group_ && steps_.kernel().find_loop(parent->name) != nullptr &&
-          steps_.kernel().loop(parent->name).tag.kind == TagKind::none) {
+      if (parent != nullptr && 2 * width <= group_ && !is_mostly_serial(lanes)) {
         const std::int64_t items = items_for(parent, group_ / power_above(width));
         const Symbol block =
             parent == reduction
@@ -271,7 +279,8 @@ class GpuMapper {
       } else if (reduction != nullptr && reduction->encloses(loop) && lanes.size() == 1) {
         split_outer_reduction(reduction, rows * static_cast<double>(width));
       }
-      steps_.split(inner, width, "", "l.0");
+      deal(inner, loop->trips, width, "l.0",
+           loop->is_leaf && !loop->is_sweep && loop->operations < 64);
     }
     const bool has_scratch = std::ranges::any_of(nest_.accesses, [&](const NestAccess& access) {
       return !problem_.typed.variable(access.expr->name).is_argument() && access.is_scratch;
@@ -285,6 +294,33 @@ class GpuMapper {
       const NestLoop* band = free_.back();
       tile(band, items_for(band, group_ / 2 / power_above(width)), 1);
     }
+  }
+
+  /// A parallel loop just outside or inside `lanes` that is not placed yet, if any.
+  [[nodiscard]] const NestLoop* second_axis(const NestLoop* lanes) const {
+    const auto is_open = [&](const NestLoop* loop) {
+      const Loop* present = loop != nullptr ? steps_.kernel().find_loop(loop->name) : nullptr;
+      return present != nullptr && present->tag.kind == TagKind::none && !loop->is_free &&
+             loop->is_parallel && !loop->bounds_inner;
+    };
+    const auto is_inside = [&](const NestLoop& loop) {
+      return loop.parent == lanes && !loop.reduces;
+    };
+    const auto child = std::ranges::find_if(nest_.loops, is_inside);
+    return is_open(lanes->parent)                                                   ? lanes->parent
+           : std::ranges::count_if(nest_.loops, is_inside) == 1 && is_open(&*child) ? &*child
+                                                                                    : nullptr;
+  }
+
+  /// Whether most of a warp's work is outside the lanes, where further warps would only repeat it.
+  [[nodiscard]] bool is_mostly_serial(const Lanes& lanes) const {
+    double balance = 0;
+    for (const NestLoop& loop : nest_.loops) {
+      const bool is_shared =
+          std::ranges::any_of(lanes, [&](const NestLoop* each) { return each->encloses(&loop); });
+      balance += loop.visits * loop.operations * (is_shared ? -0.25 : 1);
+    }
+    return balance > 0;
   }
 
   /// Deals the iterations of a reduction that is around the lanes to groups.
@@ -328,40 +364,21 @@ class GpuMapper {
     for (std::size_t axis = 0; axis < groups_.size(); ++axis) {
       steps_.tag(groups_[axis].first, fmt::format("g.{}", axis));
     }
-    mapped_.has_groups = !groups_.empty();
   }
 
-  void privatize() {
+  void stage() {
     Kernel& kernel = steps_.kernel();
-    for (const Staged& staged : staged_) {
-      const Symbol tile = KernelEditor(kernel).fresh_name(staged.array.str() + "_tile");
-      kernel = add_prefetch(kernel, staged.array.str(), staged.swept,
-                            {.default_tag = "l.auto",
-                             .temporary_name = tile,
-                             .temporary_address_space = AddressSpace::local,
-                             .within = "id:" + staged.statement.str()});
-      kernel = pad_rows(kernel, tile);
+    for (const NestAccess* load :
+         swept_.empty() ? std::vector<const NestAccess*>{} : crossing_.loads) {
+      const Steps::Fill fill = steps_.stage(*load, crossing_, swept_, Steps::Rows::as_read, 1);
+      steps_.split(fill.crossing, warp, "unr", "l.0");
+      steps_.split(fill.lanes, group_ / warp, "unr", "l.1");
     }
     for (const Symbol array : contended_) {
       const std::int64_t bins = problem_.estimate(problem_.typed.variable(array).axes[0].extent);
       kernel = privatize_atomics(kernel, array, bins, "iname:" + groups_.at(0).first.str());
     }
   }
-
-  /// Rows of odd length put a column in different banks.
-  static Kernel pad_rows(const Kernel& kernel, Symbol tile) {
-    const std::vector<Axis>& axes = kernel.variable(tile).axes;
-    const auto row = axes.size() == 2 ? constant_index(axes[1].extent) : std::nullopt;
-    return row && *row % 2 == 0
-               ? tag_array_axes(kernel, {tile}, fmt::format("stride:{},stride:1", *row + 1))
-               : kernel;
-  }
-
-  struct Staged {
-    Symbol array;
-    Symbols swept;
-    Symbol statement;
-  };
 
   Steps& steps_;
   const Problem& problem_;
@@ -371,7 +388,8 @@ class GpuMapper {
   double capacity_;                    ///< The work items that the device holds at once.
   std::vector<const NestLoop*> free_;  ///< Those that are not placed yet, the fastest last.
   std::vector<std::pair<Symbol, std::int64_t>> groups_;
-  std::vector<Staged> staged_;
+  Crossing crossing_;
+  Symbols swept_;  ///< The loops within a transposed tile.
   Symbols contended_;
   Mapped mapped_;
 };

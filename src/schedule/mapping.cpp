@@ -4,9 +4,13 @@
 #include <bit>
 #include <unordered_map>
 
+#include "support/format.hpp"
 #include "transform/editing.hpp"
 #include "treadle/analysis/iteration.hpp"
+#include "treadle/ir/linear.hpp"
 #include "treadle/transform/loops.hpp"
+#include "treadle/transform/staging.hpp"
+#include "treadle/transform/variables.hpp"
 
 namespace treadle::schedule {
 
@@ -65,9 +69,69 @@ void Steps::nest(Symbols inames) {
   }
 }
 
+Steps::Fill Steps::stage(const NestAccess& access, const Crossing& crossing, const Symbols& swept,
+                         Rows rows, std::int64_t padding) {
+  const std::string array = access.expr->name.str();
+  KernelEditor names(kernel_);
+  const Symbol tile = names.fresh_name(array + "_tile");
+  PrefetchOptions options{.temporary_name = tile,
+                          .temporary_address_space = AddressSpace::local,
+                          .within = "id:" + access.statement.str()};
+  Fill fill;
+  bool lanes_come_last = false;
+  for (const Expr& index : access.expr->operands) {
+    const Symbol iname =
+        names.fresh_name(fmt::format("{}_{}", array, options.dim_arg_names.size()));
+    options.dim_arg_names.push_back(iname);
+    if (mentions_any(index, {crossing.lanes->name, crossing.other->name})) {
+      lanes_come_last = mentions(index, crossing.lanes->name);
+      (lanes_come_last ? fill.lanes : fill.crossing) = iname;
+    }
+  }
+  Symbols loops = swept;
+  std::erase(loops, Symbol());
+  kernel_ = add_prefetch(kernel_, array, loops, options);
+  const bool last_is_fastest = lanes_come_last == (rows == Rows::transposed);
+  const std::int64_t row =
+      constant_index(kernel_.variable(tile).axes.at(last_is_fastest ? 1 : 0).extent).value_or(1);
+  const std::int64_t stride = (ceil_div(row, padding) | 1) * padding;
+  kernel_ = tag_array_axes(kernel_, {tile},
+                           last_is_fastest ? fmt::format("stride:{},stride:1", stride)
+                                           : fmt::format("stride:1,stride:{}", stride));
+  return fill;
+}
+
+Crossing crossing_of(const Nest& nest, const NestLoop* lanes) {
+  Crossing crossing{lanes, crossing_loop(nest, lanes)};
+  const auto jumps = [&](const NestAccess& access) {
+    return std::abs(access.stride(crossing.lanes)) > 1 && access.stride(crossing.other) == 1;
+  };
+  if (std::ranges::any_of(nest.accesses,
+                          [&](const NestAccess& a) { return a.is_write && jumps(a); })) {
+    std::swap(crossing.lanes, crossing.other);
+  }
+  for (const NestAccess& access : nest.accesses) {
+    const auto axes_along = [&](const Symbols& inames) {
+      return std::ranges::count_if(access.expr->operands,
+                                   [&](const Expr& index) { return mentions_any(index, inames); });
+    };
+    const auto is_same_array = [&](const NestAccess& other) {
+      return other.expr->name == access.expr->name;
+    };
+    if (!access.is_write && jumps(access) && access.loop->in_band &&
+        access.stride(crossing.lanes) != irregular && crossing.lanes->trips > 1 &&
+        std::ranges::count_if(nest.accesses, is_same_array) == 1 &&
+        axes_along({crossing.lanes->name}) == 1 &&
+        axes_along({crossing.lanes->name, crossing.other->name}) == 2) {
+      crossing.loads.push_back(&access);
+    }
+  }
+  return crossing;
+}
+
 void Steps::unroll_short_loops(const Nest& nest) {
-  constexpr std::int64_t longest = 8;
-  constexpr double most_operations = 256;
+  constexpr std::int64_t longest = 11;
+  constexpr double most_operations = 400;
   std::unordered_map<const NestLoop*, double> inside;
   for (auto loop = nest.loops.rbegin(); loop != nest.loops.rend(); ++loop) {
     const Loop* present = kernel_.find_loop(loop->name);

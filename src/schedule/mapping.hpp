@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "schedule/lanes.hpp"
 #include "schedule/nest.hpp"
@@ -23,6 +25,15 @@ struct Knobs {
 [[nodiscard]] std::int64_t scaled(std::int64_t value, int doublings);
 [[nodiscard]] std::int64_t power_above(std::int64_t value);
 
+/// Two free loops: the stores run along one, and some loads along the other.
+struct Crossing {
+  const NestLoop* lanes = nullptr;
+  const NestLoop* other = nullptr;
+  std::vector<const NestAccess*> loads{};  ///< Those along `other` that a tile can hold.
+};
+/// `other` is null if no access crosses the lanes.
+[[nodiscard]] Crossing crossing_of(const Nest& nest, const NestLoop* lanes);
+
 /// Applies the transformations for one nest.
 class Steps {
  public:
@@ -42,6 +53,17 @@ class Steps {
   /// Unrolls the short innermost loops of `nest` that are still as they were.
   void unroll_short_loops(const Nest& nest);
 
+  /// The loops that fill a tile, named after the loops of the nest that they stand for.
+  struct Fill {
+    Symbol lanes;
+    Symbol crossing;
+  };
+  enum class Rows : std::uint8_t { as_read, transposed };
+  /// Copies the elements that `access` reads in the loops `swept` to local memory, in rows of odd
+  /// multiples of `padding` elements, so that a column does not fall into one bank or cache set.
+  Fill stage(const NestAccess& access, const Crossing& crossing, const Symbols& swept, Rows rows,
+             std::int64_t padding);
+
   [[nodiscard]] Kernel& kernel() const { return kernel_; }
 
  private:
@@ -52,7 +74,6 @@ class Steps {
 [[nodiscard]] std::pair<int, int> edge_slabs(const Nest& nest, const NestLoop* loop);
 
 struct Mapped {
-  bool has_groups = false;
   /// Whether the work items of a group share the scratch arrays of an iteration of the band.
   bool shares_scratch = false;
   Symbols streamed{};

@@ -19,7 +19,7 @@ using Statements = std::vector<const Statement*>;
 /// Operations in one launch that outweigh starting it on all threads of a CPU.
 constexpr double threaded_work = 2e5;
 /// Work items past which a GPU needs more than one group.
-constexpr double group_work = 4096;
+constexpr double group_work = 16384;
 
 /// The statements in sets that share no loop.
 std::vector<Statements> components(const Statements& statements, const Symbols& host_loops) {

@@ -16,6 +16,7 @@ struct PrefetchArguments {
   Symbol array;
   Symbol iname;
   std::int64_t distance = 0;
+  std::string within;
 };
 
 /// Whether `a` and `b` differ by less than a cache line along the last axis alone.
@@ -48,6 +49,7 @@ Kernel add_hints(const Kernel& kernel, const PrefetchArguments& arguments) {
   const Variable& array = kernel.variable(arguments.array);
   const Symbol iname = whole_loop(kernel, arguments.iname).name;
   Uses uses(kernel, array.name, Uses::Writes::included);
+  uses.keep_matching(arguments.within);
   uses.keep_if([&](const UseSite& use) { return mentions(all_of(use.indices), iname); });
   if (uses.chosen().empty()) {
     refuse(kernel, fmt::format("no subscript of '{}' depends on loop '{}'", array.name, iname));
@@ -95,7 +97,8 @@ const Definition<PrefetchArguments> prefetch_definition{
     add_hints,
     {{"array", &PrefetchArguments::array, Need::required},
      {"iname", &PrefetchArguments::iname, Need::required},
-     {"distance", &PrefetchArguments::distance, Need::required}}};
+     {"distance", &PrefetchArguments::distance, Need::required},
+     {"within", &PrefetchArguments::within}}};
 
 struct StreamArguments {
   Names names;
@@ -123,8 +126,9 @@ const Definition<StreamArguments> stream_definition{
 
 }  // namespace
 
-Kernel add_cache_prefetch(const Kernel& kernel, Symbol array, Symbol iname, std::int64_t distance) {
-  return prefetch_definition(kernel, {array, iname, distance});
+Kernel add_cache_prefetch(const Kernel& kernel, Symbol array, Symbol iname, std::int64_t distance,
+                          const std::string& within) {
+  return prefetch_definition(kernel, {array, iname, distance, within});
 }
 
 Kernel stream_stores(const Kernel& kernel, const Names& names) {

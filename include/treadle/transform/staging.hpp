@@ -79,7 +79,7 @@ struct BufferOptions {
 /// Asks the cache, in each iteration of `iname`, for what `array` is read at `distance`
 /// iterations later. Throws Error if no subscript of the array depends on the loop.
 [[nodiscard]] Kernel add_cache_prefetch(const Kernel& kernel, Symbol array, Symbol iname,
-                                        std::int64_t distance);
+                                        std::int64_t distance, const std::string& within = {});
 
 /// Makes the stores to these arrays bypass the cache.
 [[nodiscard]] Kernel stream_stores(const Kernel& kernel, const Names& names);
