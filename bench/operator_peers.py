@@ -1,4 +1,4 @@
-"""GiMMiK, libxsmm, OpenBLAS and cuBLAS on `c = a @ b`. Each function gives a call with no arguments."""
+"""GiMMiK, libxsmm, OpenBLAS and cuBLAS on `c = a @ b`. Each function gives a call."""
 
 import ctypes
 import functools

@@ -79,7 +79,8 @@ class Writer {
                                                      .dtype = {type},
                                                      .axes = axes_of({slots, width_}),
                                                      .alignment = 64,
-                                                     .address_space = AddressSpace::local});
+                                                     .address_space = AddressSpace::local,
+                                                     .is_accumulator = true});
     }
     int level = phases.phases.empty() ? 0 : phases.phases.front().level;
     for (const Phase& phase : phases.phases) {

@@ -91,7 +91,7 @@ void read_terms(const Expr& sum, Coefficient factor, Row& row) {
     read_terms(sum.operand(1), sum.is(Op::add) ? factor : -factor, row);
   } else if (sum.is(Op::negate)) {
     read_terms(sum.operand(0), -factor, row);
-  } else if (sum.is(Op::cast)) {
+  } else if (sum.is(Op::cast) && sum->type.real_part().is_float()) {
     note_type(sum->type);
     read_terms(sum.operand(0), factor, row);
   } else if (const auto value = sum.is(Op::multiply) ? value_of(sum.operand(0)) : std::nullopt) {
