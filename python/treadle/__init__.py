@@ -18,6 +18,35 @@ LoopKernel = TranslationUnit = Kernel
 _LAZY = {
     "version": "version",
     "LoopyWarning": "diagnostic",
+    "builder": "builder",
+    "KernelBuilder": "builder",
+    "variable": "builder",
+    "select": "builder",
+    "match": "match",
+    "types": "types",
+    "LoopyType": "types",
+    "target": "target",
+    "kernel": "kernel",
+    "transform": "transform",
+    "clear_in_mem_caches": "_loopy_names",
+    "find_most_recent_global_barrier": "_loopy_names",
+    "for_each_kernel": "_loopy_names",
+    "generate_body": "_loopy_names",
+    "generate_loop_schedules": "_loopy_names",
+    "get_dot_dependency_graph": "_loopy_names",
+    "get_global_barrier_order": "_loopy_names",
+    "get_one_linearized_kernel": "_loopy_names",
+    "get_one_scheduled_kernel": "_loopy_names",
+    "get_subkernels": "_loopy_names",
+    "linearize": "_loopy_names",
+    "make_program": "_loopy_names",
+    "map_instructions": "_loopy_names",
+    "preprocess_program": "_loopy_names",
+    "set_array_dim_names": "_loopy_names",
+    "set_default_target": "_loopy_names",
+    "split_arg_axis": "_loopy_names",
+    "t_unit_to_python": "_loopy_names",
+    "from_loopy": "_creation",
     "VERSION": "version",
     "MOST_RECENT_LANGUAGE_VERSION": "version",
     "canonical_text": "_core",
@@ -145,6 +174,21 @@ _LAZY = {
 }
 
 
+# The parts of loopy that Treadle lacks, with what to do.
+_ABSENT = {
+    "CInstruction ScalarCallable InKernelCallable register_callable register_reduction_parser": (
+        "give C code to register_function, and call that from a statement"
+    ),
+    "register_preamble_generators": "pass the text to make_kernel as `preambles`",
+    "register_symbol_manglers": "pass the value as an argument, or fix it with fix_parameters",
+    "parse_fortran parse_transformed_fortran c_preprocess": "let loopy parse it, then use from_loopy",
+    "Reduction TypeCast LinearSubscript TaggedVariable Optional UniqueName": (
+        "build expressions with treadle.builder, or build the kernel with loopy and use from_loopy"
+    ),
+    "show_dependency_graph": "give the text of get_dot_dependency_graph to Graphviz",
+}
+
+
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         module = importlib.import_module(f".{_LAZY[name]}", __name__)
@@ -154,7 +198,8 @@ def __getattr__(name: str) -> Any:
     elif name == "__all__":
         return [each for each in __dir__() if not each.startswith("_")]
     else:
-        raise AttributeError(f"module 'treadle' has no attribute '{name}'")
+        remedy = "".join(f": {why}" for names, why in _ABSENT.items() if name in names.split())
+        raise AttributeError(f"module 'treadle' has no attribute '{name}'{remedy}")
     return globals()[name]
 
 

@@ -9,13 +9,16 @@ from ._variables import Declaration
 from .diagnostic import error
 
 # loopy's hooks that run Python while code is generated, each with what to do here.
-_ABSENT = {
+ABSENT = {
     "preamble_generators": "pass the text as `preambles`",
     "symbol_manglers": "pass the value as an argument, or in `fixed_parameters`",
     "function_manglers": "use `register_function`",
     "iname_slab_increments": "pass `slabs` to `split_iname`",
     "applied_iname_rewrites": "leave it out",
 }
+
+
+default_options: dict[str, Any] = {}
 
 
 def add_domains(outliner: _core.Outliner, domains: Any) -> None:
@@ -65,7 +68,7 @@ def add_variables(outliner: _core.Outliner, variables: Any) -> None:
 def outliner_with(options: dict[str, Any]) -> _core.Outliner:
     if (version := options.pop("lang_version", None)) and tuple(version) > (2018, 2):
         raise error("unsupported", f"language version {version} is newer than (2018, 2)")
-    for name, remedy in _ABSENT.items():
+    for name, remedy in ABSENT.items():
         if options.pop(name, None):
             raise error("unsupported", f"Treadle has no {name}; {remedy}")
     if tags := options.get("tags"):
@@ -73,6 +76,7 @@ def outliner_with(options: dict[str, Any]) -> _core.Outliner:
             map(str, tags if isinstance(tags, Iterable) and not isinstance(tags, str) else [tags])
         )
     outliner = _core.Outliner()
+    outliner.set_options(default_options)
     outliner.set_options(options)
     return outliner
 
@@ -108,3 +112,14 @@ def make_function(
 ) -> Kernel:
     """As `make_kernel`, for a kernel that others call. `merge` joins it to them."""
     return make_kernel(domains, instructions, kernel_data, is_callee=True, **options)
+
+
+def from_loopy(t_unit: Any, ignore: Iterable[str] = ()) -> Kernel:
+    """The kernel that one of loopy's describes, with its callees, loop tags and priorities.
+
+    Raises UnsupportedError with the name of each thing that it cannot carry over, such as a C
+    statement or a function that Python code defines. Those listed in `ignore` are left out.
+    """
+    from ._from_loopy import convert
+
+    return convert(t_unit, set(ignore))

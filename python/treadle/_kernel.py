@@ -3,6 +3,7 @@
 One Kernel stands for both of loopy's classes, the translation unit and the kernel in it.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -52,7 +53,7 @@ def _rebuilt(kernel: Kernel, changes: dict[str, Any]) -> Kernel:
 
 
 class Inspection:
-    """The members that `Kernel` takes from here. Each builds its answer anew."""
+    """The members that `Kernel` takes from here."""
 
     @property
     def default_entrypoint(self: Any) -> Kernel:
@@ -99,21 +100,21 @@ class Inspection:
         )
 
     def copy(self: Any, **changes: Any) -> Kernel:
-        """With other `args`, `temporary_variables`, `instructions`, `domains` or `substitutions`, or
-        another value for a keyword of `make_kernel`."""
+        """With other `args`, `temporary_variables`, `instructions`, `domains` or `substitutions`,
+        or another value for a keyword of `make_kernel`."""
         if changes.keys() <= {"name", "target", "options", "silenced_warnings", "preambles"}:
             return _core.apply_step(self, "change_settings", (), changes) if changes else self
         return _rebuilt(self, changes)
 
-    @property
+    @functools.cached_property
     def args(self: Any) -> list[Declaration]:
         return [each for each in _variables(self) if isinstance(each, KernelArgument)]
 
-    @property
+    @functools.cached_property
     def arg_dict(self: Any) -> dict[str, Declaration]:
         return {each.name: each for each in self.args}
 
-    @property
+    @functools.cached_property
     def temporary_variables(self: Any) -> dict[str, Declaration]:
         return {
             each.name: each for each in _variables(self) if not isinstance(each, KernelArgument)
@@ -122,15 +123,15 @@ class Inspection:
     def get_var_descriptor(self: Any, name: str) -> Declaration:
         return (self.arg_dict | self.temporary_variables)[name]
 
-    @property
+    @functools.cached_property
     def instructions(self: Any) -> list[InstructionBase]:
         return find_instructions(self, "")
 
-    @property
+    @functools.cached_property
     def id_to_insn(self: Any) -> dict[str, InstructionBase]:
         return {each.id: each for each in self.instructions}
 
-    @property
+    @functools.cached_property
     def substitutions(self: Any) -> dict[str, SubstitutionRule]:
         return {rule[0]: SubstitutionRule(*rule) for rule in self._rules()}
 
@@ -143,7 +144,7 @@ class Inspection:
     def assumptions(self: Any) -> list[Expr]:
         return self._settings()["assumptions"]
 
-    @property
+    @functools.cached_property
     def inames(self: Any) -> dict[str, Iname]:
         return {
             name: Iname(name=name, tags=frozenset([tag] if tag else []))

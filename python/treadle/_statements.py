@@ -21,6 +21,7 @@ class InstructionBase(Record):
     _kind: ClassVar[int] = 0
     _defaults: ClassVar[dict[str, Any]] = dict.fromkeys(_SETS, frozenset()) | {
         "id": None,
+        "id_prefix": None,
         "assignees": (),
         "expression": None,
         "predicates": (),
@@ -59,12 +60,17 @@ class InstructionBase(Record):
     def reduction_inames(self) -> frozenset[str]:
         return frozenset(self._reduces)
 
-    def _add_to(self, outliner: _core.Outliner) -> None:
+    def __str__(self) -> str:
+        kind = {"local": "lbarrier", "global": "gbarrier"}.get(self.synchronization_kind, "nop")
+        return f"... {kind}  {{id={self.id}}}"
+
+    def _attributes(self) -> str:
         def joined(names: Iterable[Any]) -> str:
             return ":".join(sorted(map(str, names)))
 
         attributes = {
             "id": self.id,
+            "id_prefix": self.id_prefix,
             "inames": "+" * (not self.within_inames_is_final) + joined(self.within_inames),
             "dep": "*" * self.depends_on_is_final + joined(self.depends_on),
             "tags": joined(self.tags),
@@ -75,10 +81,17 @@ class InstructionBase(Record):
             "mem_kind": self.mem_kind,
         }
         text = ", ".join(f"{key}={value}" for key, value in attributes.items() if value is not None)
-        text += ", atomic" * self.atomic + self._fields.get("_carried", "")
+        return text + ", atomic" * self.atomic + self._fields.get("_carried", "")
+
+    def _add_to(self, outliner: _core.Outliner) -> None:
         kind = {"local": 1, "global": 2}.get(self.synchronization_kind, self._kind)
         outliner.add_statement(
-            kind, self.assignees, self.expression, self.temp_var_types, self.predicates, text
+            kind,
+            self.assignees,
+            self.expression,
+            self.temp_var_types,
+            self.predicates,
+            self._attributes(),
         )
 
 
@@ -99,7 +112,7 @@ class CallInstruction(MultiAssignmentBase):
 
 
 class Assignment(MultiAssignmentBase):
-    """`assignee = expression`. With `temp_var_type`, which may be `auto`, it declares a temporary."""
+    """`assignee = expression`. With a `temp_var_type`, even `auto`, it declares a temporary."""
 
     def __init__(
         self,
@@ -149,6 +162,9 @@ class PrefetchInstruction(InstructionBase):
     """Asks the cache for `expression`."""
 
     _kind = 4
+
+    def __str__(self) -> str:
+        return f"... prefetch {self.expression}  {{id={self.id}}}"
 
 
 class SubstitutionRule(Record):

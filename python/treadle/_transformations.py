@@ -14,7 +14,7 @@ names = functools.cache(_core.transformation_names)
 
 
 class Transformation:
-    """A function from a kernel to a kernel. Its signature and summary are fetched when asked for."""
+    """A function from a kernel to a kernel. Its signature is fetched when asked for."""
 
     def __init__(self, name: str) -> None:
         self.__name__ = self.__qualname__ = name
@@ -32,7 +32,8 @@ class Transformation:
 
     @property
     def __doc__(self) -> str:  # type: ignore[override]
-        return f"{self.__name__}{self.__signature__}\n\n{_core.transformation_signature(self.__name__)[0]}"
+        summary, _ = _core.transformation_signature(self.__name__)
+        return f"{self.__name__}{self.__signature__}\n\n{summary}"
 
     @property
     def __signature__(self) -> Any:

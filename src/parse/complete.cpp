@@ -177,6 +177,11 @@ void add_loops(KernelEditor& editor, const Outline& outline, const Scope& scope)
       editor.add_domain(std::move(part));
     }
   }
+  for (const Loop& loop : outline.slabs) {
+    if (scope.is_loop(loop.name)) {
+      editor.set(loop);
+    }
+  }
 }
 
 void add_variables(KernelEditor& editor, const Outline& outline, const Scope& scope) {

@@ -31,6 +31,7 @@ struct Outline {
     Symbols parts{};
   };
   std::vector<LoopRecord> loops{};  ///< If there are any, domains are taken as they are.
+  std::vector<Loop> slabs{};        ///< Loops that differ from plain ones only in their slabs.
   std::vector<Nesting> nestings{};
   std::vector<std::shared_ptr<const Kernel>> callees{};
 };

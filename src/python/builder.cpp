@@ -82,6 +82,11 @@ void bind(nb::module_& module) {
                domain.constraints.push_back(to_expr(constraint));
              }
            })
+      .def("set_slabs",
+           [](Outliner& self, const std::string& iname, int leading, int trailing) {
+             self.outline.slabs.push_back(
+                 {.name = iname, .leading_slabs = leading, .trailing_slabs = trailing});
+           })
       .def("assume", [](Outliner& self,
                         const Expr& condition) { self.outline.assumptions.push_back(condition); })
       .def("declare",

@@ -53,7 +53,8 @@ void bind_operators(nb::class_<Expr>& type) {
   const std::initializer_list<std::pair<const char*, Op>> others{
       {"__lt__", Op::less},          {"__le__", Op::less_equal}, {"__gt__", Op::greater},
       {"__ge__", Op::greater_equal}, {"eq", Op::equal},          {"ne", Op::not_equal},
-      {"and_", Op::logical_and},     {"or_", Op::logical_or}};
+      {"and_", Op::logical_and},     {"or_", Op::logical_or},    {"minimum", Op::minimum},
+      {"maximum", Op::maximum}};
   const auto define = [&](const std::string& name, Op op, bool is_reflected) {
     type.def(name.c_str(), [op, is_reflected](const Expr& self, nb::handle other) {
       return is_reflected ? binary(op, operand_from(other), self)
@@ -122,6 +123,18 @@ void bind(nb::module_& module) {
       .def(
           "astype", [](const Expr& self, nb::handle dtype) { return cast(to_dtype(dtype), self); },
           "dtype"_a)
+      .def(
+          "flat",
+          [](const Expr& self, nb::handle index) {
+            return flat(name_of(self), operand_from(index));
+          },
+          "index"_a, "`self[[index]]`, counted in elements from the array's first.")
+      .def(
+          "swept",
+          [](const Expr& self, nb::handle inames) {
+            return Expr({.op = Op::slice, .operands = {self}, .inames = to_names(inames)});
+          },
+          "inames"_a, "`[inames]: self`, a part of an array for a callee.")
       .def_prop_ro("name", [](const Expr& self) { return self->name.str(); });
 
   module.def(
@@ -134,8 +147,13 @@ void bind(nb::module_& module) {
       "reduce",
       [](const std::string& operation, nb::handle inames, const nb::args& operands) {
         // The parser refuses an unknown operation, with the nearest name.
-        static_cast<void>(parse_expression("reduce(" + operation + ", i, f())"));
-        return reduce(operation, to_names(inames), operands_from(operands));
+        const bool is_simultaneous = operation.starts_with("simul ");
+        ExprNode node = *parse_expression(
+            (is_simultaneous ? "simul_reduce(" + operation.substr(6) : "reduce(" + operation) +
+            ", i, f())");
+        node.inames = to_names(inames);
+        node.operands = operands_from(operands);
+        return Expr(std::move(node));
       },
       "operation"_a, "inames"_a, "operands"_a,
       "A reduction, such as `reduce(\"sum\", j, a[i, j])`.");
