@@ -158,6 +158,22 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
       right < 8 * type.element().bytes()) {
     return with_constant(expr.is(Op::shift_left) ? "<<" : ">>", right);
   }
+  const std::int64_t bytes = type.element().bytes();
+  const bool keeps_sign = expr.is(Op::shift_right) && type.is_signed();
+  const Target& target = printer.program().target;
+  // These give 0, or the sign, for a count past the width, as the scalar operators do.
+  if ((expr.is(Op::shift_left) || expr.is(Op::shift_right)) && fits_x86_register(target, type) &&
+      bytes >= 4 &&
+      (!keeps_sign || bytes == 4 || target.instruction_set == InstructionSet::avx512)) {
+    return call_helper(
+        printer, name_of(expr->op), expr, type,
+        fmt::format(
+            "$T r;\n__asm__(\"vps{}v{} %2, %1, %0\" : \"=v\"(r) : \"v\"(a), \"v\"(b));\nreturn r;",
+            expr.is(Op::shift_left) ? "ll"
+            : keeps_sign            ? "ra"
+                                    : "rl",
+            bytes == 4 ? "d" : "q"));
+  }
   const bool gives_rest = expr.is(Op::modulo) || expr.is(Op::remainder);
   if (right <= 0 || (!gives_rest && !expr.is(Op::floor_divide) && !expr.is(Op::quotient))) {
     return std::nullopt;

@@ -19,8 +19,7 @@ constexpr std::int64_t shortest_period = 64;
 /// What holds throughout most tiles of one loop.
 class Assumptions {
  public:
-  Assumptions(const Context& context, const Node& loop)
-      : context_(context), indices_(context.indices()) {
+  Assumptions(const Context& context, const Node& loop) : indices_(context.indices()) {
     visit_nodes(loop, [this](const Node& node) {
       const auto* inner = as<For>(node);
       (inner != nullptr && is_tile(*inner) ? tiles_ : changing_).insert(written_name(node));
@@ -105,16 +104,15 @@ class Assumptions {
 
   /// Whether `slack` is mostly not negative, taking sizes to be large.
   [[nodiscard]] bool is_likely(const Linear& slack) const {
-    const Interval values = indices_.range(slack);
-    if (values.lowest + values.highest != 0) {
-      return values.lowest + values.highest > 0;
-    }
     std::int64_t of_sizes = 0;
     for (const Linear::Term& term : slack.terms) {
-      const bool is_size = term.atom.is(Op::variable) && !context_.is_private(term.atom->name);
+      const bool is_size = any_node(term.atom, [this](const Expr& part) {
+        return is_access(part) && !indices_.is_loop(part->name);
+      });
       of_sizes += is_size ? term.coefficient : 0;
     }
-    return of_sizes >= 0;
+    const Interval values = indices_.range(slack);
+    return of_sizes != 0 ? of_sizes > 0 : values.lowest + values.highest >= 0;
   }
 
   /// Adds the condition that `slack` is not negative throughout the tile, unless it never is.
@@ -137,7 +135,6 @@ class Assumptions {
     return true;
   }
 
-  const Context& context_;
   const Indices& indices_;
   NameSet tiles_;
   NameSet lanes_;
@@ -183,8 +180,11 @@ void separate(Context& context, Block& block) {
       continue;
     }
     bool has_registers = false;
-    visit_parts(node, [&](const Expr& part) { has_registers = has_registers || (part.is(Op::flat) && context.is_private(part->name)); });
-    const bool is_large = unrolled_size(node) > largest_unrolled_remainder / (has_registers ? 1 : 8);
+    visit_parts(node, [&](const Expr& part) {
+      has_registers = has_registers || (part.is(Op::flat) && context.is_private(part->name));
+    });
+    const bool is_large =
+        unrolled_size(node) > largest_unrolled_remainder / (has_registers ? 1 : 8);
     Block partial = block_of(std::move(node));
     Block full = partial;
     lowered::map_expressions(full, [&](const Expr& expr) { return assumptions->apply(expr); });

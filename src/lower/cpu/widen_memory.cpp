@@ -114,7 +114,7 @@ Expr Widener::read_by_lanes(const Expr& element) {
   Mask faulty = masks_.constant(0);
   // A check is made on the whole vector, and all loads are skipped if it fails.
   const auto settle = [&](const auto& self, const Expr& part) -> Expr {
-    if (!varies(part) || is_cheap_by_lanes(part)) {
+    if (!varies(part) || part.is(Op::variable) || is_cheap_by_lanes(part)) {
       return part;
     }
     if (part.is(Op::checked) && is_cheap_by_lanes(part.operand(0))) {
