@@ -85,6 +85,7 @@ _LAZY = {
     "NoOpInstruction": "_statements",
     "SubstitutionRule": "_statements",
     "statistics": "statistics",
+    "symbolic": "symbolic",
     "find_instructions": "compose",
     "find_one_rule_matching": "compose",
     "find_padding_multiple": "compose",

@@ -64,7 +64,9 @@ class Slicer {
                        "the step of a slice must be a constant other than 0");
     }
     const Expr start = given(0) ? end_of(0) : step > 0 ? Expr(0) : extent(array, axis) - 1;
-    const Expr stop = given(1) ? end_of(1) : step > 0 ? extent(array, axis) : Expr(-1);
+    // Counting down to -1 reaches the first element, as in `range`.
+    const bool stops = given(1) && (step > 0 || constant_index(range.operand(1)) != -1);
+    const Expr stop = stops ? end_of(1) : step > 0 ? extent(array, axis) : Expr(-1);
     const Expr count = variable(iname);
     Expr index = simplify_index(start + step * count);
     const Expr bound = binary(step > 0 ? Op::less : Op::greater, index, simplify_index(stop));

@@ -3,6 +3,7 @@
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/stage.hpp"
+#include "transform/stated_footprint.hpp"
 
 namespace treadle {
 namespace {

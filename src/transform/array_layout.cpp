@@ -50,7 +50,15 @@ Kernel tag_axes(const Kernel& kernel, const Arguments& arguments) {
     if (!array.is_argument()) {
       expect_free_layout(kernel, array);
     }
-    editor.set(with_axis_tags(array, fmt::to_string(fmt::join(arguments.tags, ","))));
+    Variable tagged = with_axis_tags(array, fmt::to_string(fmt::join(arguments.tags, ",")));
+    for (const Axis& axis : tagged.axes) {
+      for (const Symbol size : axis.stride.null() ? Symbols{} : free_names(axis.stride)) {
+        if (!kernel.has_name(size)) {
+          editor.set(value_arg(size, kernel.settings().index_dtype));
+        }
+      }
+    }
+    editor.set(std::move(tagged));
   }
   return editor.finish();
 }

@@ -75,8 +75,14 @@ class Flow {
       }
     }
     const Statement plain = expand_rules(kernel_, *writer_);
+    const Expr bounds = all_of(reduction_bounds(kernel_, plain.value, writer_->within));
+    if (substitute(bounds, instance_) !=
+            all_of(reduction_bounds(kernel_, plain.value, read_.loops)) ||
+        contains_any(read_.loops, bound_inames(plain))) {
+      fail("a reduction in it would run over other values here");
+    }
     expect_unchanged(plain.targets[0]);
-    for (const Expr& source : changing_reads(kernel_, plain.value)) {
+    for (const Expr& source : changing_reads(kernel_, plain.value && bounds)) {
       expect_unchanged(source);
     }
   }

@@ -2,10 +2,11 @@
 
 #include "support/format.hpp"
 #include "transform/definition.hpp"
+#include "transform/footprint.hpp"
 #include "transform/placement.hpp"
 #include "transform/rule_uses.hpp"
-#include "transform/stage.hpp"
 #include "treadle/parse/expression.hpp"
+#include "treadle/transform/staging.hpp"
 
 namespace treadle {
 namespace {

@@ -21,6 +21,8 @@ struct Arguments {
   Symbol new_name;
   bool existing_ok = false;
   std::vector<Kernel> kernels;
+  Names packed;
+  Names unpacked;
 };
 
 const Kernel* find_callee(const Callees& callees, Symbol name) {
@@ -160,6 +162,19 @@ Kernel rename(const Kernel& kernel, const Arguments& given) {
   return with_callees(renamed(kernel, arguments), std::move(result));
 }
 
+Kernel check_callee(const Kernel& kernel, const Arguments& arguments) {
+  static_cast<void>(callee_named(kernel, arguments.name));
+  return kernel;
+}
+
+const Definition<Arguments> pack_definition{
+    "pack_and_unpack_args_for_call",
+    Role::schedule,
+    "Changes nothing: a callee is inlined, and works on slices of any layout where they are.",
+    check_callee,
+    {{"call_name", &Arguments::name, Need::required},
+     {"args_to_pack", &Arguments::packed},
+     {"args_to_unpack", &Arguments::unpacked}}};
 const Definition<Arguments> inline_definition{
     "inline_callable_kernel",
     Role::schedule,

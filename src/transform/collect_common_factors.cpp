@@ -131,6 +131,7 @@ class Collector {
   [[nodiscard]] bool is_steady(const Expr& factor, const Uses& uses) const {
     const Symbols common = uses.common_loops();
     return changing_reads(kernel_, factor).empty() &&
+           reduction_bounds(kernel_, factor, common).empty() &&
            std::ranges::all_of(free_names(factor), [&](Symbol name) {
              return kernel_.find_loop(name) == nullptr || contains(common, name);
            });

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "parse/text.hpp"
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/rule_uses.hpp"
@@ -26,14 +27,6 @@ bool is_identifier(std::string_view text) {
   const auto is_part = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > 127; };
   return !text.empty() && std::isdigit(static_cast<unsigned char>(text[0])) == 0 &&
          std::ranges::all_of(text, is_part);
-}
-
-std::string trimmed(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(" \t\r\n");
-  if (first == std::string_view::npos) {
-    return {};
-  }
-  return std::string(text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
 }
 
 /// The value of a loop as first written in terms of its parts; null if no statement has it.
@@ -241,11 +234,11 @@ std::vector<std::string> split_outside_brackets(std::string_view text, char sepa
     depth += static_cast<int>(text[k] == '(' || text[k] == '[');
     depth -= static_cast<int>(text[k] == ')' || text[k] == ']');
     if (text[k] == separator && depth == 0) {
-      pieces.push_back(trimmed(text.substr(start, k - start)));
+      pieces.emplace_back(trimmed(text.substr(start, k - start)));
       start = k + 1;
     }
   }
-  pieces.push_back(trimmed(text.substr(start)));
+  pieces.emplace_back(trimmed(text.substr(start)));
   return pieces;
 }
 

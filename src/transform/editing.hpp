@@ -80,7 +80,7 @@ void map_users(const Kernel& kernel, KernelEditor& editor, const Symbols& names,
 /// Renames variables, arrays, rules and loops in an expression.
 [[nodiscard]] Expr rename_all(const Expr& expr, const Renaming& names);
 
-/// `text` cut at each `separator` outside brackets, without the spaces around the pieces.
+/// As `split_list`, but with the empty pieces.
 [[nodiscard]] std::vector<std::string> split_outside_brackets(std::string_view text,
                                                               char separator);
 

@@ -334,4 +334,39 @@ bool Footprint::holds_at(const Exprs& conditions, const UseSite& use) const {
   });
 }
 
+void spread_over(const Kernel& kernel, KernelEditor& editor, const Footprint& footprint,
+                 const Exprs& cover, const std::vector<Loop>& loops, Statement& statement) {
+  Substitution offsets;
+  Domain domain;
+  for (std::size_t k = 0; k < loops.size(); ++k) {
+    if (!footprint.sides()[k].is_trivial()) {
+      offsets.emplace(Footprint::offset(k), variable(loops[k].name));
+      statement.within.push_back(loops[k].name);
+      add_all(domain.inames,
+              kernel.find_loop(loops[k].name) == nullptr ? Symbols{loops[k].name} : Symbols{});
+    }
+  }
+  statement = map_expressions(std::move(statement),
+                              [&](const Expr& expr) { return substitute(expr, offsets); });
+  Symbols known = statement.within;
+  std::erase_if(known, [&](Symbol iname) { return contains(domain.inames, iname); });
+  Exprs conditions;
+  for (const Expr& each : cover) {
+    const Expr condition = substitute(each, offsets);
+    (mentions_any(condition, domain.inames) ? domain.constraints : conditions).push_back(condition);
+  }
+  if (!conditions.empty()) {
+    conditions = without_implied(conditions, facts_within(kernel, known));
+    statement.predicates.insert(statement.predicates.begin(), conditions.begin(), conditions.end());
+  }
+  if (!domain.inames.empty()) {
+    editor.add_domain(domain);
+  }
+  for (const Loop& loop : loops) {
+    if (contains(domain.inames, loop.name)) {
+      editor.set(loop);
+    }
+  }
+}
+
 }  // namespace treadle

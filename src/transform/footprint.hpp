@@ -72,4 +72,9 @@ class Footprint {
   bool has_data_guards_ = false;
 };
 
+/// Makes loops over a footprint and puts a statement, written in terms of the offsets, in them.
+/// `loops` has an entry for each axis. Those that exist already must run over the whole cover.
+void spread_over(const Kernel& kernel, KernelEditor& editor, const Footprint& footprint,
+                 const Exprs& cover, const std::vector<Loop>& loops, Statement& statement);
+
 }  // namespace treadle

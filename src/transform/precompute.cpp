@@ -4,6 +4,7 @@
 #include "transform/definition.hpp"
 #include "transform/rule_uses.hpp"
 #include "transform/stage.hpp"
+#include "transform/stated_footprint.hpp"
 #include "treadle/transform/rules.hpp"
 
 namespace treadle {

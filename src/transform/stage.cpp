@@ -30,11 +30,13 @@ class Stager {
         editor_(kernel) {}
 
   Kernel run() {
-    choose_axes();
     choose_uses();
+    choose_axes();
+    choose_generators();
     const Footprint footprint(kernel_, request_.used, projected(generators_), still_loops());
     Statement fill{.id = fill_id(), .value = value_over(footprint), .derived = true};
-    const Expr value = expand_rules(kernel_, fill.value);
+    const Expr bounds = substitute(all_of(bounds_), swept_values(footprint));
+    const Expr value = expand_rules(kernel_, fill.value) && bounds;
     if (!request_.footprints.empty()) {
       keep_covered(footprint, value);
     }
@@ -52,7 +54,7 @@ class Stager {
     fill.targets = {element_of(temporary_, footprint.stored_at(footprint.indices()))};
     const std::optional<Statement> barrier = barrier_after(fill);
     const std::vector<Loop> loops = fill_loops(footprint, fill.within);
-    spread_over(kernel_, editor_, footprint, cover, loops, fill);
+    spread_over(kernel_, editor_, footprint, with_bounds(cover, footprint, loops), loops, fill);
     replace_uses(footprint, cover, fill.id, barrier ? barrier->id : fill.id);
     const Symbol first_user = uses_.chosen().front().statement->id;
     editor_.insert_before(first_user, fill);
@@ -63,12 +65,20 @@ class Stager {
   }
 
  private:
-  [[nodiscard]] Symbols hidden_parameters() const {
-    Symbols names;
+  /// The rule's whole body, in which no parameter can be taken for a loop.
+  [[nodiscard]] Expr open_body() const {
+    Exprs hidden;
     for (const Symbol parameter : request_.rule.parameters) {
-      names.emplace_back("#" + parameter.str());
+      hidden.push_back(variable("#" + parameter.str()));
     }
-    return names;
+    return expand_rules(kernel_, instantiate(kernel_, request_.rule, hidden));
+  }
+
+  /// Whether every use passes the loop itself for a parameter.
+  [[nodiscard]] bool is_passed(Symbol iname, std::size_t parameter) const {
+    return std::ranges::all_of(uses_.chosen(), [&](const UseSite& use) {
+      return use.indices[parameter] == variable(iname);
+    });
   }
 
   void choose_axes() {
@@ -85,10 +95,13 @@ class Stager {
       }
     };
     if (options_.storage_axes.empty()) {
-      const Symbols named = free_names(expand_rules(
-          kernel_, instantiate(kernel_, request_.rule, variables_named(hidden_parameters()))));
+      const Symbols named = free_names(open_body());
       for (const Symbol iname : request_.swept) {
-        if (contains(named, iname)) {
+        bool needs_axis = mentions(all_of(bounds_), iname);
+        for (std::size_t k = 0; k < parameters.size(); ++k) {
+          needs_axis = needs_axis && !is_passed(iname, k);
+        }
+        if (needs_axis || contains(named, iname)) {
           axes_.push_back({iname, {}});
         }
       }
@@ -112,15 +125,23 @@ class Stager {
     if (request_.footprints.empty() && std::ranges::any_of(uses_.chosen(), is_swept)) {
       uses_.keep_if(is_swept);
     }
+    expect_uses();
+    // A reduction in the rule runs over what the loops around each use allow.
+    const Expr body = open_body();
+    bounds_ = reduction_bounds(kernel_, body, uses_.chosen().front().loops);
+    uses_.keep_if([&](const UseSite& use) {
+      static_cast<void>(instantiate(kernel_, request_.rule, use.indices));
+      return reduction_bounds(kernel_, body, use.loops) == bounds_;
+    });
+  }
+
+  void choose_generators() {
     uses_.keep_if([&](const UseSite& use) {
       return std::ranges::all_of(axes_, [&](const StorageAxis& axis) {
         return axis.parameter || contains(use.loops, axis.name);
       });
     });
     expect_uses();
-    for (const UseSite& use : uses_.chosen()) {
-      static_cast<void>(instantiate(kernel_, request_.rule, use.indices));
-    }
     generators_ =
         request_.footprints.empty()
             ? uses_.chosen()
@@ -161,6 +182,42 @@ class Stager {
     return std::ranges::find(axes_, parameter, &StorageAxis::parameter) != axes_.end();
   }
 
+  /// The swept loops whose values a place in the temporary tells, in terms of the offsets.
+  [[nodiscard]] Substitution swept_values(const Footprint& footprint) const {
+    const Exprs indices = footprint.indices();
+    Substitution values;
+    for (std::size_t k = 0; k < axes_.size(); ++k) {
+      for (const Symbol iname : request_.swept) {
+        if (axes_[k].parameter ? is_passed(iname, *axes_[k].parameter) : axes_[k].name == iname) {
+          values.emplace(iname, indices[k]);
+        }
+      }
+    }
+    return values;
+  }
+
+  /// `cover`, and the bounds that the fill's new loops put on the rule's reductions.
+  [[nodiscard]] Exprs with_bounds(Exprs cover, const Footprint& footprint,
+                                  const std::vector<Loop>& loops) const {
+    Symbols fresh;
+    for (std::size_t k = 0; k < loops.size(); ++k) {
+      if (!loops[k].name.empty() && kernel_.find_loop(loops[k].name) == nullptr) {
+        fresh.push_back(Footprint::offset(k));
+      }
+    }
+    for (const Expr& bound : bounds_) {
+      if (mentions_any(bound, request_.swept)) {
+        cover.push_back(simplify_condition(substitute(bound.operand(0), swept_values(footprint))));
+        if (!mentions_any(cover.back(), fresh)) {
+          refuse(kernel_,
+                 fmt::format("the bound {} of a reduction in '{}' needs a new loop of the fill",
+                             bound.operand(0), request_.used));
+        }
+      }
+    }
+    return cover;
+  }
+
   /// The rule's value in terms of the footprint's offsets.
   [[nodiscard]] Expr value_over(const Footprint& footprint) const {
     const Exprs indices = footprint.indices();
@@ -174,18 +231,16 @@ class Stager {
         }
       }
     }
-    Substitution swept;
+    const Substitution swept = swept_values(footprint);
     for (std::size_t k = 0; k < axes_.size(); ++k) {
       if (axes_[k].parameter) {
         arguments[*axes_[k].parameter] = indices[k];
-      } else {
-        swept.emplace(axes_[k].name, indices[k]);
       }
     }
     const Expr body = instantiate(kernel_, request_.rule, arguments);
     Expr value = simplify_subscripts(
         substitute(expand_only(kernel_, body, rules_naming(kernel_, request_.swept)), swept));
-    for (const Symbol name : free_names(value)) {
+    for (const Symbol name : free_names(value && substitute(all_of(bounds_), swept))) {
       if (contains(request_.swept, name)) {
         refuse(kernel_,
                fmt::format("'{}' varies with the swept loop '{}', which is not a storage axis",
@@ -372,6 +427,7 @@ class Stager {
   void replace_uses(const Footprint& footprint, const Exprs& cover, Symbol fill, Symbol ready) {
     Exprs layout = cover;
     append(layout, footprint.indices());
+    append(layout, bounds_);
     Symbols introduced = free_names(all_of(footprint.indices()));
     for (const StorageAxis& axis : axes_) {
       add_all(introduced, axis.parameter ? Symbols{} : Symbols{axis.name});
@@ -426,6 +482,7 @@ class Stager {
   const PrecomputeOptions& options_;
   Uses uses_;
   KernelEditor editor_;
+  Exprs bounds_;  ///< Of the rule's reductions.
   std::vector<StorageAxis> axes_;
   std::vector<UseSite> generators_;
   Symbol temporary_;
@@ -435,61 +492,6 @@ class Stager {
 
 Kernel stage(const Kernel& kernel, StageRequest request) {
   return Stager(kernel, std::move(request)).run();
-}
-
-void parse_use(const Kernel& kernel, const std::string& text, StageRequest& request) {
-  const std::size_t open = text.find_first_of("([");
-  const std::vector<std::string> head = split_outside_brackets(text.substr(0, open), '$');
-  const Symbol tag = head.size() > 1 ? Symbol(head[1]) : Symbol();
-  if (!request.used.empty() && (request.used.str() != head[0] || request.tag != tag)) {
-    refuse(kernel,
-           fmt::format("'{}' and '{}' are not uses of one name and tag", request.used, text));
-  }
-  request.used = head[0];
-  request.tag = tag;
-  if (open != std::string::npos) {
-    const std::size_t close = text.find_last_not_of(" \t\r\n");
-    if (text[close] != (text[open] == '(' ? ')' : ']')) {
-      refuse(kernel, fmt::format("the bracket in '{}' is not closed at its end", text));
-    }
-    request.footprints.push_back(
-        split_outside_brackets(text.substr(open + 1, close - open - 1), ','));
-  }
-}
-
-void spread_over(const Kernel& kernel, KernelEditor& editor, const Footprint& footprint,
-                 const Exprs& cover, const std::vector<Loop>& loops, Statement& statement) {
-  Substitution offsets;
-  Domain domain;
-  for (std::size_t k = 0; k < loops.size(); ++k) {
-    if (!footprint.sides()[k].is_trivial()) {
-      offsets.emplace(Footprint::offset(k), variable(loops[k].name));
-      statement.within.push_back(loops[k].name);
-      add_all(domain.inames,
-              kernel.find_loop(loops[k].name) == nullptr ? Symbols{loops[k].name} : Symbols{});
-    }
-  }
-  statement = map_expressions(std::move(statement),
-                              [&](const Expr& expr) { return substitute(expr, offsets); });
-  Symbols known = statement.within;
-  std::erase_if(known, [&](Symbol iname) { return contains(domain.inames, iname); });
-  Exprs conditions;
-  for (const Expr& each : cover) {
-    const Expr condition = substitute(each, offsets);
-    (mentions_any(condition, domain.inames) ? domain.constraints : conditions).push_back(condition);
-  }
-  if (!conditions.empty()) {
-    conditions = without_implied(conditions, facts_within(kernel, known));
-    statement.predicates.insert(statement.predicates.begin(), conditions.begin(), conditions.end());
-  }
-  if (!domain.inames.empty()) {
-    editor.add_domain(domain);
-  }
-  for (const Loop& loop : loops) {
-    if (contains(domain.inames, loop.name)) {
-      editor.set(loop);
-    }
-  }
 }
 
 }  // namespace treadle

@@ -22,12 +22,4 @@ struct StageRequest {
 
 [[nodiscard]] Kernel stage(const Kernel& kernel, StageRequest request);
 
-/// Sets `used` and `tag` from text such as `a$t[i, :]` or `f(i)`, and adds its footprint.
-void parse_use(const Kernel& kernel, const std::string& text, StageRequest& request);
-
-/// Makes loops over a footprint and puts a statement, written in terms of the offsets, in them.
-/// `loops` has an entry for each axis. Those that exist already must run over the whole cover.
-void spread_over(const Kernel& kernel, KernelEditor& editor, const Footprint& footprint,
-                 const Exprs& cover, const std::vector<Loop>& loops, Statement& statement);
-
 }  // namespace treadle

@@ -95,4 +95,24 @@ std::vector<UseSite> stated_footprint(const Kernel& kernel, Symbol name,
   return stated;
 }
 
+void parse_use(const Kernel& kernel, const std::string& text, StageRequest& request) {
+  const std::size_t open = text.find_first_of("([");
+  const std::vector<std::string> head = split_outside_brackets(text.substr(0, open), '$');
+  const Symbol tag = head.size() > 1 ? Symbol(head[1]) : Symbol();
+  if (!request.used.empty() && (request.used.str() != head[0] || request.tag != tag)) {
+    refuse(kernel,
+           fmt::format("'{}' and '{}' are not uses of one name and tag", request.used, text));
+  }
+  request.used = head[0];
+  request.tag = tag;
+  if (open != std::string::npos) {
+    const std::size_t close = text.find_last_not_of(" \t\r\n");
+    if (text[close] != (text[open] == '(' ? ')' : ']')) {
+      refuse(kernel, fmt::format("the bracket in '{}' is not closed at its end", text));
+    }
+    request.footprints.push_back(
+        split_outside_brackets(text.substr(open + 1, close - open - 1), ','));
+  }
+}
+
 }  // namespace treadle

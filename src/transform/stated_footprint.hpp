@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "transform/uses.hpp"
+#include "transform/stage.hpp"
 
 namespace treadle {
 
@@ -12,5 +12,8 @@ namespace treadle {
 [[nodiscard]] std::vector<UseSite> stated_footprint(
     const Kernel& kernel, Symbol name, const std::vector<std::vector<std::string>>& footprints,
     const std::vector<UseSite>& uses);
+
+/// Sets `used` and `tag` from text such as `a$t[i, :]` or `f(i)`, and adds its footprint.
+void parse_use(const Kernel& kernel, const std::string& text, StageRequest& request);
 
 }  // namespace treadle

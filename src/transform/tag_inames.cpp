@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "parse/text.hpp"
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
@@ -15,7 +16,7 @@ struct TagArguments : TagOptions {
 
 Symbols loops_named(const Kernel& kernel, const std::string& pattern, const TagOptions& options) {
   Symbols loops;
-  if (pattern.find_first_of("*?[") != std::string::npos) {
+  if (is_glob(pattern)) {
     for (const Loop* loop : kernel.loops()) {
       if (fits_glob(pattern, loop->name.str())) {
         loops.push_back(loop->name);

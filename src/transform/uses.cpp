@@ -195,6 +195,28 @@ Exprs facts_of(const Kernel& kernel, const UseSite& use) {
   return facts_at(kernel, {use.expr, use.is_write, use.loops, use.guards});
 }
 
+Exprs reduction_bounds(const Kernel& kernel, const Expr& expr, const Symbols& around) {
+  Symbols bound;
+  visit(expr, [&](const Expr& node) { add_all(bound, node->inames); });
+  const auto is_absent = [&](Symbol name) {
+    return kernel.find_loop(name) != nullptr && !contains(bound, name) && !contains(around, name);
+  };
+  Exprs constraints;
+  for (const Symbol iname : bound) {
+    for (const Domain* domain : kernel.domains_using(iname)) {
+      std::ranges::copy_if(
+          domain->constraints, std::back_inserter(constraints), [&](const Expr& each) {
+            return mentions(each, iname) && std::ranges::none_of(free_names(each), is_absent) &&
+                   std::ranges::find(constraints, each) == constraints.end();
+          });
+    }
+  }
+  for (Expr& constraint : constraints) {
+    constraint = reduce("all", bound, {constraint});
+  }
+  return constraints;
+}
+
 Exprs changing_reads(const Kernel& kernel, const Expr& expr) {
   Exprs reads;
   visit(expr, [&](const Expr& node) {

@@ -69,6 +69,11 @@ class Uses {
 /// What is known where a use happens: the facts within its loops, and its static guards.
 [[nodiscard]] Exprs facts_of(const Kernel& kernel, const UseSite& use);
 
+/// The constraints that tie the reductions in `expr`, which has no rules, to the loops `around` it
+/// or to sizes and scalars. Its value depends on what they name. Each is wrapped in an `all` over
+/// the reductions' loops.
+[[nodiscard]] Exprs reduction_bounds(const Kernel& kernel, const Expr& expr, const Symbols& around);
+
 /// The subscripts of variables that the kernel writes, and such scalars, in an expression with no
 /// rules.
 [[nodiscard]] Exprs changing_reads(const Kernel& kernel, const Expr& expr);

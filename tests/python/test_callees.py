@@ -122,3 +122,27 @@ def test_copy_kernel(cpu_queue):
     got = run(cpu_queue, tr.make_copy_kernel("f,f"), input=X)["output"]
     assert got.flags.f_contiguous
     np.testing.assert_array_equal(got, X)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("y[r, 3:-1:-1] = twice(x[r, :])", 2 * X[:, ::-1]),
+        ("y[r, :] = twice(x[r, ::-1])", 2 * X[:, ::-1]),
+        ("y[:, :] = whole(x)", 3 * X),
+        ("[p]: y[r, p] = twice([p]: x[r, p // 2])", 2 * X[:, [0, 0, 1, 1]]),
+        ("if r > 0\ny[r, :] = twice(x[r, :])\nend", 2 * X * [[0], [1], [1]]),
+        ("[q]: y[q, q + 1] = short([q]: x[q, q])", np.eye(3, 4, 1) * [0, 1, 6, 11]),
+        ("y[r, 1::2] = sized(x[r, 0:3:2], 2)", X[:, [0, 0, 2, 2]] * [0, 2, 0, 2]),
+        ("for r\n[p]: y[r, p] = sized([p]: x[r, p], r + 1)\nend", np.tril(X) * [[1], [2], [3]]),
+    ],
+)
+def test_forms_of_slices(cpu_queue, text, expected):
+    callees = [
+        function("twice", "b[i] = 2 * a[i]"),
+        function("short", "b[i] = a[i]", "{[i]: 0 <= i < 3}"),
+        function("sized", "b[i] = n * a[i]", LINE),
+        function("whole", "b[i, j] = 3 * a[i, j]", "{[i, j]: 0 <= i < 3 and 0 <= j < 4}"),
+    ]
+    got = run(cpu_queue, caller(text, *callees), x=X, y=np.zeros((3, 4)))["y"]
+    np.testing.assert_array_equal(got, expected)

@@ -35,7 +35,7 @@ def test_rules_that_capture_or_recur_are_refused():
         "<> t[i + 1] = a[i] + i\ny[j] = t[j + 1]",
         "for i\n<float32> t = a[i]\ny[i] = t\nend",
         "for i\n<int32> t = 10 * a[i]\ny[i] = t + 0.5\nend",
-        "for i\n<> t = a[i] {id=p}\ny[i] = t {id=q, dep=p}\nt = t * 3 {id=r, dep=q}\nz[i] = t {dep=r}\nend",
+        "<> t = a[0] {id=p}\ny[i] = t {id=q, dep=p}\nt = t * 3 {id=r, dep=q}\nz[j] = t {dep=r}",
         "for i\n<> t = a[i] {id=p, dep=*}\ny[i] = t {id=q}\na[i] = 0 {dep=q}\nend",
         "for i\nif a[i] > 0.5\n<> t = a[i]\ny[i] = t\nend\nend",
         "<> s[i] = a[i]\n<> t[i] = 2 * s[i]\ny[j] = t[j]",
@@ -234,3 +234,34 @@ def test_layouts_of_a_temporary(cpu_queue):
         tr.set_temporary_address_space(typed, "s", "global"),
     ):
         agree(cpu_queue, plain, knl)
+
+
+def test_partial_sums_in_a_launch_of_their_own(queue):
+    plain = kernel(LINE, "y[0] = sum(i, a[i] / 3)", "a")
+    knl = tr.split_reduction_inward(tr.split_iname(plain, "i", 16, inner_tag="l.0"), "i_inner")
+    knl = tr.reduction_arg_to_subst_rule(knl, "i_outer")
+    knl = tr.precompute(knl, "red_i_outer_arg", "i_outer", temporary_address_space="global")
+    agree(queue, plain, tr.tag_inames(knl, "i_outer_0:g.0"), *sizes(1, 100))
+
+
+def test_mappers():
+    class Divisions(tr.symbolic.CombineMapper):
+        def combine(self, values):
+            return sum(values)
+
+        def map_floor_div(self, node):
+            return 1 + self.map_other(node)
+
+    class Doubled(tr.symbolic.IdentityMapper):
+        def map_variable(self, node):
+            return 2 * node
+
+    assert Divisions()("a[i // 2 // 3] + sum(j, j // 2)") == 3
+    assert Doubled()("sqrt(a[i])") == tr.symbolic.parse("sqrt(a[2*i])")
+    assert tr.symbolic.get_dependencies("sum(j, a[i, j])") == {"a", "i"}
+
+
+def test_a_reduction_cannot_leave_the_loop_that_bounds_it():
+    domain = "{[i, j, k]: 0 <= i, k < 5 and 0 <= j <= i}"
+    with refused("reduction"):
+        tr.assignment_to_subst(kernel(domain, "<> t[i] = sum(j, a[j])\ny[k] = t[k]", "a"), "t")

@@ -244,3 +244,10 @@ def test_mistakes_are_named(cpu_queue):
         with refused(word):
             tr.add_prefetch(knl, *arguments)
     assert run(cpu_queue, knl, a=np.eye(2), b=np.eye(2))["c"].trace() == 2
+
+
+@pytest.mark.parametrize(("use", "swept"), [("f(i)", "i"), ("f(k)", "i, k"), ("f(k)", "k")])
+def test_precomputed_reduction_keeps_its_bounds(cpu_queue, use, swept):
+    domain = "{[i, j, k]: 0 <= i, k < 5 and 0 <= j <= i}"
+    plain = kernel(domain, f"f(x) := sum(j, a[j] * a[x])\ny[i, k] = {use}", "a")
+    agree(cpu_queue, plain, tr.precompute(plain, "f", swept))

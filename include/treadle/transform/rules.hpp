@@ -39,6 +39,11 @@ struct AssignmentToSubstOptions {
 [[nodiscard]] Kernel assignment_to_subst(const Kernel& kernel, Symbol lhs_name,
                                          const AssignmentToSubstOptions& options = {});
 
+///   sum(i, e(i))  =>  red_i_arg(i) := e(i);  sum(i, red_i_arg(i))
+[[nodiscard]] Kernel reduction_arg_to_subst_rule(const Kernel& kernel, const Names& inames,
+                                                 const std::string& insn_match = {},
+                                                 Symbol subst_rule_name = {});
+
 /// The rules whose names fit a shell-style pattern.
 [[nodiscard]] std::vector<Rule> find_rules_matching(const Kernel& kernel,
                                                     const std::string& pattern);
