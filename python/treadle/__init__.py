@@ -182,7 +182,7 @@ _ABSENT = {
     ),
     "register_preamble_generators": "pass the text to make_kernel as `preambles`",
     "register_symbol_manglers": "pass the value as an argument, or fix it with fix_parameters",
-    "parse_fortran parse_transformed_fortran c_preprocess": "let loopy parse it, then use from_loopy",
+    "parse_fortran parse_transformed_fortran c_preprocess": "parse with loopy, then use from_loopy",
     "Reduction TypeCast LinearSubscript TaggedVariable Optional UniqueName": (
         "build expressions with treadle.builder, or build the kernel with loopy and use from_loopy"
     ),

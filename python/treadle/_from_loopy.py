@@ -53,6 +53,26 @@ def _fold(combine: Callable[[Expr, Expr], Expr], operands: list[Expr]) -> Expr:
     return functools.reduce(combine, (functools.reduce(combine, run) for run in runs))
 
 
+def _fills(kernel: Any) -> set[str]:
+    """The statements that stage a tile for work items, as `add_prefetch` makes them.
+
+    In loopy they meet their readers in the sequential loops that both share, whichever parallel
+    loops each has. Treadle orders its own fills in that way.
+    """
+    if not any(each.tags_of_type(loop_tags.ConcurrentTag) for each in kernel.inames.values()):
+        return set()
+    return {
+        each.id
+        for each in kernel.instructions
+        if isinstance(each, loopy.Assignment)
+        and (tile := kernel.temporary_variables.get(each.assignee_name)) is not None
+        and tile.shape != ()
+        and tile.address_space != loopy.AddressSpace.GLOBAL
+        and len(kernel.writer_map()[tile.name]) == 1
+        and tile.name not in each.read_dependency_names()
+    }
+
+
 class Converter:
     """Converts one translation unit, and collects what it has to leave out."""
 
@@ -139,7 +159,7 @@ class Converter:
         )
 
     def layout(self, array: Any) -> list[str] | None:
-        """loopy spells out the strides of a dense array too. Its levels say more, where they fit."""
+        """loopy spells out the strides of a dense array too; levels say more, where they fit."""
         tags = array.dim_tags
         if not tags:
             return None
@@ -295,8 +315,9 @@ class Converter:
             self.variable(each)._declare_in(outliner)
         for rule in given.substitutions.values():
             outliner.add_rule(rule.name, rule.arguments, self.expression(rule.expression))
+        fills = _fills(given)
         for each in given.instructions:
-            self.statement(each)._add_to(outliner)
+            self.statement(each).copy(_carried=", derived" * (each.id in fills))._add_to(outliner)
         kernel = outliner.build(True)
         tags = {
             name: {"forceseq": "for"}.get(str(tag), str(tag))
@@ -341,6 +362,7 @@ def convert(t_unit: Any, ignore: Iterable[str]) -> Kernel:
     ]:
         raise error(
             "unsupported",
-            f"from_loopy cannot carry over:{''.join(faults)}\n  help: list in `ignore` what may be left out",
+            f"from_loopy cannot carry over:{''.join(faults)}\n"
+            "  help: list in `ignore` what may be left out",
         )
     return treadle.merge(kernels) if len(kernels) > 1 else kernels[0]
