@@ -83,8 +83,12 @@ std::optional<Exprs> eliminate_one(const Exprs& facts, Symbol name) {
     const Expr gap = fact.operand(is_reversed ? 1 : 0) - fact.operand(is_reversed ? 0 : 1);
     const std::int64_t coefficient = linear_of(gap).coefficient(name);
     const Expr rest = simplify_index(gap - strictness - coefficient * variable(name));
-    if (coefficient == 0 || mentions(rest, name)) {
+    if (mentions(rest, name)) {
       return std::nullopt;
+    }
+    if (coefficient == 0) {
+      result.push_back(fact.is(Op::equal) ? equal(rest, 0) : rest >= 0);
+      continue;
     }
     if (fact.is(Op::equal)) {
       const Expr multiple = simplify_index(coefficient > 0 ? -rest : rest);
@@ -163,17 +167,29 @@ std::optional<Exprs> eliminate_exists(const Exprs& facts, const Symbols& names) 
   for (const Expr& fact : facts) {
     add_conjuncts(fact, conditions);
   }
-  // The order matters: one name's bounds can put another inside a division.
+  // The smallest digits go first: a larger one would put them inside a division.
+  const auto weight = [&](Symbol name) {
+    std::int64_t largest = 0;
+    for (const Expr& condition : conditions) {
+      if (is_comparison(condition->op) && mentions(condition, name)) {
+        largest = std::max(
+            largest,
+            std::abs(linear_of(condition.operand(0) - condition.operand(1)).coefficient(name)));
+      }
+    }
+    return largest;
+  };
   for (Symbols left = names; !left.empty();) {
-    const std::size_t before = left.size();
-    std::erase_if(left, [&](Symbol name) {
-      const auto eliminated = eliminate_one(conditions, name);
-      conditions = eliminated.value_or(conditions);
-      return eliminated.has_value();
+    std::ranges::stable_sort(left, {}, weight);
+    const auto eliminated = std::ranges::find_if(left, [&](Symbol name) {
+      const auto result = eliminate_one(conditions, name);
+      conditions = result.value_or(conditions);
+      return result.has_value();
     });
-    if (left.size() == before) {
+    if (eliminated == left.end()) {
       return std::nullopt;
     }
+    left.erase(eliminated);
   }
   return conditions;
 }

@@ -79,7 +79,7 @@ def _value(pick, case, loops, scalars, reads, depth):
     if depth == 0 or roll < 0.15:
         if scalars and pick.random() < 0.5:
             return pick.choice(scalars)
-        name = pick.choice(["a", "b", "a", "b", "a", *case.ranks])
+        name = pick.choice([*"abababab", *case.ranks])
         if name in "ab" and pick.random() < 0.08:
             return _text((name, [f"pick[{pick.choice(loops)}]"] * case.ranks[name]))
         reads.append(_access(pick, name, case.ranks[name], loops, 0.3))
@@ -112,7 +112,7 @@ def _make_kernel(pick):
         bounds = ["n"] * 5 + ["5", "8", "n - 1"] + [f"{outer} + 1" for outer in loops[:k]]
         constraints.append(f"{pick.choice([0, 0, 0, 1])} <= {loop} < {pick.choice(bounds)}")
     depth = len(loops)
-    ranks = {"a": pick.randint(1, 2), "b": depth, "x": depth, "y": pick.choice([depth, depth, 1])}
+    ranks = {"a": pick.randint(1, 2), "b": depth, "x": depth, "y": pick.choice([depth] * 4 + [1])}
     dtype = pick.choice([np.int32, np.int32, np.int64, np.int16, np.float32, np.float64])
     n = pick.choice(SIZES if depth < 3 else SIZES[:-3])
     case = Case(loops, constraints, [], ranks, dtype, n, nest=list(loops))
@@ -129,7 +129,7 @@ def _make_kernel(pick):
             scalars = sorted({*scalars, target[0]})
         else:
             name = pick.choice("xxy")
-            target = _access(pick, name, ranks[name], within, 0.12)
+            target = _access(pick, name, ranks[name], within, 0.07)
         is_guarded = target[1] and pick.random() < 0.2
         case.statements.append(
             Statement(target, value, reads, within, _condition(pick, within) if is_guarded else "")
@@ -263,12 +263,19 @@ def inputs_of(case, seed):
 
 
 def is_legal(case):
-    """Whether the schedule keeps every dependence, at a size that crosses every tile's edge."""
-    n = 35 if len(case.loops) < 3 else 18
+    """Whether the schedule keeps every dependence, up to a size that crosses every tile's edge."""
+    for n in (2, 3, 5, 9, 35 if len(case.loops) < 3 else 18):
+        verdict = (n < 8 <= case.n) or _keeps_dependences(case, n)
+        if not verdict:
+            return verdict
+    return True
+
+
+def _keeps_dependences(case, n):
     inside = compile(" and ".join(case.constraints[: len(case.loops)]), "", "eval")
     coordinates = {name: compile(value, "", "eval") for name, value in case.parts.items()}
     touched = collections.defaultdict(list)
-    for point in itertools.product(range(n), repeat=len(case.loops)):
+    for point in itertools.product(range(max(n, 8)), repeat=len(case.loops)):
         at = dict(zip(case.loops, point, strict=True), n=n)
         if not eval(inside, at):
             continue
@@ -321,7 +328,7 @@ def run_case(seed, queues):
             knl(queue, **got)
             queue.finish()
             for name in "xy":
-                scale = 1e-4 * (1 + np.abs(expected[name]).max())
+                scale = 1e-4 * (1 + np.abs(np.nan_to_num(expected[name])).max())
                 tolerance = 0 if np.issubdtype(case.dtype, np.integer) else scale
                 if not np.allclose(got[name], expected[name], 0, tolerance, equal_nan=True):
                     return "wrong", f"seed {seed} on {device}: '{name}' differs\n{describe(case)}"

@@ -197,3 +197,14 @@ def test_nesting_past_the_limit_is_refused():
         domains = [f"{{[{iname}]: 0 <= {iname} < 2}}" for iname in inames]
         knl = tr.make_kernel(domains, f"a[0] = a[0] + {' + '.join(inames)}", [ints("a", 1)])
         tr.generate_code_v2(knl)
+
+
+def test_an_output_written_in_tiles_before_it_is_read_need_not_be_passed(queue):
+    knl = tr.make_kernel(
+        "{[i, j, p, q]: 0 <= i, j, p, q < n}",
+        ["out[j, i] = a[i, j]  {id=flip}", "out[p, q] = 2*out[p, q]  {id=scale}"],
+    )
+    knl = tr.split_iname(tr.add_barrier(knl, "id:flip", "id:scale"), "i", 8, outer_tag="g.0")
+    knl = tr.split_iname(knl, "i_inner", 2, outer_tag="l.0")
+    _, (out,) = tr.split_iname(knl, "j", 3)(queue, a=numbers(11, 11))
+    assert_array_equal(out, 2 * numbers(11, 11).T)
