@@ -98,12 +98,13 @@ Variant Variants::at(std::size_t index) const {
   const lowered::Program program = lowered_for_export(kernel, target_, is_baked_);
   const lowered::Launch& launch = program.launches.front();
   const Source source = emit(program, {.exported = true});
+  const Step step = kernel.steps().back();
   Variant variant{.source = source.text,
-                  .schedule = to_string(kernel.steps().back()),
+                  .schedule = to_string(step),
                   .block = launch.group_size,
                   .columns_per_group = launch.group_size[0],
                   .dynamic_local_bytes = source.entry_points.front().scratch_bytes};
-  for (const auto& [name, value] : kernel.steps().back().keywords) {
+  for (const auto& [name, value] : step.keywords) {
     variant.columns_per_group *= name == "columns" ? std::get<std::int64_t>(value.data) : 1;
   }
   for (const lowered::Storage& storage : launch.storage) {
