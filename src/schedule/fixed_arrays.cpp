@@ -116,7 +116,7 @@ std::vector<OperatorTiling> cpu_tilings(const Survey& survey, const Target& targ
                           .stream = is_streamed};
   };
   const auto blocked = [&](int vectors) {
-    return tiling(vectors, (target.vector_registers - vectors - 2) / vectors);
+    return tiling(vectors, target.vector_registers * 3 / 4 / vectors);
   };
   if (survey.operations <= most_straight_operations) {
     return {tiling(columns, 0), blocked(columns), tiling(1, 0)};

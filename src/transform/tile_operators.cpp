@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "support/format.hpp"
 #include "transform/definition.hpp"
@@ -196,7 +197,7 @@ class Writer {
     Domain domain;
     const bool is_tile = !has_vectors() || phase.instances.front().steps > 0;
     const Expr run = add_loop(domain, fmt::format("{}_run", iname_), tiling_.columns,
-                              {is_tile ? TagKind::ilp : TagKind::sequential});
+                              is_tile ? Tag{TagKind::ilp} : Tag{TagKind::unroll_hint, 1});
     const Expr lane = add_loop(domain, fmt::format("{}_lane", iname_), tiling_.lanes,
                                parse_tag(tiling_.lane_tag));
     place.column = simplify_index(tiling_.lanes * run + lane);
@@ -272,13 +273,13 @@ class Writer {
 
   Substitution names_in(const Phase& phase, const Place& place) {
     Substitution values;
-    std::map<std::pair<Scalar, bool>, std::vector<std::size_t>> tabled;
+    std::map<std::tuple<Scalar, bool, std::string>, std::vector<std::size_t>> tabled;
     const std::vector<Filling>& holes = phase.instances.front().holes;
     for (std::size_t hole = 0; hole < holes.size(); ++hole) {
       if (Expr value = closed_form(phase, hole, place); !value.null()) {
         values[fixed::hole_name(hole)] = std::move(value);
       } else {
-        tabled[{holes[hole].type.scalar, holes[hole].in_loop}].push_back(hole);
+        tabled[{holes[hole].type.scalar, holes[hole].in_loop, holes[hole].axis}].push_back(hole);
       }
     }
     for (const auto& entry : tabled) {

@@ -28,7 +28,10 @@ constexpr std::int64_t largest_copied_body = 200;
 class Vectorizer {
  public:
   Vectorizer(Context& context, For root)
-      : context_(context), indices_(context.indices()), nest_(take_apart(std::move(root))), size_(size_of(nest_.body)) {}
+      : context_(context),
+        indices_(context.indices()),
+        nest_(take_apart(std::move(root))),
+        size_(size_of(nest_.body)) {}
 
   Block run() {
     visit_parts(nest_.body, [this](const Expr& part) {
@@ -52,7 +55,8 @@ class Vectorizer {
 
  private:
   [[nodiscard]] std::size_t depth_of(Symbol iname) const {
-    return static_cast<std::size_t>(std::ranges::find(nest_.heads, iname, &For::iname) - nest_.heads.begin());
+    return static_cast<std::size_t>(std::ranges::find(nest_.heads, iname, &For::iname) -
+                                    nest_.heads.begin());
   }
 
   For remove(std::size_t depth) {
@@ -63,14 +67,16 @@ class Vectorizer {
 
   /// Work items come in no order of the user's, so their loops follow memory.
   void order_work_items() {
-    const auto first = std::ranges::find(nest_.heads, TagKind::local, [](const For& head) { return head.tag.kind; });
+    const auto first = std::ranges::find(nest_.heads, TagKind::local,
+                                         [](const For& head) { return head.tag.kind; });
     const auto reach = [this](const For& head) {
       double total = 0;
       for (const Linear& index : subscripts_) {
         const Linear stride = stride_along(index, head.iname).value_or(Linear{});
         total += static_cast<double>(std::abs(stride.constant));
         for (const Linear::Term& term : stride.terms) {
-          total += static_cast<double>(std::abs(term.coefficient)) * std::pow(300.0, static_cast<double>(factors_of(term.atom).size()));
+          total += static_cast<double>(std::abs(term.coefficient)) *
+                   std::pow(300.0, static_cast<double>(factors_of(term.atom).size()));
         }
       }
       return total;
@@ -82,7 +88,8 @@ class Vectorizer {
   For joined(const For& fast, const For& slow) {
     const Expr& length = fast.end;
     For head = context_.new_loop(slow.iname, length * slow.begin, length * slow.end);
-    head.tag = is_tile(slow) && is_tile(fast) && fast.tag.kind == TagKind::vector ? fast.tag : slow.tag;
+    head.tag =
+        is_tile(slow) && is_tile(fast) && fast.tag.kind == TagKind::vector ? fast.tag : slow.tag;
     head.tag = is_tile(slow) && !is_tile(fast) ? fast.tag : head.tag;
     return head;
   }
@@ -95,9 +102,13 @@ class Vectorizer {
     const auto is_dense = [&](const Linear& index) {
       const auto along = stride_along(index, fast.iname);
       auto across = stride_along(index, slow.iname);
-      return along && across && across->add(*along, -*length).terms.empty() && across->constant == 0;
+      return along && across && across->add(*along, -*length).terms.empty() &&
+             across->constant == 0;
     };
-    if (!length || as_integer(fast.begin) != 0 || !std::ranges::all_of(subscripts_, is_dense)) {
+    // A loop that says how it is to be unrolled keeps its vectors where they are.
+    const bool is_kept = fast.tag.kind == TagKind::vector && slow.tag.kind == TagKind::unroll_hint;
+    if (is_kept || !length || as_integer(fast.begin) != 0 ||
+        !std::ranges::all_of(subscripts_, is_dense)) {
       return false;
     }
     For head = joined(fast, slow);
@@ -124,9 +135,15 @@ class Vectorizer {
     for (std::size_t slow = nest_.heads.size(); slow-- > 0;) {
       for (std::size_t fast = 0; fast < nest_.heads.size(); ++fast) {
         // The loops between the two would change places with `fast`, which only a tile ignores.
-        const auto between = std::span(nest_.heads).subspan(std::min(fast, slow) + 1, std::max(fast, slow) - std::min(fast, slow) - (fast != slow ? 1 : 0));
-        const auto is_free = [](const For& head) { return is_tile(head) || head.tag.kind == TagKind::local; };
-        const bool keeps_order = between.empty() || std::ranges::all_of(between, is_free) || is_free(nest_.heads[fast]);
+        const auto between =
+            std::span(nest_.heads)
+                .subspan(std::min(fast, slow) + 1,
+                         std::max(fast, slow) - std::min(fast, slow) - (fast != slow ? 1 : 0));
+        const auto is_free = [](const For& head) {
+          return is_tile(head) || head.tag.kind == TagKind::local;
+        };
+        const bool keeps_order =
+            between.empty() || std::ranges::all_of(between, is_free) || is_free(nest_.heads[fast]);
         if (fast != slow && keeps_order && merge(fast, slow)) {
           return true;
         }
@@ -142,7 +159,9 @@ class Vectorizer {
       return;
     }
     Exprs own;
-    std::ranges::copy_if(nest_.guards, std::back_inserter(own), [&](const Expr& guard) { return free_names(guard) == Symbols{head.iname}; });
+    std::ranges::copy_if(nest_.guards, std::back_inserter(own), [&](const Expr& guard) {
+      return free_names(guard) == Symbols{head.iname};
+    });
     absorb_guards(context_, head, own, {});
     const auto trips = trip_count(head);
     if (!trips || trips == 0 || trips == trip_count(nest_.heads[depth])) {
@@ -150,7 +169,8 @@ class Vectorizer {
     }
     For shorter = context_.new_loop(head.iname, index_literal(0), index_literal(*trips));
     shorter.tag = head.tag;
-    std::erase_if(nest_.guards, [&](const Expr& guard) { return free_names(guard) == Symbols{head.iname}; });
+    std::erase_if(nest_.guards,
+                  [&](const Expr& guard) { return free_names(guard) == Symbols{head.iname}; });
     nest_.guards.insert(nest_.guards.end(), own.begin(), own.end());
     substitute(context_, nest_, {{head.iname, head.begin + index_variable(shorter.iname)}});
     if (trips == 1) {
@@ -166,7 +186,9 @@ class Vectorizer {
     }
     Block tree = nest(nest_.heads, std::move(nest_.body));
     const std::vector<Leaf> leaves = survey(context_, *as<For>(tree[0]));
-    Plan plan = leaves.empty() ? Plan{} : best_plan(context_, leaves[0], innermost_freedoms(leaves[0]), Layouts::fixed);
+    Plan plan = leaves.empty()
+                    ? Plan{}
+                    : best_plan(context_, leaves[0], innermost_freedoms(leaves[0]), Layouts::fixed);
     for (std::size_t depth = 0; depth < nest_.heads.size(); ++depth) {
       tree = Block(std::move(as<For>(tree[0])->body));
     }
@@ -181,7 +203,9 @@ class Vectorizer {
       const For& inner = nest_.heads[*plan.fast];
       For head = joined(inner, nest_.heads[*plan.slow]);
       const Expr both = index_variable(head.iname);
-      substitute(context_, nest_, {{inner.iname, both % inner.end}, {nest_.heads[*plan.slow].iname, floor_divide(both, inner.end)}});
+      substitute(context_, nest_,
+                 {{inner.iname, both % inner.end},
+                  {nest_.heads[*plan.slow].iname, floor_divide(both, inner.end)}});
       fast = head.iname;
       nest_.heads[*plan.slow] = std::move(head);
       remove(*plan.fast);
@@ -192,7 +216,8 @@ class Vectorizer {
     std::int64_t size = size_;
     for (For& other : nest_.heads | std::views::reverse) {
       const auto trips = trip_count(other);
-      if (!is_tile(other) && (!trips || *trips > most_unrolled_trips || size * *trips > largest_unrolled_body)) {
+      if (!is_tile(other) &&
+          (!trips || *trips > most_unrolled_trips || size * *trips > largest_unrolled_body)) {
         break;
       }
       other.tag = is_tile(other) ? other.tag : Tag{TagKind::unroll};
@@ -203,8 +228,10 @@ class Vectorizer {
 
   /// The nest with `head` running over `begin + lanes * chunk + lane`. The chunks go outside the
   /// tiles unless they are one themselves.
-  [[nodiscard]] Nest in_vectors(Nest nest, const For& head, For chunks, const Expr& begin, int lanes, bool is_partial) const {
-    For lane = context_.new_loop(head.iname, index_literal(0), index_literal(lanes), TagKind::vector);
+  [[nodiscard]] Nest in_vectors(Nest nest, const For& head, For chunks, const Expr& begin,
+                                int lanes, bool is_partial) const {
+    For lane =
+        context_.new_loop(head.iname, index_literal(0), index_literal(lanes), TagKind::vector);
     lane.tag.axis = is_partial ? partial_tile : 0;
     substitute(context_, nest, {{head.iname, begin + index_variable(lane.iname)}});
     if (trip_count(chunks) != 1) {
@@ -227,13 +254,16 @@ class Vectorizer {
     }
     lowered::visit(inner.body, [&](const Node& node) {
       const auto* assign = as<Assign>(node);
-      if (assign == nullptr || !assign->streaming || !assign->target.is(Op::flat) || !result.null()) {
+      if (assign == nullptr || !assign->streaming || !assign->target.is(Op::flat) ||
+          !result.null()) {
         return;
       }
       const Expr& index = assign->target.operand(0);
-      if (constant_stride(indices_.expand(index), head.iname) == 1 && !reads_memory(index) && !mentions_any(index, written)) {
+      if (constant_stride(indices_.expand(index), head.iname) == 1 && !reads_memory(index) &&
+          !mentions_any(index, written)) {
         const Expr element = indices_.fold(substitute(assign->target, first));
-        const Expr past = intrinsic(Intrinsic::misalignment, {element, index_literal(lanes * element->type.bytes())}, int64);
+        const Expr past = intrinsic(Intrinsic::misalignment,
+                                    {element, index_literal(lanes * element->type.bytes())}, int64);
         result = binary(Op::bit_and, -past, index_literal(lanes - 1));
       }
     });
@@ -242,7 +272,8 @@ class Vectorizer {
 
   Block vectorize(const Plan& plan) {
     For head = take_lane_loop(plan);
-    const auto first_tile = std::ranges::find_if_not(nest_.heads | std::views::reverse, is_tile).base();
+    const auto first_tile =
+        std::ranges::find_if_not(nest_.heads | std::views::reverse, is_tile).base();
     Nest inner{{first_tile, nest_.heads.end()}, {}, std::move(nest_.body)};
     nest_.heads.erase(first_tile, nest_.heads.end());
     NameSet tiles;
@@ -256,25 +287,30 @@ class Vectorizer {
     nest_.guards.erase(own.begin(), own.end());
 
     const auto length = trip_count(head);
-    const bool is_short = length && *length <= most_unrolled_vectors * plan.lanes && size_ <= largest_unrolled_body;
+    const bool is_short =
+        length && *length <= most_unrolled_vectors * plan.lanes && size_ <= largest_unrolled_body;
     if (is_tile(head) || is_short) {
       nest_.body = in_one_loop(std::move(inner), head, plan.lanes, TagKind::ilp);
     } else {
       absorb_guards(context_, head, inner.guards, tiles);
-      nest_.body = size_ > largest_copied_body ? in_one_loop(std::move(inner), head, plan.lanes, TagKind::none)
-                                               : with_remainder(std::move(inner), head, plan.lanes);
+      nest_.body = size_ > largest_copied_body
+                       ? in_one_loop(std::move(inner), head, plan.lanes, TagKind::none)
+                       : with_remainder(std::move(inner), head, plan.lanes);
     }
     return put_together(context_, std::move(nest_));
   }
 
   Block in_one_loop(Nest inner, const For& head, int lanes, TagKind tag) {
     const Expr width = index_literal(lanes);
-    For chunks = context_.new_loop(head.iname, index_literal(0), floor_divide(head.end - head.begin + width - index_literal(1), width), tag);
+    For chunks = context_.new_loop(
+        head.iname, index_literal(0),
+        floor_divide(head.end - head.begin + width - index_literal(1), width), tag);
     if (trip_count(head).value_or(1) % lanes != 0) {
       inner.guards.push_back(index_variable(head.iname) < head.end);
     }
     const Expr begin = head.begin + width * index_variable(chunks.iname);
-    return put_together(context_, in_vectors(std::move(inner), head, std::move(chunks), begin, lanes, is_partial_));
+    return put_together(
+        context_, in_vectors(std::move(inner), head, std::move(chunks), begin, lanes, is_partial_));
   }
 
   Block with_remainder(Nest inner, const For& head, int lanes) {
@@ -295,7 +331,8 @@ class Vectorizer {
     const Expr count = bind(binary(Op::quotient, maximum(zero, end - begin), width));
     For chunks = context_.new_loop(head.iname, zero, count);
     Expr start = begin + width * index_variable(chunks.iname);
-    append(result, put_together(context_, in_vectors(inner, head, std::move(chunks), start, lanes, false)));
+    append(result,
+           put_together(context_, in_vectors(inner, head, std::move(chunks), start, lanes, false)));
 
     // One copy with masks serves the incomplete vectors at both ends.
     For ends = context_.new_loop(head.iname, zero, index_literal(lead.null() ? 1 : 2));
@@ -307,7 +344,8 @@ class Vectorizer {
     if (!lead.null()) {
       inner.guards.push_back(head.begin <= index_variable(head.iname));
     }
-    Block rest = put_together(context_, in_vectors(std::move(inner), head, std::move(ends), start, lanes, true));
+    Block rest = put_together(
+        context_, in_vectors(std::move(inner), head, std::move(ends), start, lanes, true));
     append(result, context_.instantiate(std::move(rest), {}));
     return result;
   }

@@ -22,7 +22,7 @@ Expr with_holes(Instance& instance, const Exprs& elements, bool in_loop) {
   Exprs indices = elements.front()->operands;
   for (std::size_t axis = 0; axis < indices.size(); ++axis) {
     if (indices[axis].is(Op::integer)) {
-      Filling filling{int32, in_loop};
+      Filling filling{int32, in_loop, {}, fmt::format("{}.{}", elements.front()->name, axis)};
       for (const Expr& element : elements) {
         filling.values.emplace_back(static_cast<double>(element.operand(axis)->integer));
       }

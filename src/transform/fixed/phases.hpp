@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <string>
 #include <vector>
 
 #include "transform/fixed/tasks.hpp"
@@ -30,6 +31,8 @@ struct Filling {
   DType type{};
   bool in_loop = false;
   std::vector<Coefficient> values{};
+  /// What it is a subscript of. Each axis has its own table, whose range proves it in bounds.
+  std::string axis{};
 };
 
 struct Instance {
