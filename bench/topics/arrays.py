@@ -175,6 +175,24 @@ def small_arrays(bench: Bench) -> None:
         table.compare("launch", launches(bench, a, b), expected=a + b)
 
 
+def transfers(bench: Bench) -> None:
+    table = bench.table("Between NumPy and the device", unit="GB/s")
+    peer = "cupy" if bench.is_cuda else "pyopencl"
+    x = np.random.default_rng(0).random(2**26, np.float32)
+
+    def move(name: str, direction: str) -> Contender:
+        library = Library(name, bench)
+        run = (
+            library.place(x).get if direction == "download" else functools.partial(library.place, x)
+        )
+        return Contender(run, library.finish)
+
+    for direction in bench.select(["upload", "download"]):
+        entries = {name: functools.partial(move, name, direction) for name in ("treadle", peer)}
+        table.compare(direction, entries, expected=x, work=x.nbytes)
+
+
 def run(bench: Bench) -> None:
+    transfers(bench)
     long_arrays(bench)
     small_arrays(bench)

@@ -38,18 +38,16 @@ Buffer make_buffer(const Context& context, unsigned flags, std::int64_t size, nb
   if (host.is_none()) {
     return {context, size, access_of(flags)};
   }
-  const bool is_in_place =
-      (flags & use_host_pointer) != 0 && context.device().backend() == Backend::cpu;
-  const auto bytes =
-      std::make_shared<HostBytes>(host, is_in_place ? access_of(flags) : MemoryAccess::read_only);
-  if (size < 0 || size > std::ssize(bytes->span())) {
-    throw Error(ErrorCode::argument_value, fmt::format("the size is {} bytes, but hostbuf has {}",
-                                                       size, bytes->span().size()));
+  const bool is_in_place = (flags & use_host_pointer) != 0;
+  const HostBytes bytes(host, is_in_place ? access_of(flags) : MemoryAccess::read_only);
+  if (size < 0 || size > std::ssize(bytes.span())) {
+    throw Error(ErrorCode::argument_value,
+                fmt::format("the size is {} bytes, but hostbuf has {}", size, bytes.span().size()));
   }
-  const auto contents = size == 0 ? bytes->span() : bytes->span().first(size);
+  const auto contents = size == 0 ? bytes.span() : bytes.span().first(size);
   if (is_in_place) {
-    return Buffer::borrow(context, contents.data(), std::ssize(contents),
-                          keep_alive(nb::steal(PyMemoryView_FromObject(host.ptr()))));
+    return Buffer::over_host(context, contents,
+                             keep_alive(nb::steal(PyMemoryView_FromObject(host.ptr()))));
   }
   const Unlocked unlocked;
   return {context, contents, access_of(flags)};

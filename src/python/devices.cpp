@@ -3,6 +3,7 @@
 
 #include "python/convert.hpp"
 #include "python/runtime.hpp"
+#include "runtime/driver.hpp"
 #include "treadle/runtime/cache.hpp"
 #include "treadle/runtime/module.hpp"
 #include "treadle/support/error.hpp"
@@ -259,6 +260,8 @@ const Bindings bindings(Stage::runtime, [](nb::module_& module) {
       "Turns the disk cache on or off.");
   module.def("caching_enabled", caching_enabled);
   module.def("cache_directory", [] { return cache_directory().string(); });
+  nb::module_::import_("atexit").attr("register")(
+      nb::cpp_function(runtime::Stream::synchronize_all));
   for (const nb::handle folder : nb::module_::import_("sys").attr("path")) {
     if (std::string text; nb::try_cast(folder, text) && text.ends_with("-packages")) {
       add_package_folder(text);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "python/convert.hpp"
 #include "python/runtime.hpp"
 #include "support/format.hpp"
 #include "treadle/support/error.hpp"
@@ -85,6 +86,22 @@ nb::object export_dlpack(Array array, nb::handle stream, nb::handle max_version,
                                                  : capsule_of<nb::ro>(array, max_version);
 }
 
+/// What Numba and `cupy.asarray` read.
+nb::dict cuda_array_interface(const Array& array) {
+  if (array.queue().backend() != Backend::cuda) {
+    throw nb::attribute_error("the array is not on a CUDA device");
+  }
+  array.buffer().share_with(array.queue());
+  nb::dict interface;
+  interface["version"] = 3;
+  interface["shape"] = from_shape(array.shape());
+  interface["strides"] = from_shape(array.strides());
+  interface["typestr"] = from_dtype(array.dtype()).attr("str");
+  interface["data"] = nb::make_tuple(from_pointer(array.address()), false);
+  interface["stream"] = std::max<std::uintptr_t>(from_pointer(array.queue().handle()), 1);
+  return interface;
+}
+
 nb::object ask_for_capsule(nb::handle object, const CommandQueue& queue) {
   nb::dict keywords;
   if (queue.backend() == Backend::cuda) {
@@ -151,6 +168,7 @@ void bind_dlpack(nb::module_& module, nb::class_<Array>& array) {
     const auto [kind, number] = dlpack_device(self);
     return nb::make_tuple(kind, number);
   });
+  array.def_prop_ro("__cuda_array_interface__", cuda_array_interface);
   module.def(
       "from_dlpack",
       [](nb::handle object, nb::handle queue) {

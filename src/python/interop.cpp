@@ -94,12 +94,7 @@ CommandQueue queue_named(std::string_view name) {
 /// An owner whose release waits for `queue`. The object's library goes on to use it on a queue of
 /// its own, which knows nothing of ours.
 std::shared_ptr<void> release_after(const CommandQueue& queue) {
-  return {nullptr, [stream = queue.stream()](void*) {
-            try {
-              stream->synchronize();
-            } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next wait reports it.
-            }
-          }};
+  return {nullptr, [stream = queue.stream()](void*) { stream->drain(); }};
 }
 
 /// A view that waits for `queue` when it is dropped.

@@ -4,8 +4,8 @@
 
 #include <utility>
 
+#include "runtime/copies.hpp"
 #include "runtime/driver.hpp"
-#include "runtime/host_copy.hpp"
 #include "support/format.hpp"
 #include "treadle/support/error.hpp"
 
@@ -27,6 +27,15 @@ std::span<std::byte> bytes_of(const Array& host) {
           static_cast<std::size_t>(host.layout().range().last - host.layout().range().first)};
 }
 
+bool has_gaps(const Layout& layout) { return !layout.is_contiguous(order_of(layout)); }
+
+/// Whether an array on a device reaches over so many bytes that compiling a kernel to rearrange it
+/// there beats doing so on the host.
+bool is_wide(const Array& array) {
+  const auto [first, last] = array.layout().range();
+  return !array.is_host() && last - first > (1 << 18);
+}
+
 /// A host array in the same layout, with all the bytes from the array's first element to its last.
 Array download(const Array& array) {
   Array mirror(CommandQueue::host(), array.layout());
@@ -41,8 +50,8 @@ Event upload(const Array& to, const Array& host) {
   if (are_alike(to.layout(), host.layout())) {
     return send(host);
   }
-  const bool has_gaps = !to.layout().is_contiguous(order_of(to.layout()));
-  const Array mirror = has_gaps ? download(to) : Array(CommandQueue::host(), to.layout());
+  const Array mirror =
+      has_gaps(to.layout()) ? download(to) : Array(CommandQueue::host(), to.layout());
   runtime::copy_on_host(mirror, host);
   return send(mirror);
 }
@@ -150,6 +159,15 @@ Event Array::set(const Array& source) const {
   if (is_alike && is_host()) {
     return enqueue_copy(source.queue_, bytes_of(*this), source.buffer_, source.offset());
   }
+  if (context().shares_memory_with(source.context()) && (is_wide(*this) || is_wide(source))) {
+    return runtime::copy_on_device(*this, source);
+  }
+  if (is_wide(source) && has_gaps(source.layout_)) {
+    return set(source.copy());
+  }
+  if (is_wide(*this) && has_gaps(layout_)) {
+    return set(to_device(queue_, source));
+  }
   const Array host = source.is_host() ? source : download(source);
   if (is_host()) {
     runtime::copy_on_host(*this, host);
@@ -179,7 +197,7 @@ Array zeros(const CommandQueue& queue, Shape shape, DType dtype, Order order) {
 }
 
 void set_to_zero(const Array& array) {
-  if (!array.layout().is_contiguous(order_of(array.layout()))) {
+  if (has_gaps(array.layout())) {
     array.set(zeros(array.queue(), array.shape(), array.dtype()));
     return;
   }

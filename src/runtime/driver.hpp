@@ -151,6 +151,8 @@ class Stream {
   void watch(int slot) { watched_.fetch_or(std::uint64_t{1} << slot); }
   /// Waits for all commands, and throws Error for a fault.
   void finish();
+  /// Waits, and reports nothing. For destructors.
+  void drain() noexcept;
   [[nodiscard]] bool may_have_faulted() const { return watched_.load() != 0; }
   /// Holds the owner of `bytes` of borrowed memory until the commands so far have ended.
   void hold(std::shared_ptr<void> owner, std::int64_t bytes);
@@ -159,6 +161,9 @@ class Stream {
   static std::shared_ptr<Stream> enrol(std::shared_ptr<Stream> stream);
   /// Null for a stream that is gone. Streams wait for their commands before they go.
   [[nodiscard]] static std::shared_ptr<Stream> find(std::uint64_t id);
+
+  /// Waits for every stream that still works. A driver may crash if the process ends under it.
+  static void synchronize_all() noexcept;
 
   const Context context;
   const QueueOptions options;

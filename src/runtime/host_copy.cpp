@@ -1,10 +1,9 @@
-#include "runtime/host_copy.hpp"
-
 #include <algorithm>
 #include <cstring>
 #include <span>
 #include <vector>
 
+#include "runtime/copies.hpp"
 #include "treadle/support/parallel.hpp"
 
 namespace treadle::runtime {

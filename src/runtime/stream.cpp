@@ -48,6 +48,21 @@ std::shared_ptr<Stream> Stream::find(std::uint64_t id) {
   return found != registry().streams.end() ? found->second.lock() : nullptr;
 }
 
+void Stream::synchronize_all() noexcept {
+  for (std::uint64_t id = 1; id <= last_id; ++id) {
+    if (const auto stream = find(id)) {
+      stream->drain();
+    }
+  }
+}
+
+void Stream::drain() noexcept {
+  try {
+    synchronize();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next wait meets the same failure.
+  }
+}
+
 void Stream::take_over(LastUser& user) {
   if (context.device().backend() == Backend::cpu) {
     return;  // Nothing is ever pending.

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <fstream>
 #include <future>
 #include <memory>
 #include <thread>
@@ -24,11 +25,21 @@ int allowed_cores(pid_t process) {
              : static_cast<int>(std::thread::hardware_concurrency());
 }
 
+/// The cores' worth of time that a container may use, which its affinity does not show.
+std::int64_t quota_of_cores() {
+  std::ifstream file("/sys/fs/cgroup/cpu.max");
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  return file >> quota >> period && period > 0 ? (quota + period - 1) / period : CPU_SETSIZE;
+}
+
 int choose_thread_count() {
   const int own = std::max(1, allowed_cores(0));
   // A launcher may have bound this rank already, so the share is taken from what the first
   // process of the machine or container may use.
-  const int share = std::max(own, allowed_cores(1)) / local_rank().count;
+  const std::int64_t share =
+      std::min<std::int64_t>(std::max(own, allowed_cores(1)), quota_of_cores()) /
+      local_rank().count;
   return static_cast<int>(std::clamp<std::int64_t>(
       environment_number("TREADLE_NUM_THREADS", 1).value_or(share), 1, own));
 }

@@ -32,6 +32,15 @@ def test_views_get_and_set(queue, index):
     assert_same(array, host)
 
 
+def test_wide_views_and_long_copies(queue):
+    host = RNG.random((2100, 1100))
+    array = tr.array.to_device(queue, host)
+    assert_same(array[:, 7], host[:, 7])
+    host[::-1, 3] = np.arange(2100)
+    array[::-1, 3].set(np.arange(2100.0))
+    assert_array_equal(array.T.ravel().get(), host.T.ravel())
+
+
 def test_layouts(queue):
     host = np.asfortranarray(RNG.random((40, 70)))
     array = tr.array.to_device(queue, host)

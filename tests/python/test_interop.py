@@ -73,6 +73,12 @@ def test_dlpack_copies_to_the_host_on_request(queue):
     assert_array_equal(np.asarray(ours), np.arange(5))
 
 
+def test_cupy_takes_an_array_in_place(cuda_queue):
+    ours = tr.array.arange(cuda_queue, 10)[::2]
+    theirs = pytest.importorskip("cupy").asarray(ours)
+    assert theirs.data.ptr == ours.ptr and theirs.tolist() == [0, 2, 4, 6, 8]
+
+
 @pytest.mark.parametrize("side_stream", [False, True])
 @pytest.mark.parametrize("name", ["cupy", "torch"])
 def test_gpu_libraries_keep_stream_order(cuda_queue, name, side_stream):

@@ -58,6 +58,30 @@ def test_copies_with_offsets(queue):
     assert host.tolist() == [7, 2, 3, 4, *[7, 8] * 5, 7, -1]
 
 
+def test_buffer_over_host_memory(queue):
+    host = np.arange(1024, dtype=np.int32)
+    buffer = tr.Buffer(queue.context, tr.mem_flags.USE_HOST_PTR, hostbuf=host)
+    array = tr.Array(queue, 1024, np.int32, data=buffer)
+    array += 1
+    assert_array_equal(array.get(), np.arange(1, 1025))
+    assert host[0] == 1 or queue.device.is_gpu
+
+
+def test_memory_stays_flat(queue):
+    def resident_bytes_after(calls):
+        for call in range(calls):
+            x + tr.array.empty(queue, 16, np.float32)
+            if call % 100 == 0:
+                queue.finish()
+        queue.finish()
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    x = tr.array.zeros(queue, 16, np.float32)
+    before = resident_bytes_after(2000)
+    assert resident_bytes_after(30000) - before < 900_000
+
+
 def test_bad_copies_leave_the_queue_working(queue):
     buffer = tr.Buffer(queue.context, COPY, hostbuf=np.ones(4))
     for destination, source, keywords, text in [

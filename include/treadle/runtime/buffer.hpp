@@ -34,6 +34,11 @@ class Buffer {
   [[nodiscard]] static Buffer borrow(const Context& context, void* handle, std::int64_t bytes,
                                      std::shared_ptr<void> owner = {});
 
+  /// OpenCL's CL_MEM_USE_HOST_PTR: `contents` itself on `cpu` and wherever the driver can use it
+  /// in place, and a copy on CUDA. `owner` is held as for `borrow`.
+  [[nodiscard]] static Buffer over_host(const Context& context, std::span<std::byte> contents,
+                                        std::shared_ptr<void> owner = {});
+
   [[nodiscard]] const Context& context() const;
   [[nodiscard]] std::int64_t size() const;
   [[nodiscard]] MemoryAccess access() const;

@@ -11,8 +11,8 @@
 #include <cstring>
 #include <limits>
 
+#include "runtime/copies.hpp"
 #include "runtime/cpu/compiler.hpp"
-#include "runtime/host_copy.hpp"
 #include "runtime/pool.hpp"
 #include "treadle/support/error.hpp"
 #include "treadle/support/parallel.hpp"

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "runtime/cuda/api.hpp"
+#include "runtime/cuda/staging.hpp"
 #include "treadle/support/error.hpp"
 
 namespace treadle {
@@ -137,11 +138,19 @@ class CudaStream final : public Stream {
   MarkerPointer write(const Memory& to, std::int64_t offset,
                       std::span<const std::byte> from) override {
     return waited("copy to the device", [&] {
+      if (is_worth_staging(from.size())) {
+        upload_staged(address_in(to.handle, offset), from, *this);
+        return success;
+      }
       return cu().MemcpyHtoDAsync(address_in(to.handle, offset), from.data(), from.size(), handle);
     });
   }
   MarkerPointer read(std::span<std::byte> to, const Memory& from, std::int64_t offset) override {
     return waited("copy from the device", [&] {
+      if (is_worth_staging(to.size())) {
+        download_staged(to, address_in(from.handle, offset), *this);
+        return success;
+      }
       return cu().MemcpyDtoHAsync(to.data(), address_in(from.handle, offset), to.size(), handle);
     });
   }

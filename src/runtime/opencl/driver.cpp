@@ -132,6 +132,22 @@ Context Context::from_opencl(void* context, void* device) {
   return Context(driver_for(handle, static_cast<cl_device_id>(device)));
 }
 
+Buffer Buffer::over_host(const Context& context, std::span<std::byte> contents,
+                         std::shared_ptr<void> owner) {
+  const Backend backend = context.device().backend();
+  if (backend == Backend::cuda || contents.empty()) {
+    return {context, contents};
+  }
+  if (backend == Backend::cpu) {
+    return borrow(context, contents.data(), std::ssize(contents), std::move(owner));
+  }
+  cl_mem memory = create("use host memory", cl().CreateBuffer, context_of(context),
+                         cl_mem_flags{CL_MEM_USE_HOST_PTR}, contents.size(), contents.data());
+  return borrow(
+      context, memory, std::ssize(contents),
+      std::make_shared<std::pair<std::shared_ptr<void>, OwnedMemory>>(std::move(owner), memory));
+}
+
 Image Image::from_opencl(const Context& context, void* image) {
   auto* handle = static_cast<cl_mem>(image);
   const auto owner =
