@@ -66,6 +66,10 @@ std::optional<Code> vector_cast(Printer& printer, const Expr& expr) {
   if ((from.is_float() && !is_real(from)) || (to.is_float() && !is_real(to))) {
     return half_conversion(printer, expr);
   }
+  if (to.is_float() && from.element().bytes() < 4) {
+    // gcc converts narrow integers one at a time.
+    return conversion(printer, cast(int32.with_lanes(to.lanes), value), to);
+  }
   if (from.is_float() && to.is_integer() && (to.element().bytes() < 4 || to.element() == uint32)) {
     return conversion(
         printer, cast((to.element() == uint32 ? int64 : int32).with_lanes(to.lanes), value), to);

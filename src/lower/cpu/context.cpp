@@ -19,6 +19,7 @@ Context::Context(const lowered::Program& program, lowered::Launch& launch)
   };
   for (const lowered::Parameter& parameter : launch.parameters) {
     add_outside(parameter.name);
+    indices_.add_size(parameter.name);
   }
   for (const Storage& storage : launch.storage) {
     add_outside(storage.name);

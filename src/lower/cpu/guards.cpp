@@ -13,8 +13,6 @@ namespace {
 constexpr std::int64_t largest_copied_tile = 300;
 /// The copy with guards is unrolled only up to this size, or far less if no register gains by it.
 constexpr std::int64_t largest_unrolled_remainder = 100;
-/// A dividend is taken to stay within one period of a divisor that is at least this large.
-constexpr std::int64_t shortest_period = 64;
 
 /// What holds throughout most tiles of one loop.
 class Assumptions {
@@ -32,6 +30,7 @@ class Assumptions {
     });
     if (!tiles_.empty() && !is_too_far_out_) {
       visit_parts(loop, [this](const Expr& part) { examine(part); });
+      visit_parts(loop, [this](const Expr& part) { examine_check(part); });
     }
   }
 
@@ -72,6 +71,19 @@ class Assumptions {
     } else if (part.is(Op::remainder) || part.is(Op::modulo) || part.is(Op::quotient) ||
                part.is(Op::floor_divide)) {
       examine_division(part);
+    }
+  }
+
+  void examine_check(const Expr& check) {
+    if (!check.is(Op::checked) || replacements_.contains(check) || reads_memory(check.operand(0))) {
+      return;
+    }
+    const Expr index = indices_.fold(apply(check.operand(0)));
+    const auto below = mentions_any(index, lanes_)
+                           ? indices_.slack(cast(int64, index) < cast(int64, check.operand(1)))
+                           : std::nullopt;
+    if (below && assume(*below) && assume(indices_.expand(index))) {
+      replacements_.emplace(check, cast(check->type, index));
     }
   }
 

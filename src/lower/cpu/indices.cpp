@@ -212,6 +212,13 @@ Linear Indices::without_quotient(Linear slack) const {
       .add(expand(quotient.operand(0)), sign);
 }
 
+/// Such arithmetic may run in lanes, where 64 bits would take twice the registers.
+bool Indices::names_narrow_data(const Expr& expr) const {
+  return any_node(expr, [this](const Expr& part) {
+    return part.is(Op::variable) && part->type == int32 && !sizes_.contains(part->name);
+  });
+}
+
 bool Indices::names_loop(const Expr& expr) const {
   return any_node(
       expr, [this](const Expr& part) { return part.is(Op::variable) && is_loop(part->name); });
@@ -401,8 +408,18 @@ Expr Indices::fold(const Expr& expr) const {
   if (is_narrowed(expr)) {
     return narrowed(expr->type, simplify(expr.operand(0)));
   }
-  if (compares_indices(expr)) {
+  if (compares_indices(expr) && !names_narrow_data(expr)) {
     return fold_comparison(expr);
+  }
+  if (expr.is(Op::checked) && is_arithmetic(expr.operand(0)) &&
+      !names_narrow_data(expr.operand(0))) {
+    const Linear index = expand(expr.operand(0));
+    if (std::ranges::none_of(index.terms, [](const Linear::Term& term) {
+          return term.atom->type == int32 && !term.atom.is(Op::variable);
+        })) {
+      return with_operands(
+          expr, {narrowed(expr.operand(0)->type, index_of(index)), fold(expr.operand(1))});
+    }
   }
   Expr folded = map_operands(expr, [this](const Expr& operand) { return fold(operand); });
   const bool is_logic = expr.is(Op::logical_and) || expr.is(Op::logical_or) ||

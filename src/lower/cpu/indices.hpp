@@ -9,6 +9,9 @@
 
 namespace treadle::cpu {
 
+/// A dividend mostly stays within one period of a divisor that is at least this large.
+inline constexpr std::int64_t shortest_period = 64;
+
 struct Interval {
   static constexpr std::int64_t infinity = std::int64_t{1} << 61;
   std::int64_t lowest = -infinity;
@@ -21,6 +24,7 @@ class Indices {
  public:
   /// Notes that a loop of this name takes values in [begin, end), besides those noted before.
   void add_loop(Symbol name, const Expr& begin, const Expr& end);
+  void add_size(Symbol name) { sizes_.insert(name); }
   [[nodiscard]] bool is_loop(Symbol name) const { return ranges_.contains(name); }
 
   /// Multiplies out products. An atom is a product of factors, each of which may be of any
@@ -50,12 +54,14 @@ class Indices {
   [[nodiscard]] Linear divide(const Linear& dividend, std::int64_t divisor, Op op) const;
   [[nodiscard]] Linear rejoined(Linear sum) const;
   [[nodiscard]] Linear without_quotient(Linear slack) const;
+  [[nodiscard]] bool names_narrow_data(const Expr& expr) const;
   [[nodiscard]] bool names_loop(const Expr& expr) const;
   [[nodiscard]] Linear extreme(const Expr& choice) const;
   [[nodiscard]] bool compares_indices(const Expr& condition) const;
   [[nodiscard]] Expr fold_comparison(const Expr& condition) const;
 
   std::unordered_map<Symbol, Interval> ranges_;
+  NameSet sizes_;
 };
 
 /// An int64 expression.

@@ -25,7 +25,7 @@ struct Usage {
   Expr element;
   Linear base{};  ///< What all subscripts share.
   std::map<std::int64_t, Slot> slots{};
-  std::vector<std::pair<std::int64_t, int>> vector_stores{};
+  std::vector<std::pair<std::int64_t, int>> stores{};  ///< Offsets and lanes.
   bool is_regular = true;
 };
 
@@ -46,13 +46,14 @@ class Usages {
   static bool merge_slots(Usage& usage) {
     for (auto slot = usage.slots.begin(); slot != usage.slots.end(); ++slot) {
       const std::int64_t end = slot->first + slot->second.lanes;
-      for (auto next = std::next(slot); next != usage.slots.end() && next->first < end; next = usage.slots.erase(next)) {
+      for (auto next = std::next(slot); next != usage.slots.end() && next->first < end;
+           next = usage.slots.erase(next)) {
         if (next->first + next->second.lanes > end) {
           return false;
         }
       }
     }
-    return std::ranges::all_of(usage.vector_stores, [&](const auto& store) {
+    return std::ranges::all_of(usage.stores, [&](const auto& store) {
       const auto slot = usage.slots.find(store.first);
       return slot != usage.slots.end() && slot->second.lanes == store.second;
     });
@@ -72,7 +73,8 @@ class Usages {
     Usage& usage = usages_[number->second];
     usage.is_regular = usage.is_regular && difference(index, usage.base).terms.empty();
     Slot& slot = usage.slots[offset];
-    slot.is_certain = lanes >= slot.lanes ? is_certain || (lanes == slot.lanes && slot.is_certain) : slot.is_certain;
+    slot.is_certain = lanes >= slot.lanes ? is_certain || (lanes == slot.lanes && slot.is_certain)
+                                          : slot.is_certain;
     slot.lanes = std::max(slot.lanes, lanes);
     last_offset_ = offset;
     return &usage;
@@ -94,14 +96,15 @@ class Usages {
     } else if (kind == Intrinsic::store) {
       const int lanes = expr.operand(1)->type.lanes;
       if (Usage* usage = note(expr.operand(0), lanes, is_certain && expr->operands.size() == 2)) {
-        usage->vector_stores.emplace_back(last_offset_, lanes);
+        usage->stores.emplace_back(last_offset_, lanes);
       }
     } else if (is_store(expr) || kind == Intrinsic::gather || kind == Intrinsic::misalignment) {
       rule_out(expr.operand(0));
     } else {
       first = 0;
     }
-    const bool branches = expr.is(Op::select) || expr.is(Op::logical_and) || expr.is(Op::logical_or);
+    const bool branches =
+        expr.is(Op::select) || expr.is(Op::logical_and) || expr.is(Op::logical_or);
     for (std::size_t k = first; k < expr->operands.size(); ++k) {
       scan(expr.operand(k), is_certain && (k == 0 || !branches));
     }
@@ -111,6 +114,10 @@ class Usages {
     for (const Node& node : block) {
       if (const auto* assign = as<Assign>(node); assign != nullptr && assign->atomic) {
         rule_out(base_access(assign->target));
+      } else if (assign != nullptr && assign->target.is(Op::flat)) {
+        if (Usage* usage = note(assign->target, 1, is_certain)) {
+          usage->stores.emplace_back(last_offset_, 1);
+        }
       } else if (const auto* prefetch = as<lowered::Prefetch>(node)) {
         rule_out(base_access(prefetch->element));
       }
@@ -134,7 +141,8 @@ class Promoter {
   void run() {
     NameSet arrays;
     lowered::visit(context_.body(), [&](const Node& node) {
-      if (const auto* declare = as<Declare>(node); declare != nullptr && !declare->storage.size.null() && !declare->storage.read_only) {
+      if (const auto* declare = as<Declare>(node);
+          declare != nullptr && !declare->storage.size.null() && !declare->storage.read_only) {
         arrays.insert(declare->storage.name);
         sizes_.emplace(declare->storage.name, declare->storage.size->integer);
       }
@@ -154,7 +162,8 @@ class Promoter {
   Block declare_slots(Usage& usage) {
     Block declarations;
     for (auto& [offset, slot] : usage.slots) {
-      const DType type = slot.lanes == 1 ? usage.element->type : vector_of(usage.element->type, slot.lanes);
+      const DType type =
+          slot.lanes == 1 ? usage.element->type : vector_of(usage.element->type, slot.lanes);
       slot.variable = variable(context_.fresh(usage.element->name), type);
       declarations.emplace_back(Declare{{.name = slot.variable->name, .type = type}});
     }
@@ -175,7 +184,8 @@ class Promoter {
   [[nodiscard]] Expr replace(const Expr& expr, const Promoted& promoted) const {
     const bool is_load = is(expr, Intrinsic::load);
     const Expr& element = is_load ? expr.operand(0) : expr;
-    if (const auto found = element.is(Op::flat) ? promoted.find(element->name) : promoted.end(); found != promoted.end()) {
+    if (const auto found = element.is(Op::flat) ? promoted.find(element->name) : promoted.end();
+        found != promoted.end()) {
       return in_slot(found->second, element, is_load ? expr->type.lanes : 1);
     }
     return map_operands(expr, [&](const Expr& operand) { return replace(operand, promoted); });
@@ -184,10 +194,15 @@ class Promoter {
   void replace(Block& block, const Promoted& promoted) const {
     for (Node& node : block) {
       const auto* effect = as<Effect>(node);
-      if (effect != nullptr && is(effect->call, Intrinsic::store) && promoted.contains(written_name(node))) {
+      if (effect != nullptr && is(effect->call, Intrinsic::store) &&
+          promoted.contains(written_name(node))) {
         const Exprs operands = effect->call->operands;
-        const Expr target = in_slot(promoted.at(written_name(node)), operands[0], operands[1]->type.lanes);
-        node = Assign{target, operands.size() == 2 ? operands[1] : intrinsic(Intrinsic::blend, {operands[2], operands[1], target}, target->type)};
+        const Expr target =
+            in_slot(promoted.at(written_name(node)), operands[0], operands[1]->type.lanes);
+        node = Assign{target, operands.size() == 2
+                                  ? operands[1]
+                                  : intrinsic(Intrinsic::blend, {operands[2], operands[1], target},
+                                              target->type)};
       }
       map_own_expressions(node, [&](const Expr& expr) { return replace(expr, promoted); });
       for_each_body(node, [&](Block& body) { replace(body, promoted); });
@@ -209,7 +224,8 @@ class Promoter {
     }
     replace(context_.body(), promoted);
     map_nodes(context_.body(), [&](Node&& node, Block& result) {
-      const auto found = as<Declare>(node) != nullptr ? declarations.find(written_name(node)) : declarations.end();
+      const auto found =
+          as<Declare>(node) != nullptr ? declarations.find(written_name(node)) : declarations.end();
       append(result, found != declarations.end() ? found->second : block_of(std::move(node)));
     });
   }
@@ -217,14 +233,16 @@ class Promoter {
   /// Whether the slots can be read before the loop and written after it, whatever it does.
   [[nodiscard]] bool can_hoist(const Usage& usage, const NameSet& written) const {
     const Expr base = index_of(usage.base);
-    if (reads_memory(base) || mentions_any(base, written) || std::ssize(usage.slots) > context_.target().vector_registers) {
+    if (reads_memory(base) || mentions_any(base, written) ||
+        std::ssize(usage.slots) > context_.target().vector_registers) {
       return false;
     }
     const auto size = sizes_.find(usage.element->name);
     const Interval range = indices_.range(usage.base);
     return std::ranges::all_of(usage.slots, [&](const auto& entry) {
       const auto& [offset, slot] = entry;
-      return slot.is_certain || (size != sizes_.end() && range.lowest + offset >= 0 && range.highest + offset + slot.lanes <= size->second);
+      return slot.is_certain || (size != sizes_.end() && range.lowest + offset >= 0 &&
+                                 range.highest + offset + slot.lanes <= size->second);
     });
   }
 
@@ -247,9 +265,11 @@ class Promoter {
       }
       append(before, declare_slots(usage));
       for (const auto& [offset, slot] : usage.slots) {
-        const Expr element = with_operands(usage.element, {index_of(Linear(usage.base).add({.constant = offset}))});
+        const Expr element =
+            with_operands(usage.element, {index_of(Linear(usage.base).add({.constant = offset}))});
         before.emplace_back(Assign{slot.variable, load(element, slot.lanes)});
-        after.push_back(slot.lanes == 1 ? Node(Assign{element, slot.variable}) : store(element, slot.variable));
+        after.push_back(slot.lanes == 1 ? Node(Assign{element, slot.variable})
+                                        : store(element, slot.variable));
       }
       promoted.emplace(usage.element->name, std::move(usage));
     }
@@ -257,7 +277,8 @@ class Promoter {
       replace(loop.body, promoted);
     }
     promote_in_loops(loop.body);
-    const Exprs runs = promoted.empty() || trip_count(loop) > 0 ? Exprs{} : Exprs{loop.begin < loop.end};
+    const Exprs runs =
+        promoted.empty() || trip_count(loop) > 0 ? Exprs{} : Exprs{loop.begin < loop.end};
     before.push_back(std::move(node));
     append(before, std::move(after));
     return guarded(runs, std::move(before));

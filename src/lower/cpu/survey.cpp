@@ -105,6 +105,25 @@ class Surveyor {
     }
   }
 
+  /// The subscript as `separate_full_tiles` will leave it, but for what is the same in all lanes.
+  [[nodiscard]] Expr in_full_tile(const Expr& index) const {
+    return rewrite(index, [this](const Expr& part) {
+      if (part->operands.size() != 2 || (part->type != int64 && !part.is(Op::checked)) ||
+          through_data(part) != 0) {
+        return part;
+      }
+      const bool is_rare = is_division(part) &&
+                           as_integer(part.operand(1)).value_or(shortest_period) >= shortest_period;
+      if (part.is(Op::minimum) || part.is(Op::maximum)) {
+        return part.operand(loops_of(part.operand(0)) >= loops_of(part.operand(1)) ? 0 : 1);
+      }
+      if (is_rare && (part.is(Op::quotient) || part.is(Op::floor_divide))) {
+        return index_literal(0);
+      }
+      return is_rare || part.is(Op::checked) ? part.operand(0) : part;
+    });
+  }
+
   void add_site(const Expr& access, bool is_store, Leaf& leaf) {
     Site site{.name = access->name,
               .loops = loops_of(access),
@@ -117,7 +136,7 @@ class Surveyor {
       return;
     }
     if (access.is(Op::flat)) {
-      site.index = context_.indices().expand(access.operand(0));
+      site.index = context_.indices().expand(in_full_tile(access.operand(0)));
       site.irregular = through_data(access.operand(0));
       const Expr length =
           site.irregular != 0 && !site.is_private ? context_.length_of(site.name) : Expr{};
