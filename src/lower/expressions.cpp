@@ -267,7 +267,9 @@ Expr ExpressionLowerer::element(const Expr& access, DType type, bool is_checked)
     offset = offset + strides[k] * subscripts[k];
   }
   const bool has_copies = has_home && !home->second.replicated.empty();
-  return flat(array.name, finish(has_copies ? copy_offset(home->second, offset) : offset), type);
+  const bool is_guest = has_home && !home->second.stored_in.empty();
+  return flat(is_guest ? home->second.stored_in : array.name,
+              finish(has_copies ? copy_offset(home->second, offset) : offset), type);
 }
 
 }  // namespace treadle::lowering

@@ -58,7 +58,7 @@ class ProgramBuilder {
     for (const Variable* variable : kernel_.variables()) {
       const auto home = plan_.homes.find(variable->name);
       if (home != plan_.homes.end() && home->second.space == AddressSpace::global &&
-          !home->second.is_table) {
+          !home->second.is_table && home->second.stored_in.empty()) {
         program_.temporaries.push_back(storage_of(plan_, expressions_, variable->name));
       }
     }

@@ -72,6 +72,7 @@ struct Home {
   Symbols replicated{};   ///< Loops for each of whose iterations it has a copy, slowest first.
   Expr copy_size{};       ///< Elements in one copy; null for a scalar.
   Expr size{};            ///< Elements in all; null for a private scalar.
+  Symbol stored_in{};     ///< The temporary whose memory it uses, if not its own.
   std::size_t declared_depth = 0;  ///< Of a private variable's scope; the least over launches.
   /// For each of its sites, the `confining_loops` in which the schedule keeps iterations apart.
   std::vector<Symbols> confining{};
@@ -128,6 +129,10 @@ struct Hazards {
 /// Proves that the plan keeps every dependence of the reference order once the hazards have their
 /// barriers, or throws Error. Clears `Scope::independent` where it does not hold.
 [[nodiscard]] Hazards check_order(Plan& plan);
+
+/// Lets temporaries with one `base_storage` use the same memory, where barriers can keep them
+/// apart, and adds the hazards that this brings. Throws Error if two are in use at once.
+void share_storage(Plan& plan, std::vector<Hazard>& hazards);
 
 /// Places the fewest barriers that separate the hazards, each as late as it can be.
 void place_barriers(Plan& plan, std::vector<Hazard> hazards);

@@ -208,3 +208,22 @@ def test_an_output_written_in_tiles_before_it_is_read_need_not_be_passed(queue):
     knl = tr.split_iname(knl, "i_inner", 2, outer_tag="l.0")
     _, (out,) = tr.split_iname(knl, "j", 3)(queue, a=numbers(11, 11))
     assert_array_equal(out, 2 * numbers(11, 11).T)
+
+
+def test_aliased_local_arrays_share_their_memory_behind_barriers(queue):
+    plain = tr.make_kernel(
+        "{[k, i, j, p, q]: 0 <= k < n and 0 <= i, j, p, q < 8}",
+        """
+        for k
+            <> s[i] = a[k, i]
+            x[k, j] = s[7 - j]
+            <> t[p] = 2*a[k, p]
+            y[k, q] = t[7 - q]
+        end
+        """,
+        [ints("a", "n, 8"), ...],
+    )
+    knl = tr.alias_temporaries(tr.tag_inames(plain, "i:l.0, j:l.0, p:l.0, q:l.0"), ["s", "t"])
+    assert tr.generate_code_v2(knl).device_code().count("__local") == 1
+    assert barriers(knl) == 4
+    agree(queue, knl, plain, a=numbers(5, 8))

@@ -100,7 +100,7 @@ RIGHT = {
     "joined": (SQUARE, "y[i + 1, j] = y[i, j + 1]", 'fix_parameters(n=6); join_inames("i,j", "k")'),
     "condition_changed_by_its_body": (
         LINE,
-        "for i; <> on = a[i] > 0; if on; x[i] = 1; end; on = b[i] > 0; if on; x[i] = 2; end; end",
+        "<> on = a[i] > 0; if on; x[i] = 1; end; on = b[i] > 0; if on; x[i] = 2; end",
         SPREAD,
     ),
 }
