@@ -59,10 +59,10 @@ def dense(value: Any) -> np.ndarray:
 
 def plain(value: Any) -> Any:
     """`value` as numbers, strings and lists, one level deep."""
+    if isinstance(value, enum.Enum):
+        return value._name_
     if isinstance(value, type | np.dtype) or hasattr(value, "numpy_dtype"):
         return type_name(value)
-    if isinstance(value, enum.Enum):
-        return value.name
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, complex | _core.Expr):

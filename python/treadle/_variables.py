@@ -49,7 +49,7 @@ class NumpyType:
 
 def to_loopy_type(dtype: Any, *_: Any, **__: Any) -> Any:
     """A NumpyType; None and `auto` stay as they are."""
-    return dtype if dtype is None or dtype is auto else NumpyType(dtype)
+    return dtype if dtype is None or dtype is auto or type(dtype) is NumpyType else NumpyType(dtype)
 
 
 class Declaration(Record):
@@ -59,17 +59,23 @@ class Declaration(Record):
     _defaults: ClassVar[dict[str, Any]] = {"dtype": None, "tags": frozenset()}
 
     def __init__(self, name: str, dtype: Any, tags: Any, fields: dict[str, Any]) -> None:
-        if unknown := fields.keys() - self._defaults.keys() - _INTERNAL:
+        if not fields.keys() <= self._defaults.keys() and (
+            unknown := fields.keys() - self._defaults.keys() - _INTERNAL
+        ):
             # The library names the nearest parameter.
-            _core.Outliner().declare(self._kind, {"name": name, unknown.pop(): None})
+            _core.Outliner().declare(self._kind, None, {"name": name, unknown.pop(): None})
         self._fields = {"name": name, "dtype": to_loopy_type(dtype), **fields}
         if tags:
             self._fields["tags"] = frozenset(tags)
 
     def _declare_in(self, outliner: _core.Outliner) -> None:
-        fields = {name: value for name, value in self._fields.items() if name != "tags"}
-        fields["dtype"] = to_loopy_type(fields["dtype"])
-        outliner.declare(self._kind, fields)
+        defaults = self._defaults
+        fields = {
+            key: value for key, value in self._fields.items() if value is not defaults.get(key, ...)
+        }
+        fields.pop("tags", None)
+        dtype = fields.pop("dtype", None)
+        outliner.declare(self._kind, dtype.dtype if type(dtype) is NumpyType else dtype, fields)
 
     def tagged(self, tags: Any) -> "Declaration":
         """With more tags, which are for the caller's own use."""

@@ -15,6 +15,9 @@ const T* find_in(const NameTable<T>& table, Symbol name) {
   return entry != nullptr ? &(*entry)->item : nullptr;
 }
 
+constexpr auto item_of = [](const auto& entry) { return &entry->item; };
+constexpr auto address_of = [](const auto& value) { return &value; };
+
 template <class T>
 const T& get_from(const Kernel& kernel, const NameTable<T>& table, Symbol name,
                   std::string_view noun) {
@@ -49,9 +52,9 @@ const std::vector<const T*>& listed(Kernel::Data::List<T>& list, const NameTable
 }
 
 template <class T>
-std::vector<const T*> look_up(const UseIndex& index, Symbol name, const NameTable<T>& table) {
+std::vector<const T*> look_up(const SymbolMap<bool>* keys, const NameTable<T>& table) {
   std::vector<const ListEntry<T>*> entries;
-  if (const auto* keys = index.find(name)) {
+  if (keys != nullptr) {
     keys->for_each([&](Symbol key, bool) { entries.push_back(table.find(key)->get()); });
   }
   return in_order(std::move(entries));
@@ -105,19 +108,23 @@ std::vector<Nesting> Kernel::nestings() const {
 }
 
 const Statement* Kernel::find_statement(Symbol id) const {
-  return find_in(data_->content.statements, id);
+  return data_->statement_named.find(data_->content.statements, id, item_of);
 }
 const Variable* Kernel::find_variable(Symbol name) const {
-  return find_in(data_->content.variables, name);
+  return data_->variable_named.find(data_->content.variables, name, item_of);
 }
-const Loop* Kernel::find_loop(Symbol name) const { return find_in(data_->content.loops, name); }
+const Loop* Kernel::find_loop(Symbol name) const {
+  return data_->loop_named.find(data_->content.loops, name, item_of);
+}
 const Rule* Kernel::find_rule(Symbol name) const { return find_in(data_->content.rules, name); }
 
 const Statement& Kernel::statement(Symbol id) const {
-  return get_from(*this, data_->content.statements, id, "statement");
+  const Statement* found = find_statement(id);
+  return found != nullptr ? *found : get_from(*this, data_->content.statements, id, "statement");
 }
 const Variable& Kernel::variable(Symbol name) const {
-  return get_from(*this, data_->content.variables, name, "variable");
+  const Variable* found = find_variable(name);
+  return found != nullptr ? *found : get_from(*this, data_->content.variables, name, "variable");
 }
 const Rule& Kernel::rule(Symbol name) const {
   return get_from(*this, data_->content.rules, name, "rule");
@@ -136,27 +143,31 @@ const Loop& Kernel::loop(Symbol name) const {
 }
 
 const Domain& Kernel::domain_of(Symbol iname) const {
-  const Symbol* key = data_->content.domain_keys.find(iname);
-  if (key == nullptr) {
+  const Domain* domain =
+      data_->domain_of.find(data_->content.domain_keys, iname,
+                            [this](Symbol key) { return find_in(data_->content.domains, key); });
+  if (domain == nullptr) {
     internal_error(fmt::format("the loop '{}' has no domain", loop(iname).name));
   }
-  return *find_in(data_->content.domains, *key);
+  return *domain;
 }
 
 std::vector<const Statement*> Kernel::users_of(Symbol name) const {
-  return look_up(data_->content.users, name, data_->content.statements);
+  return look_up(data_->users_of.find(data_->content.users, name, address_of),
+                 data_->content.statements);
 }
 std::vector<const Statement*> Kernel::writers_of(Symbol variable) const {
-  return look_up(data_->content.writers, variable, data_->content.statements);
+  return look_up(data_->writers_of.find(data_->content.writers, variable, address_of),
+                 data_->content.statements);
 }
 bool Kernel::is_written(Symbol variable) const {
-  return data_->content.writers.find(variable) != nullptr;
+  return data_->writers_of.find(data_->content.writers, variable, address_of) != nullptr;
 }
 std::vector<const Statement*> Kernel::dependents_of(Symbol id) const {
-  return look_up(data_->content.dependents, id, data_->content.statements);
+  return look_up(data_->content.dependents.find(id), data_->content.statements);
 }
 std::vector<const Domain*> Kernel::domains_using(Symbol name) const {
-  return look_up(data_->content.domain_users, name, data_->content.domains);
+  return look_up(data_->content.domain_users.find(name), data_->content.domains);
 }
 
 Symbols Kernel::parts_of(Symbol name) const {

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "ir/shortcut.hpp"
 #include "support/symbol_map.hpp"
 #include "treadle/ir/kernel.hpp"
 
@@ -96,6 +97,13 @@ struct Kernel::Data {
   mutable List<Domain> domains{};
   mutable List<Loop> loops{};
   mutable List<Rule> rules{};
+
+  mutable Shortcut<Statement> statement_named{};
+  mutable Shortcut<Variable> variable_named{};
+  mutable Shortcut<Loop> loop_named{};
+  mutable Shortcut<Domain> domain_of{};
+  mutable Shortcut<SymbolMap<bool>> users_of{};
+  mutable Shortcut<SymbolMap<bool>> writers_of{};
 
   mutable std::mutex attaching{};
   mutable std::vector<std::pair<std::type_index, std::shared_ptr<void>>> attachments{};

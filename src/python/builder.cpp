@@ -89,11 +89,15 @@ void bind(nb::module_& module) {
            })
       .def("assume", [](Outliner& self,
                         const Expr& condition) { self.outline.assumptions.push_back(condition); })
-      .def("declare",
-           [](Outliner& self, std::string kind, const nb::dict& fields) {
-             self.declare(declared_variable(to_step(std::move(kind), nb::tuple(), fields),
-                                            self.outline.options.default_order));
-           })
+      .def(
+          "declare",
+          [](Outliner& self, std::string kind, nb::handle dtype, const nb::dict& fields) {
+            Variable variable = declared_variable(to_step(std::move(kind), nb::tuple(), fields),
+                                                  self.outline.options.default_order);
+            variable.dtype = to_dtype(dtype);
+            self.declare(std::move(variable));
+          },
+          "kind"_a, "dtype"_a.none(), "fields"_a)
       .def("add_rule",
            [](Outliner& self, const std::string& name, nb::handle parameters, const Expr& body) {
              self.outline.rules.push_back({name, to_names(parameters), body});

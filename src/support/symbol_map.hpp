@@ -1,8 +1,8 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
-#include <vector>
 
 #include "treadle/support/symbol.hpp"
 
@@ -17,7 +17,7 @@ class SymbolMap {
   [[nodiscard]] const T* find(Symbol key) const {
     const Node* node = root_.get();
     for (std::size_t bits = key.hash(); node != nullptr && node->key != key; bits /= fan_out) {
-      node = node->children.empty() ? nullptr : node->children[bits % fan_out].get();
+      node = node->children[bits % fan_out].get();
     }
     return node != nullptr && node->value ? &*node->value : nullptr;
   }
@@ -50,12 +50,12 @@ class SymbolMap {
   }
 
  private:
-  static constexpr std::size_t fan_out = 8;
+  static constexpr std::size_t fan_out = 4;
 
   struct Node {
     Symbol key;
     std::optional<T> value;
-    std::vector<std::shared_ptr<Node>> children;
+    std::array<std::shared_ptr<Node>, fan_out> children;
   };
 
   /// The node for `key`, with no other map sharing it or the path to it.
@@ -71,7 +71,7 @@ class SymbolMap {
       if (node.key == key) {
         return node;
       }
-      node.children.resize(fan_out);
+
       link = &node.children[bits % fan_out];
     }
   }
