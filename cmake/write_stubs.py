@@ -3,14 +3,31 @@
 python write_stubs.py FOLDER_THAT_HOLDS_THE_PACKAGE OUTPUT_FOLDER
 """
 
+import functools
 import importlib
 import inspect
+import re
 import sys
 import textwrap
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from nanobind.stubgen import StubGen
+
+
+class CoreStubs(StubGen):
+    """Also describes the members that the package's Python code adds to compiled classes."""
+
+    def put(self, value: Any, name: str | None = None, parent: Any = None) -> None:
+        getter = value.fget if isinstance(value, property) else value
+        is_python = inspect.isfunction(getter) or isinstance(value, functools.cached_property)
+        if not (inspect.isclass(parent) and is_python):
+            super().put(value, name, parent)
+        elif inspect.isfunction(value):
+            self.write_ln(f"def {name}(self, *args: Any, **kwargs: Any) -> Any: ...\n")
+        else:
+            self.write_ln(f"{name}: Any\n")
 
 
 def transformation(name: str, function: object) -> str:
@@ -47,9 +64,11 @@ def main(packages: str, output: str) -> None:
     folder.mkdir(exist_ok=True)
     (folder / "py.typed").touch()
 
-    generator = StubGen(package._core)
+    generator = CoreStubs(package._core)
     generator.put(package._core)
-    (folder / "_core.pyi").write_text("from typing import Any\n" + generator.get())
+    # nanobind writes `object` for a value that the binding converts itself.
+    text = re.sub(r"(: |-> )object\b", r"\1Any", generator.get())
+    (folder / "_core.pyi").write_text(f"# mypy: ignore-errors\nfrom typing import Any\n{text}")
 
     lines = ["from typing import Any", *(declaration(package, name) for name in package.__all__)]
     (folder / "__init__.pyi").write_text("\n".join(lines) + "\n")
