@@ -91,7 +91,7 @@ bool is_memory_intrinsic(const Expr& expr) {
 Code memory_intrinsic(Printer& printer, const Expr& expr) {
   const Expr& first = expr.operand(0);
   if (gpu::is(expr, gpu::Intrinsic::is_aligned)) {
-    return {fmt::format("(unsigned long){} % {} == 0", printer.address(first),
+    return {fmt::format("(unsigned long){} % {} == 0", printer.name(first->name),
                         expr.operand(1)->integer),
             Precedence::comparison};
   }

@@ -1,19 +1,18 @@
 #include <algorithm>
-#include <array>
+#include <cmath>
 
 #include "emit/dialects.hpp"
 #include "emit/parts.hpp"
 #include "emit/ptx.hpp"
 #include "lower/gpu/passes.hpp"
+#include "lower/gpu/resources.hpp"
 #include "support/format.hpp"
-#include "treadle/ir/linear.hpp"
 #include "treadle/support/error.hpp"
 
 namespace treadle::printing {
 namespace {
 
 using lowered::Parameter;
-using lowered::Storage;
 
 /// More shared memory than this must be asked for at the launch.
 constexpr std::int64_t static_shared_bytes = 48 << 10;
@@ -33,11 +32,7 @@ class CudaDialect final : public Printer {
                                ? "const unsigned long long " + name(parameter.name)
                                : declaration(parameter));
     }
-    const auto& size = launch.group_size;
-    const std::string bounds = options().any_group_size ? ""
-                                                        : fmt::format("__launch_bounds__({}) ",
-                                                                      size[0] * size[1] * size[2]);
-    open(fmt::format("extern \"C\" __global__ void {}{}({})", bounds, function_name,
+    open(fmt::format("extern \"C\" __global__ void {}{}({})", launch_bounds(launch), function_name,
                      fmt::join(parameters, ", ")));
     const std::int64_t dynamic_bytes = declare_shared_memory(launch);
     body(launch.body);
@@ -45,31 +40,32 @@ class CudaDialect final : public Printer {
     return dynamic_bytes;
   }
 
+  [[nodiscard]] std::string launch_bounds(const lowered::Launch& launch) const {
+    if (options().any_group_size) {
+      return {};
+    }
+    const auto& size = launch.group_size;
+    const std::int64_t groups = gpu::resident_groups(launch, program().target);
+    return fmt::format("__launch_bounds__({}{}) ", size[0] * size[1] * size[2],
+                       groups > 0 ? fmt::format(", {}", groups) : "");
+  }
+
   /// Gives the bytes that the launch must ask for.
   std::int64_t declare_shared_memory(const lowered::Launch& launch) {
-    std::vector<std::pair<const Storage*, std::int64_t>> offsets;
-    std::int64_t bytes = 0;
-    std::int64_t strictest = 16;
-    for (const Storage& storage : launch.storage) {
-      if (!storage.initializer) {
-        const std::int64_t alignment = std::max<std::int64_t>(storage.alignment, 16);
-        strictest = std::max(strictest, alignment);
-        offsets.emplace_back(&storage, ceil_div(bytes, alignment) * alignment);
-        bytes = offsets.back().second + as_integer(storage.size).value_or(1) * storage.type.bytes();
-      }
-    }
-    if (bytes <= static_shared_bytes) {
-      for (const auto& [storage, offset] : offsets) {
+    const gpu::LocalMemory memory = gpu::lay_out_local_memory(launch);
+    if (memory.separate_bytes <= static_shared_bytes) {
+      for (const auto& [storage, offset] : memory.offsets) {
         line(fmt::format("__shared__ {};", declaration(*storage)));
       }
       return 0;
     }
-    line(fmt::format("extern __shared__ __align__({0}) unsigned char tr_shared{0}[];", strictest));
-    for (const auto& [storage, offset] : offsets) {
+    line(fmt::format("extern __shared__ __align__({0}) unsigned char tr_shared{0}[];",
+                     memory.alignment));
+    for (const auto& [storage, offset] : memory.offsets) {
       line(fmt::format("{0}* const {1} = ({0}*)(tr_shared{2} + {3});", type_name(storage->type),
-                       name(storage->name), strictest, offset));
+                       name(storage->name), memory.alignment, offset));
     }
-    return bytes;
+    return memory.bytes;
   }
 
   std::vector<std::string> compiler_flags() override {
@@ -181,6 +177,11 @@ class CudaDialect final : public Printer {
 
   Code intrinsic(const Expr& expr) override {
     return is_memory_intrinsic(expr) ? memory_intrinsic(*this, expr) : ptx_intrinsic(*this, expr);
+  }
+
+  Code non_finite(double value, DType type) override {
+    return {
+        fmt::format("({0}.0{1} / 0.0{1})", std::isnan(value) ? 0 : 1, type == float32 ? "f" : "")};
   }
 
   Code lane(Code vector, DType /*type*/, int index) override {

@@ -50,6 +50,34 @@ bool shares_global_memory(const lowered::Launch& launch) {
   return fenced;
 }
 
+/// Whether it loads from an array that it also stores to.
+bool reads_its_outputs(const lowered::Launch& launch) {
+  std::unordered_set<Symbol> outputs;
+  for (const Parameter& parameter : launch.parameters) {
+    if (parameter.is_written) {
+      outputs.insert(parameter.name);
+    }
+  }
+  bool found = false;
+  const auto search = [&](const Expr& expr) {
+    found = found || any_node(expr, [&](const Expr& part) {
+              return part.is(Op::flat) && outputs.contains(part->name);
+            });
+  };
+  lowered::visit(launch.body, [&](const lowered::Node& node) {
+    const auto* store = std::get_if<lowered::Assign>(&node);
+    if (store == nullptr) {
+      lowered::for_each_expression(node, search);
+      return;
+    }
+    search(store->value);
+    const Expr& target = base_access(store->target);
+    std::ranges::for_each((target.is(Op::intrinsic) ? target.operand(0) : target)->operands,
+                          search);
+  });
+  return found;
+}
+
 }  // namespace
 
 std::string enclosed(Code code, Precedence least) {
@@ -123,6 +151,12 @@ Source Printer::print() {
 void Printer::begin(const lowered::Launch& launch) {
   launch_ = &launch;
   function_ = {};
+  // Compilers may move an access through a restricted pointer across a barrier.
+  function_.restricts_outputs = !shares_global_memory(launch);
+  // NVIDIA's compiler can merge `c ? input[i] : output[i]` into one load through the read-only
+  // cache, which misses earlier stores. The outputs' promise alone keeps the arrays apart.
+  function_.restricts_inputs =
+      program_.target.backend == Backend::cpu || !reads_its_outputs(launch);
   for (const Parameter& parameter : launch.parameters) {
     if (parameter.kind != Parameter::Kind::value) {
       function_.spaces[parameter.name] = AddressSpace::global;
@@ -282,8 +316,7 @@ std::string Printer::declaration(const Parameter& parameter) {
   }
   const bool is_faults = parameter.kind == Parameter::Kind::faults;
   const bool is_written = parameter.is_written || is_faults;
-  // Compilers may move an access through a restricted pointer across a barrier.
-  const bool is_restricted = !is_written || !shares_global_memory(*launch_);
+  const bool is_restricted = is_written ? function_.restricts_outputs : function_.restricts_inputs;
   return fmt::format("{}{}{}* {}{}", space_qualifier(AddressSpace::global),
                      is_written ? "" : "const ", type_name(is_faults ? int32 : parameter.type),
                      is_restricted ? "__restrict__ " : "", name(parameter.name));

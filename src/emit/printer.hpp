@@ -187,6 +187,8 @@ class Printer {
     std::unordered_map<Symbol, std::string> tokens;
     std::unordered_map<Symbol, AddressSpace> spaces;
     std::unordered_set<Symbol> assigned_scalars;
+    bool restricts_inputs = true;
+    bool restricts_outputs = true;
   };
 
   void begin(const lowered::Launch& launch);

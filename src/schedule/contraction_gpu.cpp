@@ -19,6 +19,8 @@ constexpr std::int64_t small_size = 32;
 constexpr std::int64_t band = 8;
 /// A part of a split sum has at least this many steps, to pay for its own store.
 constexpr std::int64_t fewest_steps = 4;
+/// Smaller products gain nothing from split precision, and their padding would outgrow them.
+constexpr std::int64_t least_split_size = 256;
 
 struct Shape {
   Contraction contraction;
@@ -79,9 +81,11 @@ const MatrixInstruction* instruction_for(const Problem& problem, DType operand, 
 
 std::vector<TileOptions> plain_tiles(const Shape& shape) {
   if (shape.type.bytes() <= 4) {
-    return {{128, 128, 16, 8, 8, 0, {}, 3}, {64, 128, 16, 8, 8, 0, {}, 3},
-            {64, 64, 16, 4, 8, 0, {}, 3},   {128, 32, 16, 8, 4, 0, {}, 3},
-            {32, 128, 16, 4, 8, 0, {}, 3},  {32, 32, 32, 2, 4, 0, {}, 3}};
+    return {{64, 128, 16, 8, 8, 0, {}, 3},
+            {64, 64, 16, 4, 8, 0, {}, 3},
+            {128, 32, 16, 8, 4, 0, {}, 3},
+            {32, 128, 16, 4, 8, 0, {}, 3},
+            {32, 32, 32, 2, 4, 0, {}, 3}};
   }
   if (shape.type.bytes() == 8) {
     return {
@@ -90,19 +94,23 @@ std::vector<TileOptions> plain_tiles(const Shape& shape) {
   return {{64, 64, 8, 4, 4, 0, {}, 3}, {32, 32, 8, 2, 2, 0, {}, 3}};
 }
 
+/// An instruction is tied to its types, so it cannot be chosen while they may change.
+bool is_typed(const Problem& problem, const Shape& shape) {
+  return type_of(infer_known_types(problem.kernel), shape.contraction.sum).known();
+}
+
 /// Largest first.
 std::vector<TileOptions> tiles_for(const Problem& problem, const Shape& shape) {
   using Unit = MatrixInstruction::Unit;
-  // An instruction is tied to its types, so it cannot be chosen while they may change.
-  const bool is_typed = type_of(infer_known_types(problem.kernel), shape.contraction.sum).known();
-  const auto* by_warps =
-      is_typed ? instruction_for(problem, shape.operand, shape.type, Unit::warp) : nullptr;
+  const auto* by_warps = is_typed(problem, shape)
+                             ? instruction_for(problem, shape.operand, shape.type, Unit::warp)
+                             : nullptr;
   if (by_warps == nullptr) {
     return plain_tiles(shape);
   }
   const std::string name(by_warps->name);
   if (shape.type == float64) {
-    return {{128, 128, 16, 8, 8, 0, name, 3},
+    return {{128, 64, 16, 8, 8, 0, name, 3},
             {64, 64, 16, 4, 8, 0, name, 3},
             {32, 32, 32, 2, 4, 0, name, 3}};
   }
@@ -166,6 +174,15 @@ std::vector<TileOptions> ranked(const Problem& problem, const Shape& shape,
   return fitting;
 }
 
+Kernel in_bands(const Problem& problem, const Shape& shape, const TileOptions& tile,
+                const Kernel& tiled) {
+  const bool takes_waves = shape.batches == 1 && shape.groups(tile) > 2 * problem.target.cores &&
+                           shape.rows >= 2 * band * tile.rows;
+  return takes_waves
+             ? group_blocks(tiled, tiled.parts_of(shape.contraction.rows.back()).front(), band)
+             : tiled;
+}
+
 Kernel apply(const Problem& problem, const Shape& shape, const TileOptions& tile) {
   Kernel kernel = tile_product(problem.kernel, tile);
   const std::int64_t groups = shape.groups(tile);
@@ -176,11 +193,7 @@ Kernel apply(const Problem& problem, const Shape& shape, const TileOptions& tile
   if (parts > 1 && shape.contraction.summed.size() == 1) {
     return split_k(kernel, kernel.parts_of(shape.contraction.summed.back()).front(), parts);
   }
-  if (tile.batch == 0 && shape.batches == 1 && groups > 2 * problem.target.cores &&
-      shape.rows >= 2 * band * tile.rows) {
-    return group_blocks(kernel, kernel.parts_of(shape.contraction.rows.back()).front(), band);
-  }
-  return kernel;
+  return in_bands(problem, shape, tile, kernel);
 }
 
 std::vector<TileOptions> choices(const Problem& problem, const Shape& shape) {
@@ -191,11 +204,39 @@ std::vector<TileOptions> choices(const Problem& problem, const Shape& shape) {
   return tiles;
 }
 
+/// The tiles for the halves of a split product, if the user asks for one and it applies.
+std::optional<TileOptions> tile_for_halves(const Problem& problem, Shape shape) {
+  using Unit = MatrixInstruction::Unit;
+  const Contraction& loops = shape.contraction;
+  if (problem.kernel.options().matmul_precision != MatmulPrecision::split ||
+      shape.type != float32 || shape.operand == float16 || shape.operand == bfloat16 ||
+      !is_typed(problem, shape) || !loops.batch.empty() ||
+      loops.rows.size() + loops.columns.size() + loops.summed.size() > 3 ||
+      std::min({shape.rows, shape.columns, shape.terms}) < least_split_size) {
+    return std::nullopt;
+  }
+  shape.operand = float32;  // Each entry is two halves.
+  if (const auto* by_groups = instruction_for(problem, float16, float32, Unit::warpgroup)) {
+    const std::string name(by_groups->name);
+    return ranked(problem, shape,
+                  {{128, 128, 64, 2, 32, 0, name, 3}, {64, 64, 64, 2, 16, 0, name, 3}})
+        .front();
+  }
+  const auto* by_warps = instruction_for(problem, float16, float32, Unit::warp);
+  return by_warps == nullptr ? std::nullopt
+                             : fitted(problem.target, shape,
+                                      {128, 64, 32, 4, 8, 0, std::string(by_warps->name), 3});
+}
+
 std::optional<Kernel> schedule(const Problem& problem) {
   const auto shape = shape_of(problem);
   const auto tiles = shape ? choices(problem, *shape) : std::vector<TileOptions>{};
   if (!shape || tiles.empty()) {
     return std::nullopt;
+  }
+  if (const auto halves = tile_for_halves(problem, *shape)) {
+    return in_bands(problem, *shape, *halves,
+                    split_precision(problem.kernel, *halves, tiles.front()));
   }
   return apply(problem, *shape, tiles.front());
 }

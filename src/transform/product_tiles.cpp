@@ -6,8 +6,6 @@
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/loop_change.hpp"
-#include "treadle/analysis/integers.hpp"
-#include "treadle/analysis/iteration.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/ir/linear.hpp"
 #include "treadle/ir/matrix_instruction.hpp"
@@ -15,8 +13,6 @@
 namespace treadle {
 namespace {
 
-/// The halves in a line of `wgmma`.
-constexpr std::int64_t line_length = 64;
 /// The terms that neighbouring work items copy while they transpose a tile: a sector of memory, and
 /// few enough for different banks.
 constexpr std::int64_t transposed_run = 8;
@@ -73,10 +69,14 @@ class Tiler {
         type_(type_of(typed_, sum.contraction.sum)) {}
 
   Kernel run() {
-    check_sizes();
+    check_tile(kernel_, options_);
+    if (instruction_ != nullptr && !type_.known()) {
+      refuse(kernel_, "a matrix instruction needs the types of the operands",
+             "call add_dtypes first");
+    }
     cut_loops();
     const Expr total = accumulate();
-    rewrite_statements(total);
+    rewrite_statements(uses_warpgroups() && type_.bytes() == 2 ? exchanged(total) : total);
     Kernel result = without_loops(editor_.finish(), retired_);
     KernelEditor editor(result);
     for (const Side* side : {&rows_, &columns_, &terms_, &batch_}) {
@@ -94,32 +94,6 @@ class Tiler {
     return instruction_ != nullptr && instruction_->unit == MatrixInstruction::Unit::warpgroup;
   }
 
-  void check_sizes() const {
-    constexpr int most = 1 << 12;
-    const TileOptions& it = options_;
-    const auto [least, greatest] = std::minmax(
-        {it.rows, it.columns, it.depth, it.item_rows, it.item_columns, it.stages, it.batch + 1});
-    if (least < 1 || greatest > most || it.rows % it.item_rows != 0 ||
-        it.columns % it.item_columns != 0) {
-      refuse(kernel_,
-             fmt::format("a tile of {} by {} by {} cannot be cut into pieces of {} by {}", it.rows,
-                         it.columns, it.depth, it.item_rows, it.item_columns),
-             fmt::format("give sizes from 1 to {}, with a work item's dividing the group's", most));
-    }
-    if (uses_warpgroups() && (it.depth != line_length || it.columns % line_length != 0 ||
-                              it.columns != 4 * it.item_columns || it.item_rows % 2 != 0 ||
-                              it.rows / it.item_rows % 32 != 0 || it.batch > 1)) {
-      refuse(kernel_,
-             "wgmma needs a depth of 64, columns in multiples of 64 with a quarter for each work "
-             "item, and 32 "
-             "work items or a multiple along the rows, each with an even number");
-    }
-    if (instruction_ != nullptr && !type_.known()) {
-      refuse(kernel_, "a matrix instruction needs the types of the operands",
-             "call add_dtypes first");
-    }
-  }
-
   /// The elements that make 16 bytes.
   [[nodiscard]] std::int64_t vector_length() const {
     return type_.known() ? std::max<std::int64_t>(16 / type_.bytes(), 1) : 2;
@@ -133,28 +107,31 @@ class Tiler {
   }
 
   Side cut(Symbol iname, Tag outer_tag, const std::vector<Digit>& digits) {
-    const Loop& loop = kernel_.loop(iname);
-    const Bounds bounds = bounds_of(variable(iname), iteration_constraints(kernel_, {iname}), {});
-    if (bounds.lower.size() != 1 || bounds.upper.size() != 1) {
-      refuse(kernel_, fmt::format("the loop '{}' must have one lower and one upper bound", iname));
-    }
-    Side side{iname, bounds.lower[0], simplify_index(bounds.upper[0] - bounds.lower[0] + 1)};
+    const auto [first, count] = whole_range(kernel_, iname);
+    Side side{iname, first, count};
     for (const Digit& digit : digits) {
       side.length *= digit.length;
     }
-    const auto part = [&](const char* suffix, Tag tag) {
-      return successor(loop, editor_.fresh_name(iname.str() + suffix), tag,
-                       static_cast<int>(side.inner.size() + (side.outer.empty() ? 0 : 1)));
-    };
-    side.outer = add_loop(part("_outer", outer_tag), side.length, side.count);
+    side.outer = add_loop(part_of(side, "_outer", outer_tag), side.length, side.count);
+    add_digits(side, digits);
+    retired_.push_back(iname);
+    return side;
+  }
+
+  Loop part_of(const Side& side, const char* suffix, Tag tag) {
+    return successor(kernel_.loop(side.iname), editor_.fresh_name(side.iname.str() + suffix), tag,
+                     parts_++);
+  }
+
+  void add_digits(Side& side, const std::vector<Digit>& digits) {
+    side.inner.clear();
+    side.place = 0;
     for (const Digit& digit : digits) {
       if (digit.length > 1) {
-        side.inner.push_back(add_loop(part(digit.suffix, digit.tag), 1, digit.length));
+        side.inner.push_back(add_loop(part_of(side, digit.suffix, digit.tag), 1, digit.length));
         side.place = simplify_index(digit.length * side.place + variable(side.inner.back()));
       }
     }
-    retired_.push_back(iname);
-    return side;
   }
 
   void cut_loops() {
@@ -375,7 +352,39 @@ class Tiler {
                                          .within = in_step,
                                          .depends_on = {start, last_}});
     }
+    if (type_ == float32 && instruction_ == nullptr) {
+      // A total that is stored as it is must share a vector's registers, whose banks then collide
+      // in the multiply-adds. Adding zero frees it, and is worth 8% on Hopper.
+      return total + real(0, float32);
+    }
     return sum_type() != type_ ? cast(type_, total) : total;
+  }
+
+  /// Two neighbouring halves are too few to store well, so the work items of a row trade totals.
+  /// From here on, the places in the tile are those of the new owners.
+  Expr exchanged(const Expr& total) {
+    const Symbol tile = editor_.fresh_name("result_tile");
+    editor_.set(Variable{.name = tile,
+                         .kind = VariableKind::temporary,
+                         .dtype = type_,
+                         .axes = axes_of({rows_.length, columns_.length + vector_length()}),
+                         .alignment = 16,
+                         .address_space = AddressSpace::local});
+    const auto element = [&] { return subscript(tile, {rows_.place, columns_.place}); };
+    last_ = add_statement("trade", {.targets = {element()},
+                                    .value = total,
+                                    .within = joined({groups_, items_}),
+                                    .depends_on = {last_}});
+    const std::int64_t lanes = vector_length();
+    const Tag ilp{TagKind::ilp};
+    add_digits(rows_, {{"_result_run", options_.item_rows, ilp},
+                       {"_result_warp", rows_.length / options_.item_rows / 8, {TagKind::local, 2}},
+                       {"_result_item", 8, {TagKind::local, 1}}});
+    add_digits(columns_, {{"_result_run", options_.item_columns / lanes, ilp},
+                          {"_result_item", 4, {TagKind::local, 0}},
+                          {"_result_lane", lanes, ilp}});
+    items_ = joined({rows_.inner, columns_.inner});
+    return element();
   }
 
   void rewrite_statements(const Expr& total) {
@@ -425,25 +434,10 @@ class Tiler {
   Symbols retired_;
   Symbols fills_;
   Symbol last_;
+  int parts_ = 0;
 };
 
 }  // namespace
-
-ProductSum find_product(const Kernel& kernel) {
-  const auto contraction = kernel.rules().empty() ? find_contraction(kernel) : std::nullopt;
-  if (!contraction || !contraction->is_product) {
-    refuse(kernel, "it is not a matrix product",
-           "it needs one sum(k, left*right) over loops with bounds of their own, in which each "
-           "factor lacks a "
-           "loop of the other; call expand_subst first if it has rules");
-  }
-  for (const Symbol iname : kernel.statement(contraction->statement).within) {
-    if (kernel.loop(iname).tag.kind != TagKind::none) {
-      refuse(kernel, fmt::format("the loop '{}' is tagged already", iname), "call untag_inames");
-    }
-  }
-  return {*contraction, ids_of(kernel.statements()), contraction->left, contraction->right};
-}
 
 Kernel tile_sum(const Kernel& kernel, const ProductSum& sum, const TileOptions& options) {
   return Tiler(kernel, sum, options).run();

@@ -28,6 +28,15 @@ struct ProductSum {
   std::function<Expr(const Expr&)> result{};
 };
 
+/// The halves in a line of `wgmma`.
+inline constexpr std::int64_t line_length = 64;
+
+/// The first value and the count of a loop that depends on no other.
+[[nodiscard]] std::pair<Expr, Expr> whole_range(const Kernel& kernel, Symbol iname);
+
+/// Throws Error unless the sizes divide, and suit the instruction.
+void check_tile(const Kernel& kernel, const TileOptions& tile);
+
 /// Throws Error unless the kernel is a product.
 [[nodiscard]] ProductSum find_product(const Kernel& kernel);
 

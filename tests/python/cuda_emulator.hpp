@@ -258,19 +258,25 @@ std::function<void(void**)> unpacking(Result (*function)(Parameters...)) {
 #define __syncthreads() emulator::meet(emulator::meetings[0], emulator::threads.size())
 #define __shfl_sync(mask, value, lane) (value)
 #define __cvta_generic_to_shared(p) ((const unsigned char*)(p) - emulator::shared)
-#define cuFuncSetAttribute(...) 0
+#define cudaFuncSetAttribute(...) 0
+#define cudaGetErrorString(status) ""
+#define cudaFreeAsync(memory, stream) std::free(memory)
 
-using CUstream = void*;
-using CUdeviceptr = void*;
-using CUfunction = std::function<void(void**)>;
+using cudaStream_t = void*;
+using dim3 = emulator::Index;
 
-inline int cuLaunchKernel(const CUfunction& function, long x, long y, long z, unsigned size_x,
-                          unsigned size_y, unsigned size_z, long, CUstream, void** arguments,
-                          void*) {
-  emulator::kernel = [&] { function(arguments); };
-  for (long k = 0; k < x * y * z; ++k) {
-    emulator::block = {unsigned(k % x), unsigned(k / x % y), unsigned(k / x / y)};
-    emulator::run_block({size_x, size_y, size_z});
+inline int cudaMallocAsync(void** memory, std::size_t bytes, cudaStream_t) {
+  *memory = std::memset(std::malloc(bytes), 0xff, bytes);
+  return 0;
+}
+
+template <class Function>
+int cudaLaunchKernel(Function function, dim3 groups, dim3 size, void** arguments, long,
+                     cudaStream_t) {
+  emulator::kernel = [&] { emulator::unpacking(function)(arguments); };
+  for (unsigned k = 0; k < groups.x * groups.y * groups.z; ++k) {
+    emulator::block = {k % groups.x, k / groups.x % groups.y, k / groups.x / groups.y};
+    emulator::run_block(size);
   }
   return 0;
 }

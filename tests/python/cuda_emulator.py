@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import treadle as tr
 
-SCRATCH_BYTES = 8 << 20
 ASM = re.compile(r'asm(?: volatile)?\(("[^"]*")(.*?)\);$', re.DOTALL | re.MULTILINE)
 STATIC_SHARED = re.compile(r"__shared__ ([\w ]+) (\w+)\[(\d+)\][^;]*;")
 DYNAMIC_SHARED = re.compile(r"extern __shared__ [^;]* (\w+)\[\];")
@@ -46,17 +45,12 @@ def compile_kernel(knl, target="sm_90"):
         pytest.skip("no C++ compiler")
     code = tr.generate_code_v2(knl, target)
     device = "__global__".join(map(_as_cpp, code.device_code().split("__global__")))
-    host = code.host_code().replace("#include <cuda.h>", "")
+    host = re.sub(r"#include <cuda_runtime.h>|\(const void\*\)", "", code.host_code())
     launcher, parameters = re.search(r"int (launch_\w+)\((.*)\) \{", host).groups()
-    functions = ", ".join(f"emulator::unpacking({each.name})" for each in code.device_programs)
     source = f"""#include "{Path(__file__).absolute().with_suffix(".hpp")}"
         {device}
-        namespace host {{ {host} }}
-        extern "C" void run(void** arguments) {{
-          const CUfunction functions[] = {{{functions}}}, *first = functions;
-          arguments[1] = &first;
-          emulator::unpacking(host::{launcher})(arguments);
-        }}"""
+        {host}
+        extern "C" void run(void** arguments) {{ emulator::unpacking({launcher})(arguments); }}"""
     with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, "kernel.so")
         flags = ["-std=c++20", "-w", "-fPIC", "-shared", "-fno-gnu-unique", "-fno-strict-aliasing"]
@@ -66,10 +60,11 @@ def compile_kernel(knl, target="sm_90"):
         library = ctypes.CDLL(str(built))
 
     def run(**arguments):
-        names = [parameter.split()[-1] for parameter in parameters.split(", ")]
-        kept = [arguments.get(name) for name in names]
-        kept = [np.full(SCRATCH_BYTES, 255, np.uint8) if each is None else each for each in kept]
-        values = [np.array(v.ctypes.data if isinstance(v, np.ndarray) else v) for v in kept]
+        given = [
+            np.int64(0),
+            *(arguments[name] for name in re.findall(r"tr_\d+_(\w+)", parameters)),
+        ]
+        values = [np.array(v.ctypes.data if isinstance(v, np.ndarray) else v) for v in given]
         library.run((ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values)))
 
     return run

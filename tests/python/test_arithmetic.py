@@ -92,7 +92,9 @@ def test_real_functions(queue, dtype):
     names = "sqrt exp log sin cos tan sinh cosh tanh exp2 expm1 log2 log10 log1p cbrt ceil rint"
     cases = {f"{f}(a)": getattr(np, f)(a) for f in names.split()}
     cases |= {f"a{f}(a)": getattr(np, f"arc{f}")(a) for f in ["sin", "cos", "tan", "sinh", "tanh"]}
-    cases |= {f"{f}(a, b)": getattr(np, f)(a, b) for f in ["hypot", "fmod", "copysign", "nextafter"]}
+    cases |= {
+        f"{f}(a, b)": getattr(np, f)(a, b) for f in ["hypot", "fmod", "copysign", "nextafter"]
+    }
     cases |= {"erf(a)": scipy.special.erf(a), "tgamma(a)": scipy.special.gamma(a), "a ** b": a**b}
     cases |= {"rsqrt(a)": a**-0.5, "ldexp(a, 3)": 8 * a, "fma(a, b, a)": a * b + a}
     check(queue, cases, 32 * np.finfo(dtype).eps, a=a, b=b)
@@ -111,7 +113,7 @@ def test_complex_numbers(queue, dtype):
 
 def test_booleans(queue):
     a, b = all_pairs([False, True], bool)
-    cases = dict.fromkeys(["a + b", "a * b", "a ^ b", "~a", "a < b"])
+    cases = dict.fromkeys(["a | b", "a & b", "a ^ b", "a < b"])
     check(queue, cases | {"a and not b": a & ~b, "int32(a) + 1": a + np.int32(1)}, a=a, b=b)
 
 

@@ -45,7 +45,7 @@ def check_on(queue, knl, dtype, sizes, layout="nn", tolerance=None):
 
 
 # Aligned with ragged tiles, odd, and with no terms.
-SIZES = [(72, 80, 200), (37, 70, 45), (3, 8, 0)]
+SIZES = [(40, 72, 200), (37, 22, 45), (3, 8, 0)]
 TILES = {
     "plain": ("float32", "nn", dict(rows=32, columns=64, depth=16, item_columns=8, stages=3)),
     "uneven": ("complex64", "tt", dict(rows=12, columns=20, depth=6, item_rows=3, stages=2)),
@@ -160,3 +160,56 @@ def test_buffers_and_swizzles_on_every_device(queue):
 def test_what_does_not_fit_is_named(schedule, target, condition):
     with pytest.raises(tr.Error, match=condition):
         tr.runtime_source(schedule(), target)
+
+
+def split_cases(m, n, terms):
+    """Operands that the tensor cores take, then some that they must leave to the plain path."""
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(m, terms)), rng.normal(size=(terms, n))
+    along_sum = 10.0 ** rng.uniform(-12, 12, terms)
+    yield "normal", a, b
+    yield "rectified", np.maximum(a, 0) * (np.arange(m) > 0)[:, None], b
+    yield "rows and columns scaled", a * 10.0 ** rng.uniform(-15, 15, (m, 1)), b * along_sum[:n]
+    yield "cancelling", np.hstack([a, a]), np.vstack([b, -b])
+    yield "tiny", a * 1e-25, b * 1e-10
+    yield "huge", a * 1e30, b * 1e5
+    yield "terms scaled", a * along_sum, b / along_sum[:, None]
+    yield "subnormal", a * 1e-40, b * 1e30
+    yield "diagonal", a, np.eye(terms, n) * b
+    yield "not finite", np.where(a > 3, np.inf, a), np.where(b > 3.5, np.nan, b)
+
+
+def check_split(multiply, size):
+    for name, *pair in split_cases(*size):
+        a, b = (np.ascontiguousarray(x, np.float32) for x in pair)
+        with np.errstate(invalid="ignore"):
+            exact, bound = a.astype(float) @ b, np.abs(a).astype(float) @ np.abs(b)
+            plain = np.cumsum(a[:, :, None] * b, axis=1)[:, -1]
+            got = multiply(a, b)
+            errors = [np.nan_to_num(np.abs(c - exact) / bound).max() for c in (got, plain)]
+        finite = np.isfinite(exact)
+        np.testing.assert_array_equal(got[~finite], exact[~finite], err_msg=name)
+        assert np.isfinite(got[finite]).all(), name
+        assert errors[0] <= (1 if name == "normal" else 4) * errors[1], name
+
+
+def test_split_precision_on_every_device(queue):
+    tile = dict(rows=16, columns=16, depth=8, item_rows=2, item_columns=2)
+    knl = tr.split_precision(product("float32"), tile, tile)
+    check_split(lambda a, b: knl(queue, a=a, b=b)[1][0], (70, 50, 330))
+
+
+def test_split_precision_on_request(cuda_queue):
+    knl = tr.set_options(product("float32"), matmul_precision="split")
+    check_split(lambda a, b: knl(cuda_queue, a=a, b=b)[1][0], (200, 130, 700))
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90", "opencl"])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_automatic_schedule_uses_what_a_gpu_has(target, dtype):
+    knl = tr.set_options(product(dtype), matmul_precision="split")
+    source = tr.runtime_source(tr.auto_schedule(knl, target, m=4096, n=4096, l=4096), target)
+    has_instruction = target != "opencl" and (dtype != "float64" or target != "sm_75")
+    assert ("mma" in source) == has_instruction
+    assert ("wgmma" in source) == (target == "sm_90" and dtype != "float64")
+    assert ("cp.async" in source) == (target in ("sm_80", "sm_90"))

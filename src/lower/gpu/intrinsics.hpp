@@ -10,7 +10,7 @@ namespace treadle::gpu {
 /// place in `matrix_instructions()`.
 enum class Intrinsic : std::uint8_t {
   wide,        ///< `(element)`: the aligned vector that starts there. It can be assigned to.
-  is_aligned,  ///< `(element, bytes)`
+  is_aligned,  ///< `(array, bytes)`
 
   // CUDA alone has the rest.
   copy,           ///< `(local element, global element, bytes, condition)`: zeros where it fails.

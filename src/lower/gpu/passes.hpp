@@ -44,4 +44,9 @@ void swizzle_local_arrays(Work& work);
 /// Throws Error if the stages do not fit the device's local memory.
 void rotate_buffers(Work& work);
 
+/// Takes the branches out of the fills that are left as plain loads, so that many can be under way:
+///
+///   t[j] = a[i] if i < n else 0  =>  x = a[i if i < n else 0];  t[j] = x if i < n else 0
+void unguard_loads(Work& work);
+
 }  // namespace treadle::gpu

@@ -41,6 +41,7 @@ void optimize(Work& work) {
   swizzle_local_arrays(work);
   if (has_fills) {
     rotate_buffers(work);
+    unguard_loads(work);
   }
   if (has_products || has_fills) {
     lowered::map_expressions(work.body(), simplify_subscripts);

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "lower/gpu/passes.hpp"
+#include "lower/gpu/resources.hpp"
+#include "lower/gpu/stages.hpp"
 #include "support/format.hpp"
 #include "treadle/support/error.hpp"
 
@@ -27,13 +29,14 @@ class Rotator {
         result.push_back(std::move(node));
       }
     });
-    std::int64_t bytes = 0;
     for (Storage& array : work_.launch().storage) {
       if (stage_sizes_.contains(array.name)) {
         array.size = work_.index(stage_sizes_[array.name] * stages_of(array.name));
       }
-      bytes += array.initializer ? 0 : as_integer(array.size).value_or(1) * array.type.bytes();
     }
+    const LocalMemory memory = lay_out_local_memory(work_.launch());
+    const std::int64_t bytes =
+        work_.target().backend == Backend::cuda ? memory.bytes : memory.separate_bytes;
     if (bytes > work_.target().local_memory_bytes) {
       throw Error(
           ErrorCode::limit,
@@ -100,7 +103,14 @@ class Rotator {
       return false;
     }
     drop_barriers_for_buffers(uses);
-    append(result, pipelined(loop, as_copies(std::move(fills)), std::move(uses), stages));
+    loop.body.clear();
+    loop.independent = false;
+    BufferedLoop buffered{
+        std::move(loop), as_copies(std::move(fills)), std::move(uses), {}, stages};
+    for (const Symbol buffer : buffers_) {
+      buffered.stage_sizes[buffer] = stage_size(buffer);
+    }
+    append(result, run_ahead(work_, std::move(buffered)));
     return true;
   }
 
@@ -116,13 +126,11 @@ class Rotator {
     });
   }
 
-  [[nodiscard]] bool has_copies() const { return work_.target().compute_capability >= 80; }
-
   /// Plain copies from global memory become ones that the work item does not wait for.
   [[nodiscard]] Block as_copies(Block fills) const {
     map_nodes(fills, [&](Node&& node, Block& result) {
       auto* copy = as<Assign>(node);
-      if (copy != nullptr && has_copies()) {
+      if (copy != nullptr && has_asynchronous_copies(work_.target())) {
         const DType type = copy->value->type;
         const bool pads = is_padded(copy->value);
         const Expr& source = element_of(pads ? copy->value.operand(1) : copy->value);
@@ -132,24 +140,10 @@ class Rotator {
                                           pads ? copy->value.operand(0) : truth(true)});
         }
       }
-      if (auto* plain = as<Assign>(node)) {
-        plain->asynchronous = false;
-      }
+
       result.push_back(std::move(node));
     });
     return fills;
-  }
-
-  Block in_stage(Block block, const Expr& stage) {
-    lowered::map_expressions(block, [&](const Expr& expr) {
-      return rewrite(expr, [&](const Expr& node) {
-        return node.is(Op::flat) && buffers_.contains(node->name)
-                   ? with_operands(node,
-                                   {stage * work_.index(stage_size(node->name)) + node.operand(0)})
-                   : node;
-      });
-    });
-    return block;
   }
 
   std::int64_t stage_size(Symbol buffer) {
@@ -157,64 +151,6 @@ class Rotator {
     array.alignment = std::max(array.alignment, widest_bytes);
     const std::int64_t unit = std::max<std::int64_t>(array.alignment / array.type.bytes(), 1);
     return stage_sizes_[buffer] = cpu::round_up(as_integer(array.size).value_or(1), unit);
-  }
-
-  Block filling(const For& loop, Block fills, const Expr& iteration, const Expr& stage) {
-    substitute(fills, {{loop.iname, iteration}});
-    Block block = block_of(If{iteration < loop.end, in_stage(std::move(fills), stage)});
-    if (has_copies()) {
-      block.push_back(effect(Intrinsic::commit_copies));
-    }
-    return block;
-  }
-
-  Block pipelined(const For& loop, const Block& fills, Block uses, int stages) {
-    const auto is_wait = [](const Node& node) { return is(node, Intrinsic::await_products); };
-    // Products that are all that an iteration does may run on into the next, and keep their stage.
-    const bool overlaps = stages > 3 && std::ranges::count_if(uses, is_wait) == 1 &&
-                          is_wait(uses.back()) && is(uses.front(), Intrinsic::begin_products);
-    const int ahead = stages - (overlaps ? 2 : 1);
-    const Expr read = work_.fresh_index("stage");
-    const Expr write = work_.fresh_index("next_stage");
-    const Expr early = work_.fresh_index("early");
-    const Expr step = work_.index(loop.step);
-
-    Block result = block_of(Barrier{});
-    result.emplace_back(
-        work_.unrolled(early, ahead, filling(loop, fills, loop.begin + step * early, early)));
-    For steady{loop.iname, loop.begin, loop.end, {}, loop.tag, false, loop.step};
-    if (has_copies()) {
-      steady.body.push_back(effect(Intrinsic::await_copies, {ahead - 1}));
-    }
-    if (std::ranges::any_of(uses, [&](const Node& node) { return any_of_nodes(node, is_wait); })) {
-      steady.body.push_back(effect(Intrinsic::publish_stores));
-    }
-    steady.body.emplace_back(Barrier{});
-
-    uses = in_stage(std::move(uses), read);
-    Block after = block_of(Barrier{});
-    if (overlaps) {
-      after.insert(after.begin(), uses.back());
-      Exprs operands = as<Effect>(uses.back())->call->operands;
-      operands[0] = 1;
-      uses.back() = effect(Intrinsic::await_products, std::move(operands));
-    }
-    // The copies start while the products run.
-    const auto wait = std::ranges::find_if(uses, is_wait);
-    const Block next = filling(
-        loop, fills, variable(loop.iname, work_.index_type()) + step * work_.index(ahead), write);
-    uses.insert(wait == uses.end() ? uses.begin() : wait, next.begin(), next.end());
-    append(steady.body, std::move(uses));
-
-    for (const auto& [stage, first] : {std::pair(read, 0), std::pair(write, ahead)}) {
-      result.emplace_back(Declare{{.name = stage->name, .type = stage->type}});
-      result.emplace_back(Assign{stage, work_.index(first)});
-      steady.body.emplace_back(Assign{stage, select(equal(stage, work_.index(stages - 1)),
-                                                    work_.index(0), stage + work_.index(1))});
-    }
-    result.emplace_back(std::move(steady));
-    append(result, std::move(after));
-    return result;
   }
 
   Work& work_;

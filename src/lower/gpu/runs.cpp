@@ -73,8 +73,8 @@ std::optional<Exprs> Run::is_aligned_vector(const Expr& element) const {
   const lowered::Parameter* array = work.parameter(element->name);
   const std::int64_t bytes = length * type.bytes();
   if (conditions && array != nullptr && array->alignment < bytes) {
-    conditions->push_back(intrinsic(Intrinsic::is_aligned,
-                                    {flat(element->name, work.index(0), type), bytes}, boolean));
+    conditions->push_back(
+        intrinsic(Intrinsic::is_aligned, {variable(element->name, uint64), bytes}, boolean));
   }
   return conditions;
 }

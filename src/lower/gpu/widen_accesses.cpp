@@ -30,8 +30,14 @@ class Widener {
   /// Nothing if the loop has no access to widen.
   std::optional<Block> run() {
     Block body = loop_.body;
-    while (body.size() == 1 && as<If>(body[0]) != nullptr && take_guard(*as<If>(body[0]))) {
-      body = Block(as<If>(body[0])->then_body);
+    const auto is_blank = [](const Node& node) {
+      return as<Declare>(node) != nullptr && as<Declare>(node)->value.null();
+    };
+    while (!body.empty() && std::all_of(body.begin(), body.end() - 1, is_blank) &&
+           as<If>(body.back()) != nullptr && take_guard(*as<If>(body.back()))) {
+      Block inner = std::move(as<If>(body.back())->then_body);
+      body.pop_back();
+      append(body, std::move(inner));
     }
     for (const Node& node : body) {
       if (const auto* declared = as<Declare>(node)) {

@@ -86,6 +86,10 @@ class Work {
   int names_ = 0;
 };
 
+[[nodiscard]] inline bool has_asynchronous_copies(const Target& target) {
+  return target.compute_capability >= 80;
+}
+
 [[nodiscard]] Node effect(Intrinsic kind, Exprs operands = {});
 [[nodiscard]] bool is(const Node& node, Intrinsic kind);
 [[nodiscard]] bool uses_local_id(const Expr& expr, std::optional<std::size_t> axis = {});

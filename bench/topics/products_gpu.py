@@ -1,0 +1,131 @@
+"""The one-line matrix product on a CUDA device, beside cuBLAS."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import treadle as tr
+
+from bench.harness import Bench, Contender, cupy_contender, kernel_contender
+
+SHAPES = {
+    **{f"square {n}": (n, n, n) for n in (64, 256, 512, 1024, 2048, 4096, 8192)},
+    **{f"odd {n}": (n, n + 2, n - 2) for n in (777, 2049, 3001)},
+    "uneven 3000": (3000, 5000, 2504),
+    "skinny rows": (64, 8192, 8192),
+    "skinny columns": (8192, 64, 8192),
+    "skinny terms": (8192, 8192, 64),
+    "skinny deep": (64, 64, 8192),
+}
+"""Rows, columns and terms."""
+TYPES = {"f16": "float16", "f32": "float32", "f64": "float64"}
+TOLERANCES = {"float16": 2e-3, "float32": 2e-5, "complex64": 2e-5}
+BOX = "{[i,j,k]: 0<=i<m and 0<=j<n and 0<=k<p}"
+BATCH_BYTES = 400e6
+
+
+def random(shape: tuple[int, ...], dtype: str) -> Any:
+    import cupy
+
+    values = cupy.random.standard_normal(shape, np.float32).astype(dtype)
+    return values + 1j * values[::-1] if values.dtype.kind == "c" else values
+
+
+def compare(bench: Bench, knl: Any, peer: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+    """`peer` takes CuPy arrays, of any precision, and gives the product `c`."""
+    wide = {name: x.astype(np.result_type(x.dtype, float)) for name, x in inputs.items()}
+    dtype = inputs["a"].dtype
+
+    def with_cublas() -> Contender:
+        return cupy_contender(functools.partial(peer, **inputs), lambda: peer(**inputs).get())
+
+    contenders = {
+        "treadle": lambda: kernel_contender(
+            bench.queue, knl, {k: x.get() for k, x in inputs.items()}
+        ),
+        "cublas": with_cublas,
+    }
+    expected = peer(**wide).astype(dtype).get()
+    return bench.measure(contenders, expected=expected, tolerance=TOLERANCES.get(dtype.name, 1e-12))
+
+
+def measure_product(bench: Bench, shape: tuple[int, int, int], dtype: str, form: str) -> Any:
+    """`form` has a T for each operand that is stored transposed, and ends in "split" or not."""
+    m, n, p = shape
+    a_is_transposed, b_is_transposed = (letter == "T" for letter in form[:2])
+    text = f"a[{'k, i' if a_is_transposed else 'i, k'}]*b[{'j, k' if b_is_transposed else 'k, j'}]"
+    knl = tr.make_kernel(BOX, f"c[i, j] = sum(k, {text})")
+    knl = tr.set_options(knl, matmul_precision="split" if form.endswith("split") else "plain")
+    inputs = {
+        "a": random((p, m) if a_is_transposed else (m, p), dtype),
+        "b": random((n, p) if b_is_transposed else (p, n), dtype),
+    }
+
+    def peer(a: Any, b: Any) -> Any:
+        return (a.T if a_is_transposed else a).dot(b.T if b_is_transposed else b)
+
+    return compare(bench, knl, peer, inputs)
+
+
+def run_products(bench: Bench) -> None:
+    tables: dict[str, list[tuple[str, tuple[int, int, int], str, str]]] = {
+        "Products": [
+            (f"{label} {name}", shape, dtype, "NN")
+            for label, dtype in TYPES.items()
+            for name, shape in SHAPES.items()
+        ],
+        "Other layouts and types": [
+            *(
+                (f"{k} {form} 2560", (2560,) * 3, TYPES[k], form)
+                for k in TYPES
+                for form in ("TN", "NT")
+            ),
+            ("c64 square 2048", (2048,) * 3, "complex64", "NN"),
+            ("c128 square 2048", (2048,) * 3, "complex128", "NN"),
+        ],
+        "Split precision": [
+            (f"split {name}", SHAPES[name], "float32", "NN split")
+            for name in ("square 1024", "square 2048", "square 4096", "square 8192", "odd 3001")
+        ],
+    }
+    for title, cases in tables.items():
+        table = bench.table(title, "TFLOP/s")
+        for name, shape, dtype, form in cases:
+            if bench.wants(name):
+                work = (8 if "complex" in dtype else 2) * float(np.prod(shape))
+                table.add(name, measure_product(bench, shape, dtype, form), work=work)
+
+
+def run_batches(bench: Bench) -> None:
+    table = bench.table("Batches", "GB/s")
+    for label in ("f32", "f64"):
+        for n in (4, 8, 12, 16, 24, 32, 64):
+            if bench.wants(name := f"{label} batch {n}"):
+                count = int(BATCH_BYTES / (3 * n * n * np.dtype(TYPES[label]).itemsize))
+                domain = "{[e,i,j,k]: 0<=e<count and 0<=i,j,k<n}"
+                knl = tr.make_kernel(domain, "c[e, i, j] = sum(k, a[e, i, k]*b[e, k, j])")
+                inputs = {v: random((count, n, n), TYPES[label]) for v in "ab"}
+                table.add(name, compare(bench, knl, lambda a, b: a @ b, inputs), work=BATCH_BYTES)
+
+
+def run_fused(bench: Bench) -> None:
+    import cupy
+
+    def peer(a: Any, b: Any, bias: Any) -> Any:
+        return cupy.maximum(a.dot(b) + bias, 0)
+
+    knl = tr.make_kernel(BOX, "c[i, j] = max(sum(k, a[i, k]*b[k, j]) + bias[j], 0)")
+    table = bench.table("With a bias and a rectifier", "TFLOP/s")
+    for label, dtype in TYPES.items():
+        for terms in (64, 256, 1024):
+            if bench.wants(name := f"{label} fused {terms}"):
+                shapes = {"a": (8192, terms), "b": (terms, 2048), "bias": (2048,)}
+                inputs = {v: random(shape, dtype) for v, shape in shapes.items()}
+                table.add(name, compare(bench, knl, peer, inputs), work=2 * 8192 * 2048 * terms)
+
+
+def run(bench: Bench) -> None:
+    if bench.is_cuda:
+        run_products(bench)
+        run_batches(bench)
+        run_fused(bench)

@@ -1,0 +1,166 @@
+"""What generated source must get right on every target: names, types, atomics, images."""
+
+import ctypes
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import treadle as tr
+from numpy.testing import assert_allclose, assert_array_equal
+from test_arithmetic import compiles_as_cuda
+
+LINE = "{[i]: 0<=i<n}"
+AWKWARD_NAMES = ["kernel", "local", "global", "new", "class", "this", "register", "restrict", "half", "float4", "uint", "size_t", "linux", "unix", "I", "NULL", "M_PI_F_", "FLT_RADIX", "CLK_sRGB", "cl_khr_fp64", "threadIdx", "warpSize", "barrier", "sqrtf", "exp", "max", "printf", "memcpy", "atomicAdd", "get_local_id", "as_float", "_x", "__x", "tr_fault", "tr_group0", "tr_modulo_int32", "kernel_", "x_", "y1"]
+
+
+def spread(knl, width=32):
+    return tr.split_iname(knl, "i", width, outer_tag="g.0", inner_tag="l.0")
+
+
+def run(queue, knl, **arguments):
+    """The kernel's only output. Its CUDA is compiled too, where NVRTC is present."""
+    arrays = {name: x.dtype for name, x in arguments.items() if isinstance(x, np.ndarray)}
+    if queue.device.name == tr.CommandQueue("cpu").device.name:
+        compiles_as_cuda(tr.add_dtypes(knl, arrays))
+    return knl(queue, **arguments)[1][0]
+
+
+def test_any_name_works(queue):
+    terms = " + ".join(f"{name}[i]" for name in AWKWARD_NAMES)
+    body = f"out[i] = sqrt({terms}) + table[keys[i] % 3]"
+    knl = spread(tr.make_kernel(LINE, body, name="main"))
+    inputs = {name: np.full(5, k, np.float32) for k, name in enumerate(AWKWARD_NAMES)}
+    got = run(queue, knl, keys=np.arange(5, dtype=np.int32), table=np.zeros(3), **inputs)
+    assert_allclose(got, np.sqrt(sum(inputs.values())), rtol=1e-6)
+
+
+def test_ordinary_names_stay():
+    knl = tr.make_kernel(LINE, "flux[i] = rho[i] * U[i] + new[i]", name="step_2")
+    source = tr.generate_code_v2(tr.add_dtypes(knl, {"rho, U, new": np.float32})).device_code()
+    assert "flux[i] = rho[i] * U[i] + new_[i];" in source
+    assert "step_2(" in source
+
+
+def test_launches_that_differ_in_names_share_a_function():
+    count = 20
+    knl = tr.make_kernel(
+        [f"{{[i{k}]: 0<=i{k}<n}}" for k in range(count)],
+        [f"v{k + 1}[i{k}] = 2*v{k}[n - 1 - i{k}] {{id=s{k}}}" for k in range(count)],
+    )
+    for k in range(count):
+        knl = tr.split_iname(knl, f"i{k}", 64, outer_tag="g.0", inner_tag="l.0")
+        knl = tr.add_barrier(knl, f"id:s{k - 1}", f"id:s{k}") if k else knl
+    knl = tr.add_dtypes(knl, {"v0": np.float32})
+    assert tr.runtime_source(knl, "opencl").count("__kernel") == 1
+    assert tr.generate_code_v2(knl).device_code().count("__kernel") == count
+    assert len(tr.generate_header(knl)) == count
+
+
+UPDATES = {
+    "total[i % 3] + x[i]": np.add,
+    "total[i % 3] - x[i]": np.subtract,
+    "max(x[i], total[i % 3])": np.maximum,
+    "(total[i % 3] + x[i]) + 0*x[i]": np.add,
+}
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"])
+def test_atomic_updates_of_every_width(queue, dtype):
+    x = (np.arange(600) % 7 % 4).astype(dtype)
+    updates = list(UPDATES.items())[: 2 if dtype[0] == "c" else None]
+    body = [
+        f"total[{k}, i % 3] = {text.replace('total[', f'total[{k}, ')} {{atomic, nosync=*}}"
+        for k, (text, _) in enumerate(updates)
+    ]
+    total = tr.GlobalArg("total", np.dtype(dtype), shape=(len(updates), 3), for_atomic=True)
+    want = np.ones((len(updates), 3), dtype)
+    for row, (_, function) in zip(want, updates, strict=True):
+        function.at(row, np.arange(600) % 3, x)
+    knl = spread(tr.make_kernel(LINE, body, [total, ...]))
+    assert_array_equal(run(queue, knl, x=x, total=np.ones_like(want)), want)
+
+
+@pytest.mark.parametrize("name", ["float2", "float3", "double4", "int4", "uchar8"])
+def test_vector_types(queue, name):
+    dtype = getattr(tr.cltypes, name)
+    lanes, element = int(name[-1]), dtype[0]
+    plain = np.random.default_rng(0).integers(1, 9, (40, dtype.itemsize // element.itemsize))
+    plain = plain.astype(element)
+    knl = tr.make_kernel(LINE, "out[i] = max(x[i] * x[i] - 3, x[i].y) % 5 + x[i].s0 ** 2")
+    got = run(queue, spread(knl), x=plain.view(dtype)[:, 0]).view(element).reshape(plain.shape)
+    want = np.maximum(plain * plain - 3, plain[:, 1:2]) % 5 + plain[:, :1] ** 2
+    assert_array_equal(got[:, :lanes], want[:, :lanes])
+
+
+@pytest.mark.parametrize("align", [True, False])
+def test_records(queue, align):
+    dtype = np.dtype([("flag", "i1"), ("class", "f8"), ("weight", "f4")], align=align)
+    x = np.array([(k % 2, k / 2, k + 1) for k in range(9)], dtype)
+    knl = spread(tr.make_kernel(LINE, "out[i] = x[i].class * x[i].weight + x[i].flag"))
+    assert_array_equal(run(queue, knl, x=x), x["class"] * x["weight"] + x["flag"])
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u4", "i8", "f2", "f4", "f8", "c8"])
+def test_tables_keep_every_bit(queue, dtype):
+    values = np.array([-128, 127, 0.1, 5e-324, np.inf, np.nan] if dtype[0] in "fc" else [-128, 5])
+    values = values.astype(dtype)
+    table = tr.TemporaryVariable("table", initializer=values, read_only=True, shape=tr.auto)
+    knl = spread(tr.make_kernel(LINE, "out[i] = table[keys[i]]", [table, ...]))
+    assert_array_equal(run(queue, knl, keys=np.arange(len(values), dtype=np.int32)), values)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i4", "u1", "f2", "f8", "c8"])
+@pytest.mark.parametrize("shape", [(7,), (3, 7), (2, 3, 7)])
+def test_images_are_read(queue, dtype, shape):
+    if len(shape) != 2 and dtype != "f4":
+        pytest.skip("the ranks differ only in their coordinates")
+    pixels = np.arange(np.prod(shape)).astype(dtype).reshape(shape)
+    index = ", ".join([*(str(extent - 1) for extent in shape[:-1]), "i"])
+    image = tr.ImageArg("image", np.dtype(dtype), shape=shape)
+    knl = spread(tr.make_kernel("{[i]: 0<=i<7}", f"out[i] = image[{index}]", [image, ...]))
+    got = run(queue, knl, image=tr.image_from_array(queue.context, pixels))
+    assert_array_equal(got.get(), pixels.reshape(-1, 7)[-1])
+
+
+@pytest.mark.parametrize("generator", ["philox", "threefry"])
+@pytest.mark.parametrize("form", ["2x32", "4x32", "2x64", "4x64"])
+def test_random_bits_equal_the_interpreter(queue, generator, form):
+    lanes, word = int(form[0]), "uint" if form.endswith("32") else "ulong"
+    keys = lanes // 2 if generator == "philox" else lanes
+    counter = f"make_{word}{lanes}({', '.join(f'i + {k}' for k in range(lanes))})"
+    key = f"make_{word}{keys}({', '.join('7' * keys)})" if keys > 1 else "7"
+    body = f"<> bits, <> next = {generator}{form}({counter}, {key})\nout[i] = bits.s0 ^ bits.s1"
+    knl = tr.make_kernel("{[i]: 0<=i<9}", body)
+    assert_array_equal(run(queue, spread(knl)).get(), tr.interpret(knl)["out"])
+
+
+def test_unrolled_neighbours_move_as_vectors_where_aligned(queue):
+    knl = tr.make_kernel(LINE, "for i\n<> t = 2*x[i]\ny[i] = y[i] + t\nend")
+    knl = tr.split_iname(knl, "i", 8, inner_tag="vec")
+    knl = tr.split_iname(knl, "i_outer", 32, outer_tag="g.0", inner_tag="l.0")
+    knl = tr.add_dtypes(knl, {"x, y": np.float32})
+    assert "*(tr_float32x4*)&y[" in tr.runtime_source(knl, "sm_90")
+    x = np.arange(1003, dtype=np.float32)
+    assert_array_equal(run(queue, knl, x=x, y=x + 1), 3 * x + 1)
+
+
+def test_an_output_is_never_read_through_the_read_only_cache(tmp_path):
+    nvcc = shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
+    if not Path(nvcc).exists():
+        pytest.skip("no nvcc")
+    body = "x[i] = a[i] + 1 {id=first}\nx[i] = (b[i] if i < m else x[i]) & 6 {dep=first}"
+    knl = spread(tr.add_dtypes(tr.make_kernel(LINE, body), {"a, b, x, m": np.int32}))
+    (tmp_path / "k.cu").write_text(tr.runtime_source(knl, "sm_90"))
+    subprocess.run([nvcc, "-arch=sm_90", "-ptx", "k.cu"], cwd=tmp_path, check=True)
+    ptx = (tmp_path / "k.ptx").read_text()
+    assert len(re.findall(r"ld\.global\.nc", ptx)) < len(re.findall(r"ld\.global", ptx))
+
+
+def test_assignments_are_traced(cpu_queue, capfd):
+    knl = tr.make_kernel("{[i]: 0<=i<2}", "printf[i] = i + 0.5", options="trace_assignment_values")
+    knl(cpu_queue)
+    ctypes.CDLL(None).fflush(None)
+    assert "[1] = 1.5" in capfd.readouterr().out
