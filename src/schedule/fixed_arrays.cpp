@@ -85,7 +85,7 @@ std::optional<Survey> survey_of(const Problem& problem) {
 /// The values that one column passes between blocks at once, in bytes.
 std::int64_t passed_bytes(const Survey& survey, const OperatorTiling& tiling) {
   fixed::Column column = survey.column;
-  const auto tasks = fixed::cut_into_tasks(column, tiling.rows, tiling.pack_from);
+  const auto tasks = fixed::cut_into_tasks(column, tiling);
   std::int64_t bytes = 0;
   for (const auto& [type, slots] : fixed::group_into_phases(column, tasks).slots) {
     bytes += slots * DType{type}.bytes();

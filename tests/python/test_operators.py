@@ -114,6 +114,7 @@ TILINGS = [
     dict(lanes=16, columns=2),
     dict(lanes=4, lane_tag="vec", columns=2, rows=3, pack_from=1, prefetch=1, stream=True),
     dict(lanes=8, columns=2, rows=5, workers=3),
+    dict(rows=12, workers=2, instruction="mma.m16n8k8.f64"),
 ]
 
 

@@ -54,6 +54,8 @@ struct OperatorTiling {
   int prefetch =
       0;  ///< If positive, inputs this many tiles ahead are fetched between the arithmetic.
   bool stream = false;  ///< Store the outputs past the cache.
+  /// A matrix instruction for the large blocks, such as "mma.m16n8k8.f64". Workers are then `l.2`.
+  std::string instruction{};
 };
 
 /// Schedules a kernel whose statements all work on one column `iname` at a time. Each group takes

@@ -284,6 +284,27 @@ std::size_t hash_of(const Phase& phase) {
   return hash;
 }
 
+/// A phase for each set of coefficients, which then are literals, if a long phase has few sets.
+std::vector<Phase> by_coefficients(Phase phase) {
+  constexpr std::size_t most_sets = 3;
+  constexpr std::size_t fewest_instances = 12;
+  const auto agree = [](const Filling& a, const Filling& b) {
+    return a.type.is_integer() || a.values == b.values;
+  };
+  std::vector<Phase> parts;
+  const bool may_split =
+      phase.instances.size() >= fewest_instances && phase.instances.front().steps == 0;
+  for (std::size_t k = 0; may_split && k < phase.instances.size() && parts.size() <= most_sets;
+       ++k) {
+    const auto found = std::ranges::find_if(parts, [&](const Phase& part) {
+      return std::ranges::equal(part.instances.front().holes, phase.instances[k].holes, agree);
+    });
+    (found != parts.end() ? *found : parts.emplace_back(Phase{phase.level, phase.code, {}}))
+        .instances.push_back(phase.instances[k]);
+  }
+  return may_split && parts.size() <= most_sets ? parts : std::vector{std::move(phase)};
+}
+
 double work_of(const Phase& phase) {
   double work = 0;
   for (const Line& line : phase.code.lines) {
@@ -343,7 +364,11 @@ Phases group_into_phases(const Column& column, const std::vector<Task>& tasks) {
       phases.push_back(std::move(phase));
     }
   }
-  return {std::move(phases), slots.counts()};
+  Phases result{{}, slots.counts()};
+  for (Phase& phase : phases) {
+    std::ranges::move(by_coefficients(std::move(phase)), std::back_inserter(result.phases));
+  }
+  return result;
 }
 
 void add_prefetches(std::vector<Phase>& phases, const Exprs& elements) {

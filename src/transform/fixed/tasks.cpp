@@ -14,8 +14,7 @@ constexpr std::size_t few_uses = 8;
 
 class Cutter {
  public:
-  Cutter(Column& column, int rows, int pack_from)
-      : column_(column), most_rows_(static_cast<std::size_t>(rows)), pack_from_(pack_from) {}
+  Cutter(Column& column, const OperatorTiling& tiling) : column_(column), tiling_(tiling) {}
 
   std::vector<Task> run() && {
     const std::vector<int> depths = column_.depths();
@@ -87,7 +86,7 @@ class Cutter {
       return !has_loop || (node.kind == Node::Kind::load && first.kind == Node::Kind::load &&
                            pattern_of(node.expr) == pattern_of(first.expr));
     };
-    return reads < static_cast<std::size_t>(pack_from_) * operands.size() &&
+    return reads < static_cast<std::size_t>(tiling_.pack_from) * operands.size() &&
            std::ranges::all_of(operands, fits);
   }
 
@@ -147,7 +146,8 @@ class Cutter {
 
   void add_operator(const NodeIds& rows) {
     NodeIds operands = operands_of(rows);
-    const std::vector<Block> blocks = find_blocks(supports_of(rows, operands), most_rows_);
+    const std::vector<Block> blocks =
+        find_blocks(supports_of(rows, operands), static_cast<std::size_t>(tiling_.rows));
     if (!may_read_in_place(operands, blocks)) {
       pack(rows, operands);
     }
@@ -167,13 +167,19 @@ class Cutter {
       std::ranges::reverse(parts.emplace_back(column_.cut_row(rows[row], sets[row])));
     }
     for (std::size_t k = 0; k < blocks.size(); ++k) {
-      Task task{.level = first_level + blocks[k].pass};
+      NodeIds nodes;
       for (const std::size_t row : blocks[k].rows) {
-        (blocks[k].is_small ? task.nodes : task.loop_rows).push_back(parts[row].back());
+        nodes.push_back(parts[row].back());
         parts[row].pop_back();
       }
-      task.loop_operands = blocks[k].is_small ? NodeIds{} : used[k];
-      add(std::move(task));
+      const int level = first_level + blocks[k].pass;
+      if (blocks[k].is_small) {
+        add({.level = level, .nodes = std::move(nodes)});
+      } else if (tiling_.instruction.empty()) {
+        add({level, std::move(nodes), used[k]});
+      } else {
+        std::ranges::for_each(nodes, [&](NodeId row) { add({level, {row}, used[k]}); });
+      }
     }
   }
 
@@ -237,16 +243,15 @@ class Cutter {
   }
 
   Column& column_;
-  std::size_t most_rows_;
-  int pack_from_;
+  const OperatorTiling& tiling_;
   std::vector<Task> tasks_;
   std::map<NodeId, std::size_t> task_of_;
 };
 
 }  // namespace
 
-std::vector<Task> cut_into_tasks(Column& column, int rows, int pack_from) {
-  return Cutter(column, rows, pack_from).run();
+std::vector<Task> cut_into_tasks(Column& column, const OperatorTiling& tiling) {
+  return Cutter(column, tiling).run();
 }
 
 }  // namespace treadle::fixed

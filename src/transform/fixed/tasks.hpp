@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "transform/fixed/column.hpp"
+#include "treadle/transform/fixed_arrays.hpp"
 
 namespace treadle::fixed {
 
@@ -16,8 +17,8 @@ struct Task {
   NodeIds nodes{};  ///< The others, each after its operands. Leaves are left out.
 };
 
-/// Cuts a column into blocks of at most `rows` rows and the arithmetic between them, by rising
-/// level. Loads that `pack_from` blocks share, on average, are first copied by tasks of their own.
-[[nodiscard]] std::vector<Task> cut_into_tasks(Column& column, int rows, int pack_from);
+/// Cuts a column into blocks of rows and the arithmetic between them, by rising level. For a matrix
+/// instruction, each row of a block that is summed by a loop is a task of its own.
+[[nodiscard]] std::vector<Task> cut_into_tasks(Column& column, const OperatorTiling& tiling);
 
 }  // namespace treadle::fixed
