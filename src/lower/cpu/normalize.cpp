@@ -11,6 +11,58 @@ namespace {
 constexpr int largest_substituted_index = 48;
 constexpr std::int64_t largest_plain_literal = 1 << 20;
 
+bool is_bare(const Node& node) {
+  const auto* declare = as<Declare>(node);
+  return declare != nullptr && declare->value.null() && !declare->storage.initializer;
+}
+
+/// Moves each declaration that has no value down to its first use, or into the branch that holds
+/// all its uses, and joins it with its only assignment.
+void place_declarations(Block& block) {
+  if (std::ranges::none_of(block, is_bare)) {
+    return;
+  }
+  using Counts = std::unordered_map<Symbol, int>;
+  const auto count_uses = [](const Block& nodes) {
+    Counts uses;
+    visit_parts(nodes,
+                [&](const Expr& part) { uses[part->name] += static_cast<int>(is_access(part)); });
+    return uses;
+  };
+  Counts uses = count_uses(block);
+  Counts writes;
+  lowered::visit(block, [&](const Node& node) { ++writes[written_name(node)]; });
+  std::unordered_map<Symbol, Declare> waiting;
+  Block result;
+  for (Node& node : block) {
+    const Symbol name = written_name(node);
+    if (is_bare(node)) {
+      waiting.emplace(name, *as<Declare>(node));
+      continue;
+    }
+    const auto* assign = as<Assign>(node);
+    if (assign != nullptr && assign->target.is(Op::variable) && waiting.contains(name) &&
+        writes[name] == 2 && !mentions(assign->value, name)) {
+      node = Declare{waiting.extract(name).mapped().storage, assign->value};
+    }
+    If* branch = waiting.empty() ? nullptr : as<If>(node);
+    Counts in_branch = branch != nullptr ? count_uses(branch->then_body) : Counts{};
+    Block inner;
+    visit_parts(node, [&](const Expr& part) {
+      if (is_access(part) && waiting.contains(part->name)) {
+        (in_branch[part->name] == uses[part->name] ? inner : result)
+            .emplace_back(waiting.extract(part->name).mapped());
+      }
+    });
+    if (!inner.empty()) {
+      append(inner, std::move(branch->then_body));
+      branch->then_body = std::move(inner);
+    }
+    result.push_back(std::move(node));
+  }
+  block = std::move(result);
+}
+
 class Normalizer {
  public:
   explicit Normalizer(Context& context) : context_(context) {}
@@ -38,41 +90,6 @@ class Normalizer {
   }
 
  private:
-  /// Moves each declaration that has no value down to its first use, and joins the two if that is
-  /// the only assignment.
-  static void place_declarations(Block& block) {
-    const auto is_bare = [](const Node& node) {
-      return as<Declare>(node) != nullptr && as<Declare>(node)->value.null();
-    };
-    if (std::ranges::none_of(block, is_bare)) {
-      return;
-    }
-    std::unordered_map<Symbol, int> writes;
-    lowered::visit(block, [&](const Node& node) { ++writes[written_name(node)]; });
-    std::unordered_map<Symbol, Declare> waiting;
-    Block result;
-    for (Node& node : block) {
-      if (is_bare(node)) {
-        waiting.emplace(written_name(node), *as<Declare>(node));
-        continue;
-      }
-      if (const auto* assign = as<Assign>(node);
-          assign != nullptr && assign->target.is(Op::variable)) {
-        const Symbol name = assign->target->name;
-        if (waiting.contains(name) && writes[name] == 2 && !mentions(assign->value, name)) {
-          node = Declare{waiting.extract(name).mapped().storage, assign->value};
-        }
-      }
-      visit_parts(node, [&](const Expr& part) {
-        if (is_access(part) && waiting.contains(part->name)) {
-          result.emplace_back(waiting.extract(part->name).mapped());
-        }
-      });
-      result.push_back(std::move(node));
-    }
-    block = std::move(result);
-  }
-
   [[nodiscard]] Expr translate(const Expr& expr) const {
     return context_.indices().fold(rewrite(expr, [this](const Expr& part) {
       if (part.is(Op::group_id) || part.is(Op::local_id)) {

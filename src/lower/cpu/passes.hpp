@@ -18,6 +18,10 @@ void split_components(Context& context);
 /// Cuts the body at its barriers and runs each piece in independent loops over the work items.
 void loop_over_work_items(Context& context);
 
+/// Where a group touches many short rows of an array, as tiles made for a GPU do, asks the cache
+/// for the rows of the groups that follow.
+void prefetch_next_groups(Context& context);
+
 /// Puts the body in loops over the groups from `first_group` to `last_group`.
 void loop_over_groups(Context& context);
 

@@ -14,9 +14,11 @@ constexpr std::array to_vectors{
     split_components,
     unroll_short_loops,
     loop_over_work_items,
+    prefetch_next_groups,
     loop_over_groups,
     privatize_atomics,
-    form_tiles, split_nests,
+    form_tiles,
+    split_nests,
     lay_out_private_arrays,
     assign_lanes,
     separate_full_tiles,
@@ -37,7 +39,9 @@ void serialize_work_items(lowered::Program& program) {
     loop_over_work_items(context);
     Substitution ids;
     for (std::size_t axis = 0; axis < 3; ++axis) {
-      ids.emplace(context.group(axis), Expr(ExprNode{.op = Op::group_id, .type = int64, .integer = static_cast<std::int64_t>(axis)}));
+      ids.emplace(context.group(axis), Expr(ExprNode{.op = Op::group_id,
+                                                     .type = int64,
+                                                     .integer = static_cast<std::int64_t>(axis)}));
     }
     lowered::map_expressions(launch.body, [&](const Expr& expr) { return substitute(expr, ids); });
   }
@@ -47,7 +51,8 @@ std::vector<std::vector<Part>> optimize(lowered::Program& program) {
   std::vector<std::vector<Part>> parts;
   for (lowered::Launch& launch : program.launches) {
     Context context(program, launch);
-    const bool is_traced = program.kernel.options().trace_assignments || program.kernel.options().trace_assignment_values;
+    const bool is_traced = program.kernel.options().trace_assignments ||
+                           program.kernel.options().trace_assignment_values;
     using Passes = std::span<void (*const)(Context&)>;
     for (const auto pass : is_traced ? Passes(to_loops) : Passes(to_vectors)) {
       pass(context);

@@ -16,6 +16,7 @@ namespace {
 constexpr double load_cycles = 0.5;
 constexpr double store_cycles = 0.8;
 constexpr double shuffle_cycles = 0.5;
+constexpr double masked_gather_cycles = 5;
 constexpr double update_latency = 4;
 constexpr double loop_cycles = 0.7;
 constexpr double combine_cycles = 14;
@@ -122,6 +123,11 @@ class Planner {
     if (site.is_small && !site.is_store &&
         context_.target().instruction_set == InstructionSet::avx512) {
       return 2 * shuffle_cycles;
+    }
+    // A short loop is all tail, and a gather under a mask costs far more than scalar loads.
+    if (!plan.slow && (site.irregular & bit(*plan.fast)) != 0 &&
+        !trip_count(*leaf_.loops[*plan.fast]) && trips_[*plan.fast] < 2 * plan.lanes) {
+      return masked_gather_cycles * plan.lanes;
     }
     const auto along = stride(site, *plan.fast);
     const double lanes = plan.lanes;
