@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._core import Array, elementwise, empty, empty_like, from_dlpack, to_device, zeros, zeros_like
+from ._core import Array, elementwise, empty
 from .diagnostic import error
 
 __all__ = [
@@ -27,8 +27,10 @@ vdot = _core.array_vdot
 transpose = Array.transpose
 
 
-def arange(queue: Any, *limits: float, dtype: Any = None, allocator: Any = None) -> Array:
-    """Evenly spaced numbers, from `stop`, `start, stop` or `start, stop, step`."""
+def arange(queue: Any, *limits: Any, dtype: Any = None, allocator: Any = None) -> Array:
+    """Evenly spaced numbers, from `stop`, `start, stop` or `start, stop, step`, and a type."""
+    if limits and isinstance(limits[-1], type | np.dtype):
+        dtype, limits = limits[-1], limits[:-1]
     if not 1 <= len(limits) <= 3 or limits[2:] == (0,):
         raise error("argument_value", "arange takes stop, or start, stop and a step other than 0")
     start, stop, step = (0, *limits, 1) if len(limits) == 1 else (*limits, 1)[:3]

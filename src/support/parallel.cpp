@@ -1,8 +1,8 @@
 #include "treadle/support/parallel.hpp"
 
-#include <oneapi/tbb/blocked_range.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
+#include <oneapi/tbb/task_scheduler_observer.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -44,20 +44,103 @@ int choose_thread_count() {
       environment_number("TREADLE_NUM_THREADS", 1).value_or(share), 1, own));
 }
 
-/// TBB's workers do not survive a fork, and its locks may have been held across it.
-void run_on_new_threads(std::int64_t count, std::int64_t grain, RangeFunction body,
-                        const void* state) {
-  const std::int64_t threads = std::min<std::int64_t>(thread_count(), (count - 1) / grain + 1);
-  const std::int64_t chunk = std::max(grain / 2, count / (8 * threads)) + 1;
-  std::atomic<std::int64_t> next = 0;
-  const auto work = [&] {
-    for (auto first = next.fetch_add(chunk); first < count; first = next.fetch_add(chunk)) {
-      body(state, first, std::min(count, first + chunk));
+/// The indices of one call, with a share for each thread. A thread starts on its own share, so
+/// that it meets the same data from call to call, and then helps with the others'.
+class Shares {
+ public:
+  Shares(std::int64_t count, std::int64_t grain, RangeFunction body, const void* state)
+      : threads(static_cast<int>(std::min<std::int64_t>(thread_count(), (count - 1) / grain + 1))),
+        least_(grain),
+        body_(body),
+        state_(state),
+        shares_(threads) {
+    for (int k = 0; k < threads; ++k) {
+      const auto boundary = [&](int share) {
+        return count / threads * share + std::min<std::int64_t>(share, count % threads);
+      };
+      shares_[k].next.store(boundary(k), std::memory_order_relaxed);
+      shares_[k].end = boundary(k + 1);
     }
+  }
+
+  void work(int thread) {
+    for (int k = 0; k < threads; ++k) {
+      Share& share = shares_[(thread + k) % threads];
+      // Taking half of what is left gives long ranges first, and short ones to end together.
+      for (std::int64_t first = share.next.load(std::memory_order_relaxed); first < share.end;) {
+        const std::int64_t left = share.end - first;
+        const std::int64_t last = first + (left <= least_ ? left : (left + 1) / 2);
+        if (share.next.compare_exchange_weak(first, last, std::memory_order_relaxed)) {
+          body_(state_, first, last);
+          first = last;
+        }
+      }
+    }
+  }
+
+  const int threads;
+
+ private:
+  struct alignas(64) Share {
+    std::atomic<std::int64_t> next;
+    std::int64_t end;
   };
-  std::vector<std::future<void>> helpers(threads - 1);
-  std::ranges::generate(helpers, [&] { return std::async(std::launch::async, work); });
-  work();
+
+  std::int64_t least_;
+  RangeFunction body_;
+  const void* state_;
+  std::vector<Share> shares_;
+};
+
+/// The workers of one calling thread. Having its own lets callers run side by side, and keeps the
+/// application's own TBB tasks off a thread that is in the middle of a launch.
+class Team {
+ public:
+  Team() : arena_(thread_count()), spreader_(arena_) {}
+
+  void run(Shares& shares) {
+    if (const int cpu = sched_getcpu();
+        spreader_.callers_cpu.load(std::memory_order_relaxed) != cpu) {
+      spreader_.callers_cpu.store(cpu, std::memory_order_relaxed);
+    }
+    arena_.execute([&] {
+      tbb::parallel_for(
+          0, shares.threads, [&](int share) { shares.work(share); }, tbb::static_partitioner());
+    });
+  }
+
+ private:
+  /// Linux often wakes a worker on the core of the thread that woke it, and leaves it there.
+  struct Spreader : tbb::task_scheduler_observer {
+    explicit Spreader(tbb::task_arena& arena) : task_scheduler_observer(arena) { observe(); }
+    ~Spreader() override { observe(false); }
+
+    void on_scheduler_entry(bool is_worker) override {
+      cpu_set_t allowed;
+      if (const int cpu = sched_getcpu(); is_worker &&
+                                          cpu == callers_cpu.load(std::memory_order_relaxed) &&
+                                          sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+        cpu_set_t others = allowed;
+        CPU_CLR(cpu, &others);
+        sched_setaffinity(0, sizeof others, &others);
+        sched_setaffinity(0, sizeof allowed, &allowed);
+      }
+    }
+
+    std::atomic<int> callers_cpu = -1;
+  };
+
+  tbb::task_arena arena_;
+  Spreader spreader_;
+};
+
+/// TBB's workers do not survive a fork, and its locks may have been held across it.
+void run_on_new_threads(Shares& shares) {
+  std::vector<std::future<void>> helpers;
+  for (int thread = 1; thread < shares.threads; ++thread) {
+    helpers.push_back(std::async(std::launch::async, &Shares::work, &shares, thread));
+  }
+  shares.work(0);
   for (auto& helper : helpers) {
     helper.get();
   }
@@ -78,25 +161,20 @@ void parallel_for(std::int64_t count, std::int64_t grain, RangeFunction body, co
     }
     return;
   }
+  Shares shares(count, grain, body, state);
   static const int depth_of_workers = fork_depth();
   if (fork_depth() != depth_of_workers) {
-    run_on_new_threads(count, grain, body, state);
+    run_on_new_threads(shares);
     return;
   }
-  // An arena for each caller lets callers run side by side, and keeps the application's own TBB
-  // tasks off a thread that is in the middle of a launch.
-  const auto release = [](tbb::task_arena* unused) {
+  const auto release = [](Team* unused) {
     // In a child, TBB would look for its workers' threads, whose stacks are gone.
     if (fork_depth() == depth_of_workers) {
       delete unused;
     }
   };
-  thread_local const std::unique_ptr<tbb::task_arena, decltype(release)> arena(
-      new tbb::task_arena(thread_count()));
-  arena->execute([&] {
-    tbb::parallel_for(tbb::blocked_range<std::int64_t>(0, count, grain),
-                      [&](const auto& range) { body(state, range.begin(), range.end()); });
-  });
+  thread_local const std::unique_ptr<Team, decltype(release)> team(new Team);
+  team->run(shares);
 }
 
 }  // namespace treadle

@@ -13,7 +13,8 @@ void parallel_for(std::int64_t count, std::int64_t grain, RangeFunction body, co
 
 /// Calls `body(first, last)` on disjoint ranges that cover [0, count), from several threads, and
 /// returns when all have ended. A range of `grain` or fewer is not divided, so a small count
-/// stays on the calling thread. An exception from `body` is rethrown. Works in a forked child.
+/// stays on the calling thread. A thread tends to get the same part from call to call.
+/// An exception from `body` is rethrown. Works in a forked child.
 template <class Body>
 void parallel_for(std::int64_t count, std::int64_t grain, const Body& body) {
   const RangeFunction call = [](const void* state, std::int64_t first, std::int64_t last) {
