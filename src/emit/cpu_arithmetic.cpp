@@ -49,6 +49,28 @@ std::optional<Code> half_conversion(Printer& printer, const Expr& expr) {
   return std::nullopt;
 }
 
+bool widens_integers(DType from, DType to) {
+  return from.is_integer() && to.is_integer() && from.is_vector() && from.element().bytes() < to.element().bytes();
+}
+
+/// One instruction on x86, where gcc would go through every size between, or lane by lane.
+std::optional<Code> integer_widening(Printer& printer, const Expr& expr) {
+  const Expr& value = expr.operand(0);
+  const DType from = value->type;
+  const DType to = expr->type;
+  if (!widens_integers(from, to) || !fits_x86_register(printer.program().target, to)) {
+    return std::nullopt;
+  }
+  if (value.is(Op::cast) && from.is_signed() && widens_integers(value.operand(0)->type, from)) {
+    return integer_widening(printer, cast(to, value.operand(0)));
+  }
+  const auto letter = [](DType type) { return "bwdq"[std::countr_zero(static_cast<unsigned>(type.element().bytes()))]; };
+  // A vector of a few bytes has no register class of its own.
+  return call_helper(printer, "widen", expr, to,
+                     fmt::format("$T r;\n__asm__(\"vpmov{}x{}{} %1, %0\" : \"=v\"(r) : \"{}\"(a));\nreturn r;",
+                                 from.is_signed() ? 's' : 'z', letter(from), letter(to), from.bytes() < 8 ? "m" : "v"));
+}
+
 std::optional<Code> vector_cast(Printer& printer, const Expr& expr) {
   const Expr& value = expr.operand(0);
   const DType from = value->type;
@@ -74,6 +96,9 @@ std::optional<Code> vector_cast(Printer& printer, const Expr& expr) {
     return conversion(
         printer, cast((to.element() == uint32 ? int64 : int32).with_lanes(to.lanes), value), to);
   }
+  if (auto code = integer_widening(printer, expr)) {
+ return code;
+ }
   return conversion(printer, value, to);
 }
 

@@ -10,7 +10,7 @@ namespace {
 const auto& names() {
   static const auto table =
       std::to_array<Symbol>({"first_group", "last_group", "load", "store", "stream", "misalignment",
-                             "strided_load", "strided_store", "gather", "scatter", "pack", "lane",
+                             "strided_load", "strided_store", "gather", "pick", "scatter", "pack", "lane",
                              "shuffle", "permute", "blend", "any", "first_lanes", "part"});
   static_assert(table.size() == static_cast<std::size_t>(Intrinsic::part) + 1);
   return table;

@@ -21,6 +21,7 @@ enum class Intrinsic : std::uint8_t {
   strided_load,   ///< `(element, stride)`. `lower_strides` removes it.
   strided_store,  ///< `(element, value, stride, streams)`. `lower_strides` removes it.
   gather,         ///< `(element, offsets, mask)`
+  pick,           ///< `(element, offsets, scale)`: a gather of all lanes, by scalar loads.
   scatter,        ///< `(element, value, offsets, mask)`, lowest lane first.
   pack,           ///< `(lanes...)`
   lane,           ///< `(vector, number)`

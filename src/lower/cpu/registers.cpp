@@ -98,7 +98,7 @@ class Usages {
       if (Usage* usage = note(expr.operand(0), lanes, is_certain && expr->operands.size() == 2)) {
         usage->stores.emplace_back(last_offset_, lanes);
       }
-    } else if (is_store(expr) || kind == Intrinsic::gather || kind == Intrinsic::misalignment) {
+    } else if (is_store(expr) || kind == Intrinsic::pick || kind == Intrinsic::gather || kind == Intrinsic::misalignment) {
       rule_out(expr.operand(0));
     } else {
       first = 0;

@@ -116,6 +116,11 @@ void Widener::declare(const Declare& node, const Mask& mask) {
   if (is_direct || !is_bool) {
     out_->emplace_back(std::move(wide));
   }
+  if (!is_direct && !is_bool) {
+    // A masked assignment reads the old lanes, and C compilers make anything of unset ones.
+    const DType type = storage.type.with_lanes(lanes_);
+    out_->emplace_back(Assign{variable(storage.name, type), zero_of(type)});
+  }
   if (!is_direct && !node.value.null()) {
     lane_by_lane(Assign{variable(storage.name, storage.type), node.value}, mask);
   }

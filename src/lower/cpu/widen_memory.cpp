@@ -131,13 +131,40 @@ Expr Widener::read_by_lanes(const Expr& element) {
   const Expr index = element.operand(0);
   const Expr settled =
       reads_memory(index) || mentions_any(index, varying_) ? settle(settle, index) : index;
-  Exprs lanes;
-  for (int lane = 0; lane < lanes_; ++lane) {
-    lanes.push_back(
-        with_operands(element, {indices_.simplify(at_lane(settled, index_literal(lane)))}));
+  Expr loaded = pick(element, settled);
+  if (loaded.null()) {
+    Exprs lanes;
+    for (int lane = 0; lane < lanes_; ++lane) {
+      lanes.push_back(with_operands(element, {indices_.simplify(at_lane(settled, index_literal(lane)))}));
+    }
+    loaded = pack(std::move(lanes));
   }
-  const Expr loaded = pack(std::move(lanes));
   return faulty.bits == 0U ? loaded : select(Masks::any(faulty), zero_of(loaded->type), loaded);
+}
+
+/// For a subscript such as `first + columns[k + lane]`. Null for any other.
+Expr Widener::pick(const Expr& element, const Expr& index) const {
+  Linear shared = indices_.expand(at_lane(index, index_variable(lane_)));
+  const auto by_lane = [this](const Linear::Term& term) { return varies(term.atom); };
+  if (lanes_ < 2 || std::ranges::count_if(shared.terms, by_lane) != 1) {
+    return {};
+  }
+  auto [number, scale] = *std::ranges::find_if(shared.terms, by_lane);
+  std::erase_if(shared.terms, by_lane);
+  const auto widens = [](DType from, DType to) {
+    return from.is_integer() && from.bytes() < to.bytes() && to.is_signed();
+  };
+  while (number.is(Op::cast) && widens(number.operand(0)->type, number->type)) {
+    number = Expr(number.operand(0));
+  }
+  if (!number.is(Op::flat) || !number->type.is_integer() || !context_.is_read_only(number->name) ||
+      !is_constant(stride_of(indices_.expand(number.operand(0))), 1)) {
+    return {};
+  }
+  const Expr offsets = intrinsic(Intrinsic::load, {at_lane(number, index_literal(0))}, number->type.with_lanes(lanes_));
+  return intrinsic(Intrinsic::pick,
+                   {with_operands(element, {index_of(shared)}), offsets, index_literal(scale)},
+                   vector_of(element->type, lanes_));
 }
 
 /// An array that fits two registers is permuted, not read lane by lane. Null for any other.

@@ -55,6 +55,7 @@ class Widener {
   // Memory, in widen_memory.cpp.
   [[nodiscard]] Expr read(const Expr& element, const Mask& mask);
   [[nodiscard]] Expr read_by_lanes(const Expr& element);
+  [[nodiscard]] Expr pick(const Expr& element, const Expr& index) const;
   [[nodiscard]] Expr read_from_table(const Expr& element, const Mask& mask);
   void write(const Assign& node, const Mask& mask);
   void prefetch(const lowered::Prefetch& node, const Mask& mask);
