@@ -86,14 +86,35 @@ class CudaDialect final : public Printer {
     }
   }
 
+  /// Reads of a streaming input are the first to leave the cache.
+  Code expression(const Expr& expr) override {
+    const Kernel& kernel = program().kernel;
+    const Variable* array = expr.is(Op::flat) ? kernel.find_variable(expr->name) : nullptr;
+    const DType type = expr->type;
+    if (array == nullptr || !array->streaming || kernel.is_written(array->name) ||
+        type.bytes() > 16 || type.is_record()) {
+      return Printer::expression(expr);
+    }
+    const std::string function = helper(
+        "streamed_" + mangled(type), type, fmt::format("const {}* from", type_name(type)),
+        fmt::format("const {0} bits = __ldcs((const {0}*)from);\n{1} value;\n"
+                    "memcpy(&value, &bits, sizeof bits);\nreturn value;",
+                    word_of(type), type_name(type)));
+    return {fmt::format("{}({})", function, address(expr))};
+  }
+
+  /// A built-in type of the same size, up to 16 bytes.
+  std::string word_of(DType type) {
+    return type.bytes() < 8 ? type_name(unsigned_twin(type)) : fmt::format("uint{}", type.bytes() / 4);
+  }
+
   void stream(const lowered::Assign& node) override {
     const DType type = node.target->type;
     if (type.bytes() > 16 || type.is_record() || (type.is_complex() && !program().target.is_gpu)) {
       Printer::stream(node);
       return;
     }
-    const std::string word =
-        type.bytes() < 8 ? type_name(unsigned_twin(type)) : fmt::format("uint{}", type.bytes() / 4);
+    const std::string word = word_of(type);
     const std::string function = helper(
         "stream_" + mangled(type), {}, fmt::format("{0}* to, {0} value", type_name(type)),
         fmt::format("{0} bits;\nmemcpy(&bits, &value, sizeof bits);\n__stcs(({0}*)to, bits);",
@@ -150,8 +171,7 @@ class CudaDialect final : public Printer {
     const DType pixel = node.target->type;
     const Exprs coordinates = coordinates_of(node.target);
     const bool has_planes = coordinates.size() == 3;
-    const std::string word = pixel.bytes() < 8 ? type_name(unsigned_twin(pixel))
-                                               : fmt::format("uint{}", pixel.bytes() / 4);
+    const std::string word = word_of(pixel);
     const std::string function =
         helper(fmt::format("write_texel{}_{}", coordinates.size(), mangled(pixel)), {},
                fmt::format("{} value, unsigned long long image, int x, int y{}", type_name(pixel),

@@ -114,7 +114,7 @@ std::string Printer::address(const Expr& element) {
                        type_name(vector->type.element()), address(vector),
                        selected_lanes(element->name, vector->type.lanes).front());
   }
-  return "&" + text(element);
+  return "&" + (element.is(Op::flat) ? Printer::expression(element).text : text(element));
 }
 
 Code Printer::call(std::string_view function, const Exprs& operands) {

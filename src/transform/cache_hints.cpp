@@ -104,12 +104,13 @@ struct StreamArguments {
   Names names;
 };
 
+template <bool of_stores>
 Kernel stream(const Kernel& kernel, const StreamArguments& arguments) {
   KernelEditor editor(kernel);
   for (const Symbol name : arguments.names) {
     Variable array = kernel.variable(name);
-    if (!kernel.is_written(name)) {
-      refuse(kernel, fmt::format("nothing is stored to '{}'", name));
+    if (kernel.is_written(name) != of_stores) {
+      refuse(kernel, fmt::format("{} is stored to '{}'", of_stores ? "nothing" : "something", name));
     }
     array.streaming = true;
     editor.set(std::move(array));
@@ -121,7 +122,14 @@ const Definition<StreamArguments> stream_definition{
     "stream_stores",
     Role::schedule,
     "Makes the stores to arrays bypass the cache.",
-    stream,
+    stream<true>,
+    {{"names", &StreamArguments::names, Need::required}}};
+
+const Definition<StreamArguments> stream_loads_definition{
+    "stream_loads",
+    Role::schedule,
+    "Marks inputs that are read only once, so that they push nothing else out of the cache.",
+    stream<false>,
     {{"names", &StreamArguments::names, Need::required}}};
 
 }  // namespace
@@ -133,6 +141,10 @@ Kernel add_cache_prefetch(const Kernel& kernel, Symbol array, Symbol iname, std:
 
 Kernel stream_stores(const Kernel& kernel, const Names& names) {
   return stream_definition(kernel, {names});
+}
+
+Kernel stream_loads(const Kernel& kernel, const Names& names) {
+  return stream_loads_definition(kernel, {names});
 }
 
 }  // namespace treadle

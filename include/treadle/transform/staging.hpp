@@ -84,4 +84,7 @@ struct BufferOptions {
 /// Makes the stores to these arrays bypass the cache.
 [[nodiscard]] Kernel stream_stores(const Kernel& kernel, const Names& names);
 
+/// Marks inputs that are read only once, so that on CUDA they push nothing else out of the cache.
+[[nodiscard]] Kernel stream_loads(const Kernel& kernel, const Names& names);
+
 }  // namespace treadle
