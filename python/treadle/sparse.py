@@ -38,14 +38,22 @@ class Matrix:
 
     `matrix` is any SciPy sparse matrix, the path of a Matrix Market file, a dense array, or arrays
     as SciPy takes them: `(values, colidx, rowptr)` or `(values, (rowidx, colidx))`, with `shape`.
-    SciPy's solvers take it as a linear operator.
+    SciPy's solvers take it as a linear operator. `target`, such as "sm_90", chooses the storage
+    and the schedule as for another device.
     """
 
     __array_ufunc__ = None  # Makes NumPy leave `x @ matrix` to `__rmatmul__`.
     ndim = 2
 
-    def __init__(self, queue: Any, matrix: Any, shape: tuple[int, int] | None = None) -> None:
-        self._stored = _convert(queue, matrix, shape)
+    def __init__(
+        self,
+        queue: Any,
+        matrix: Any,
+        shape: tuple[int, int] | None = None,
+        *,
+        target: str | None = None,
+    ) -> None:
+        self._stored = _convert((queue, target), matrix, shape)
         if shape is not None and tuple(shape) != self.shape:
             raise error("argument_value", f"the matrix has shape {self.shape}, not {shape}")
 
@@ -141,36 +149,38 @@ class Matrix:
         return f"<{rows} x {columns} matrix of {self.nnz} {self.dtype} entries in {self.format}>"
 
 
-def _convert(queue: Any, matrix: Any, shape: tuple[int, int] | None) -> Any:
+def _convert(device: tuple[Any, Any], matrix: Any, shape: tuple[int, int] | None) -> Any:
     stored = _core.SparseMatrix
     if isinstance(matrix, stored):
         return matrix
     if isinstance(matrix, str | bytes | os.PathLike):
-        return stored.from_file(queue, os.fsencode(matrix))
+        return stored.from_file(*device, os.fsencode(matrix))
     if isinstance(matrix, tuple):
-        return _from_arrays(queue, matrix, shape)
+        return _from_arrays(device, matrix, shape)
     if not hasattr(matrix, "tocsr"):
         matrix = np.asarray(matrix)
     if matrix.ndim != 2:
         raise error("argument_value", f"a matrix has two axes, not {matrix.ndim}")
     if isinstance(matrix, np.ndarray):
         places = np.nonzero(matrix)
-        return stored.from_coo(queue, *matrix.shape, *places, matrix[places])
+        return stored.from_coo(*device, *matrix.shape, *places, matrix[places])
     if matrix.format in ("coo", "csc"):
         entries = matrix.tocoo(copy=False)
-        return stored.from_coo(queue, *matrix.shape, entries.row, entries.col, entries.data)
+        return stored.from_coo(*device, *matrix.shape, entries.row, entries.col, entries.data)
     rows = matrix.tocsr()
-    return stored.from_csr(queue, *matrix.shape, rows.indptr, rows.indices, rows.data)
+    return stored.from_csr(*device, *matrix.shape, rows.indptr, rows.indices, rows.data)
 
 
-def _from_arrays(queue: Any, arrays: tuple[Any, ...], shape: tuple[int, int] | None) -> Any:
+def _from_arrays(
+    device: tuple[Any, Any], arrays: tuple[Any, ...], shape: tuple[int, int] | None
+) -> Any:
     match arrays:
         case (values, colidx, rowptr):
             rows, columns = shape or (len(rowptr) - 1, _extent(colidx))
-            return _core.SparseMatrix.from_csr(queue, rows, columns, rowptr, colidx, values)
+            return _core.SparseMatrix.from_csr(*device, rows, columns, rowptr, colidx, values)
         case (values, places) if np.iterable(places) and len(places) == 2:
             rows, columns = shape or map(_extent, places)
-            return _core.SparseMatrix.from_coo(queue, rows, columns, *places, values)
+            return _core.SparseMatrix.from_coo(*device, rows, columns, *places, values)
     raise error("argument_value", "give (values, colidx, rowptr) or (values, (rowidx, colidx))")
 
 

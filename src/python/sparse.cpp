@@ -47,19 +47,26 @@ Number scalar_of(nb::handle object) {
   return {scalar.dtype(), scalar.data()};
 }
 
+sparse::MatrixOptions options_of(nb::handle target) {
+  return {target.is_none() ? std::nullopt : std::optional(named_target(text_of(target)))};
+}
+
 template <class Entries>
-PythonMatrix from_arrays(nb::handle queue, std::int64_t rows, std::int64_t columns,
-                         nb::handle row_part, nb::handle colidx, nb::handle values) {
+PythonMatrix from_arrays(nb::handle queue, nb::handle target, std::int64_t rows,
+                         std::int64_t columns, nb::handle row_part, nb::handle colidx,
+                         nb::handle values) {
   const CommandQueue device = to_queue(queue);
   const Entries entries{rows, columns, array_of(row_part, device).array,
                         array_of(colidx, device).array, array_of(values, device).array};
-  return {without_gil([&] { return Matrix(device, entries); }), nb::borrow(queue)};
+  const sparse::MatrixOptions options = options_of(target);
+  return {without_gil([&] { return Matrix(device, entries, options); }), nb::borrow(queue)};
 }
 
-PythonMatrix from_file(nb::handle queue, const nb::bytes& name) {
+PythonMatrix from_file(nb::handle queue, nb::handle target, const nb::bytes& name) {
   const CommandQueue device = to_queue(queue);
   const std::filesystem::path path = name.c_str();
-  return {without_gil([&] { return Matrix(device, path); }), nb::borrow(queue)};
+  const sparse::MatrixOptions options = options_of(target);
+  return {without_gil([&] { return Matrix(device, path, options); }), nb::borrow(queue)};
 }
 
 nb::object matvec(const PythonMatrix& self, nb::handle x, nb::handle out, nb::handle alpha,
@@ -113,9 +120,11 @@ const Bindings bindings(Stage::features, [](nb::module_& module) {
   using Self = const PythonMatrix&;
   const auto any = [] { return nb::arg().none(); };
   nb::class_<PythonMatrix>(module, "SparseMatrix")
-      .def_static("from_csr", from_arrays<sparse::Csr>, any(), any(), any(), any(), any(), any())
-      .def_static("from_coo", from_arrays<sparse::Coo>, any(), any(), any(), any(), any(), any())
-      .def_static("from_file", from_file, any(), any())
+      .def_static("from_csr", from_arrays<sparse::Csr>, any(), any(), any(), any(), any(), any(),
+                  any())
+      .def_static("from_coo", from_arrays<sparse::Coo>, any(), any(), any(), any(), any(), any(),
+                  any())
+      .def_static("from_file", from_file, any(), any(), any())
       .def("matvec", matvec, any(), any(), any(), any())
       .def("set_values", set_values)
       .def("to_csr", to_csr)

@@ -161,6 +161,15 @@ void add_sizes(const Kernel& kernel, HostArguments& arguments) {
   }
 }
 
+/// An array that is only updated from itself has a type by default.
+Kernel with_all_types_possible(const Kernel& kernel, const HostArguments& given) {
+  const bool is_complete = std::ranges::all_of(kernel.arguments(), [&](const Variable* argument) {
+    return argument->dtype.known() ||
+           (kernel.is_written(argument->name) && !given.contains(argument->name));
+  });
+  return is_complete ? infer_types(kernel) : infer_known_types(kernel);
+}
+
 }  // namespace
 
 HostArray verify::random_array(DType type, Shape shape, std::uint64_t seed) {
@@ -169,7 +178,7 @@ HostArray verify::random_array(DType type, Shape shape, std::uint64_t seed) {
 
 HostArguments random_arguments(const Kernel& kernel, const HostArguments& given,
                                std::uint64_t seed) {
-  const Kernel plain = infer_known_types(verify::as_first_written(kernel));
+  const Kernel plain = with_all_types_possible(verify::as_first_written(kernel), given);
   HostArguments arguments = given;
   add_sizes(plain, arguments);
   const RangeFinder ranges(plain, arguments);

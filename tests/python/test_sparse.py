@@ -126,6 +126,16 @@ def test_product_and_special_values(queue):
     assert_allclose(stored @ x, MIXED @ x, atol=1e-11)
 
 
+@pytest.mark.parametrize("copies", [1, 12])
+def test_a_gpus_schedule_runs_anywhere(queue, copies):
+    matrix = sp.vstack([MIXED] * copies, "csr")
+    x = rng.normal(size=matrix.shape[1])
+    x[0] = np.inf
+    stored = tr.sparse.Matrix(queue, matrix, target="sm_90")
+    assert "slices of 32" in stored.format
+    assert_allclose(stored @ x, matrix @ x, atol=1e-11)
+
+
 @pytest.mark.parametrize("name", ["wide", "tall", "dense row"])
 def test_scaling_on_the_device(queue, name):
     matrix = PATTERNS[name]

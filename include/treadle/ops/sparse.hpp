@@ -49,6 +49,11 @@ struct Sell {
 [[nodiscard]] Sell csr_to_sell(std::int64_t rows, const Array& rowptr, const Array& colidx,
                                const Array& values, int slice_height = 4);
 
+struct MatrixOptions {
+  /// The device that the storage and the schedule are chosen for, if not the queue's.
+  std::optional<Target> target{};
+};
+
 struct ProductOptions {
   std::optional<Array> out{};  ///< The y. Needed unless `beta` is zero, and then never read.
   Number alpha = Number::weak(1);
@@ -62,11 +67,13 @@ struct ProductOptions {
 /// an index outside the matrix. Cost: linear in the entries, in parallel.
 class Matrix {
  public:
-  Matrix(const CommandQueue& queue, const Csr& matrix);
-  Matrix(const CommandQueue& queue, const Coo& matrix);
-  Matrix(const CommandQueue& queue, const CoordinateMatrix& matrix);
+  Matrix(const CommandQueue& queue, const Csr& matrix, const MatrixOptions& options = {});
+  Matrix(const CommandQueue& queue, const Coo& matrix, const MatrixOptions& options = {});
+  Matrix(const CommandQueue& queue, const CoordinateMatrix& matrix,
+         const MatrixOptions& options = {});
   /// From a Matrix Market file.
-  Matrix(const CommandQueue& queue, const std::filesystem::path& path);
+  Matrix(const CommandQueue& queue, const std::filesystem::path& path,
+         const MatrixOptions& options = {});
 
   [[nodiscard]] const CommandQueue& queue() const;
   [[nodiscard]] std::int64_t rows() const;

@@ -9,23 +9,44 @@
 
 namespace treadle::sparse {
 
-Tuning tuning_for(const Target& target, DType type, std::int64_t entries) {
+namespace {
+
+std::int64_t longest_row(const SortedRows& rows) {
+  const auto* starts = data_of<const std::int64_t>(rows.rowptr);
+  std::int64_t longest = 0;
+  for (std::int64_t row = 0; row < rows.count(); ++row) {
+    longest = std::max(longest, starts[row + 1] - starts[row]);
+  }
+  return longest;
+}
+
+}  // namespace
+
+Tuning tuning_for(const Target& target, DType type, const SortedRows& rows) {
+  // What 16-bit columns save may be spent on padding.
+  const double padding = rows.columns <= UINT16_MAX ? 0.25 : 0.1;
   if (!target.is_gpu) {
-    // A table that two vectors hold is read by a shuffle. A larger one pays only where it
-    // saves reading memory.
+    // A table that two vectors hold is read by a shuffle. A larger one pays only where it saves
+    // reading memory.
     const auto held = static_cast<int>(2 * target.vector_bytes / type.real_part().bytes());
-    const bool is_cached = entries * type.bytes() < target.l2_bytes * target.cores;
+    const bool is_cached = rows.entries() * type.bytes() < target.l2_bytes * target.cores;
     return {.height = 16,
             .longest_row = 1024,
             .table_size = is_cached ? std::min(held, 256) : 256,
+            .padding = padding,
             .share_steps = getenv("SHARE") ? atoi(getenv("SHARE")) : 512};
   }
-  // No lane should take much longer than the whole device needs for the matrix.
-  constexpr std::int64_t lanes_per_core = 2048;
-  const std::int64_t share = entries / (lanes_per_core * target.cores);
+  // A slice far longer than the others would still run when they have ended, unless the matrix is
+  // so small that a team shares each slice.
+  const std::int64_t mean = rows.entries() / (rows.count() + 1);
+  const std::int64_t longest = fills_gpu(target, rows.count())
+                                   ? std::clamp<std::int64_t>(4 * mean, 64, 256)
+                               : longest_row(rows) <= 256 ? 256
+                                                          : 32;
   return {.height = 32,
-          .longest_row = static_cast<int>(std::clamp<std::int64_t>(share, 32, 256)),
-          .table_size = 256};
+          .longest_row = getenv("LONG") ? atoi(getenv("LONG")) : static_cast<int>(longest),
+          .table_size = 256,
+          .padding = padding};
 }
 
 std::string describe(const Pattern& pattern, const Values& values) {

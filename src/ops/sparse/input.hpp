@@ -78,6 +78,11 @@ struct SortedRows {
   Array rowptr;  ///< int64, with an entry for each row and one more.
   Array colidx;
   ValueOrder order;
+
+  [[nodiscard]] std::int64_t count() const { return rowptr.size() - 1; }
+  [[nodiscard]] std::int64_t entries() const {
+    return data_of<std::int64_t>(rowptr)[count()] - data_of<std::int64_t>(rowptr)[0];
+  }
 };
 [[nodiscard]] SortedRows sort_rows(const Csr& matrix);
 [[nodiscard]] SortedRows sort_rows(const Coo& matrix);

@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <complex>
+#include <cstring>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -120,6 +122,34 @@ Shape result_shape(const Pattern& pattern, const Array& x, const ProductOptions&
   return shape;
 }
 
+/// A product on small vectors, which a solver repeats and whose checks take as long as its work.
+struct Repeatable {
+  static constexpr std::int64_t most_bytes = 4 << 20;
+
+  Array x;
+  Array y;
+  Number alpha;
+  Number beta;
+  std::int64_t version;
+  BoundCall call;
+};
+
+bool same(const Array& a, const Array& b) {
+  return a.buffer().handle() == b.buffer().handle() && a.layout() == b.layout() &&
+         a.context() == b.context() && a.is_writable() == b.is_writable();
+}
+
+bool same(const Number& a, const Number& b) {
+  return a.dtype() == b.dtype() && std::memcmp(a.data(), b.data(), a.dtype().bytes()) == 0;
+}
+
+int width_for(const Array& x) {
+  constexpr std::uint64_t widest = 16;
+  return x.ndim() == 1
+             ? 0
+             : static_cast<int>(std::min(std::bit_ceil<std::uint64_t>(x.shape()[1]), widest));
+}
+
 Coo transposed(const Csr& csr) {
   const Array rowidx = host_array(csr.colidx.shape(), int32);
   const auto* starts = data_of<const std::int64_t>(csr.rowptr);
@@ -144,23 +174,27 @@ struct Matrix::State {
   };
 
   CommandQueue queue;
+  Target target;
   ValueOrder order;
   std::int64_t entries;
   DType dtype;
-  std::mutex mutex{};  ///< Guards what follows.
+  std::atomic<std::int64_t> version = 0;  ///< Of the values.
+  std::mutex mutex{};                     ///< Guards what follows.
   Stored stored;
-  std::map<Product, Prepared> prepared{};
+  std::map<Request, Prepared> prepared{};
+  std::shared_ptr<const Repeatable> latest{};
 
   static std::shared_ptr<State> convert(const CommandQueue& queue, SortedRows rows,
-                                        const Array& values) {
-    const auto* starts = data_of<const std::int64_t>(rows.rowptr);
-    const std::int64_t entries = starts[rows.rowptr.size() - 1] - starts[0];
+                                        const Array& values, const MatrixOptions& options) {
+    const Target target = options.target.value_or(queue.target());
+    const std::int64_t entries = rows.entries();
     const Array given = host_values(values);
     const DType dtype = given.dtype();
-    Pattern pattern = make_pattern(rows, tuning_for(queue.target(), dtype, entries), dtype.bytes());
+    Pattern pattern = make_pattern(rows, tuning_for(target, dtype, rows), dtype.bytes());
     rows.colidx = rows.rowptr;  // Frees a sorted copy before the values need room.
     Values numbers = make_values(pattern, sort_values(given, rows.order));
     std::shared_ptr<State> state(new State{.queue = queue,
+                                           .target = target,
                                            .order = rows.order,
                                            .entries = entries,
                                            .dtype = dtype,
@@ -174,37 +208,11 @@ struct Matrix::State {
     return stored;
   }
 
-  [[nodiscard]] Product product_for(const Array& x, const Array& y, Scaling scaling) const {
-    const Target& target = queue.target();
-    const Pattern& pattern = stored.pattern;
-    constexpr std::uint64_t widest = 16;
-    Product product{.values = dtype.scalar,
-                    .x = x.dtype().scalar,
-                    .y = y.dtype().scalar,
-                    .scaling = scaling,
-                    .destinations = pattern.destinations,
-                    .height = pattern.tuning.height,
-                    .table_size = static_cast<int>(stored.values.table.size()),
-                    .is_large = entries * dtype.bytes() > target.l2_bytes * target.cores,
-                    .has_large_result = 2 * y.nbytes() > std::max(target.l2_bytes, target.l3_bytes),
-                    .is_gpu = target.is_gpu};
-    for (std::size_t form = 0; form < stored.values.steps_by_form.size(); ++form) {
-      product.forms |= stored.values.steps_by_form[form] > 0 ? 1U << form : 0;
-    }
-    if (x.ndim() == 2) {
-      product.width =
-          static_cast<int>(std::min(std::bit_ceil<std::uint64_t>(x.shape()[1]), widest));
-    } else {
-      product.has_many_pieces = target.is_gpu && pattern.most_pieces > pattern.tuning.height;
-    }
-    return product;
-  }
-
-  Prepared prepare(const Array& x, const Array& y, Scaling scaling) {
+  Prepared prepare(const Request& request) {
     const std::scoped_lock lock(mutex);
-    const Product product = product_for(x, y, scaling);
-    if (!prepared.contains(product)) {
-      Prepared call{&executor_for(product), {}};
+    if (!prepared.contains(request)) {
+      Prepared call{&executor_for(plan_product(target, stored.pattern, stored.values, request)),
+                    {}};
       const Kernel& kernel = call.executor->kernel();
       for (const auto& [name, array] : stored.arrays()) {
         if (kernel.find_variable(name) != nullptr) {
@@ -214,16 +222,17 @@ struct Matrix::State {
       if (stored.pattern.piece_slices > 0) {
         call.arguments.emplace_back("piece_slices", Number::weak(stored.pattern.piece_slices));
       }
-      prepared.emplace(product, std::move(call));
+      prepared.emplace(request, std::move(call));
     }
-    return prepared.at(product);
+    return prepared.at(request);
   }
 
-  void multiply(const Array& x, const Array& y, const ProductOptions& options) {
+  Prepared complete_call(const Array& x, const Array& y, const ProductOptions& options) {
     static const Symbol x_name = "x";
     static const Symbol y_name = "y";
     const Scaling scaling = scaling_of(options);
-    auto [executor, arguments] = prepare(x, y, scaling);
+    auto [executor, arguments] =
+        prepare({x.dtype().scalar, y.dtype().scalar, scaling, width_for(x)});
     arguments.emplace_back(y_name, y);
     if (entries > 0) {
       arguments.emplace_back(x_name, x);
@@ -234,22 +243,55 @@ struct Matrix::State {
     if (scaling == Scaling::update) {
       arguments.emplace_back("beta", options.beta.as(y.dtype()));
     }
+    return {executor, std::move(arguments)};
+  }
+
+  void multiply(const Array& x, const Array& y, const ProductOptions& options) {
+    const auto [executor, arguments] = complete_call(x, y, options);
     (*executor)(queue, arguments);
+  }
+
+  void multiply_and_keep(const Array& x, const Array& y, const ProductOptions& options) {
+    const std::int64_t used = version;
+    auto [executor, arguments] = complete_call(x, y, options);
+    auto kept = std::make_shared<const Repeatable>(Repeatable{
+        x, y, options.alpha, options.beta, used, executor->bind(queue, std::move(arguments))});
+    kept->call();
+    // The old one is dropped after the lock, since dropping an array may run its owner's code.
+    const std::scoped_lock lock(mutex);
+    latest.swap(kept);
+  }
+
+  bool repeat(const Array& x, const ProductOptions& options) {
+    std::unique_lock lock(mutex);
+    const std::shared_ptr<const Repeatable> kept = latest;
+    lock.unlock();
+    const bool is_same = kept && options.out && kept->version == version && same(kept->x, x) &&
+                         same(kept->y, *options.out) && same(kept->alpha, options.alpha) &&
+                         same(kept->beta, options.beta);
+    if (is_same) {
+      kept->call();
+    }
+    return is_same;
   }
 };
 
-Matrix::Matrix(const CommandQueue& queue, const Csr& matrix)
-    : Matrix(State::convert(queue, sort_rows(matrix), matrix.values)) {}
+Matrix::Matrix(const CommandQueue& queue, const Csr& matrix, const MatrixOptions& options)
+    : Matrix(State::convert(queue, sort_rows(matrix), matrix.values, options)) {}
 
-Matrix::Matrix(const CommandQueue& queue, const Coo& matrix)
-    : Matrix(State::convert(queue, sort_rows(matrix), matrix.values)) {}
+Matrix::Matrix(const CommandQueue& queue, const Coo& matrix, const MatrixOptions& options)
+    : Matrix(State::convert(queue, sort_rows(matrix), matrix.values, options)) {}
 
-Matrix::Matrix(const CommandQueue& queue, const CoordinateMatrix& matrix)
-    : Matrix(queue, Coo{matrix.rows, matrix.columns, Array::view(HostArray(matrix.row)),
-                        Array::view(HostArray(matrix.column)), Array::view(matrix.values)}) {}
+Matrix::Matrix(const CommandQueue& queue, const CoordinateMatrix& matrix,
+               const MatrixOptions& options)
+    : Matrix(queue,
+             Coo{matrix.rows, matrix.columns, Array::view(HostArray(matrix.row)),
+                 Array::view(HostArray(matrix.column)), Array::view(matrix.values)},
+             options) {}
 
-Matrix::Matrix(const CommandQueue& queue, const std::filesystem::path& path)
-    : Matrix(queue, read_matrix_market(path)) {}
+Matrix::Matrix(const CommandQueue& queue, const std::filesystem::path& path,
+               const MatrixOptions& options)
+    : Matrix(queue, read_matrix_market(path), options) {}
 
 const CommandQueue& Matrix::queue() const { return state_->queue; }
 std::int64_t Matrix::rows() const { return state_->stored.pattern.rows; }
@@ -272,6 +314,9 @@ std::string Matrix::format() const {
 }
 
 Array Matrix::matvec(const Array& x, const ProductOptions& options) const {
+  if (state_->repeat(x, options)) {
+    return *options.out;
+  }
   const DType type = result_type(dtype(), x.dtype(), options);
   Shape shape = result_shape(state_->stored.pattern, x, options);
   const bool by_columns = x.ndim() == 2 && x.layout().is_contiguous(Order::column_major);
@@ -285,6 +330,8 @@ Array Matrix::matvec(const Array& x, const ProductOptions& options) const {
     for (std::int64_t side = 0; side < x.shape()[1]; ++side) {
       state_->multiply(x.at(1, side), y.at(1, side), options);
     }
+  } else if (options.out && x.nbytes() + y.nbytes() <= Repeatable::most_bytes) {
+    state_->multiply_and_keep(x, y, options);
   } else {
     state_->multiply(x, y, options);
   }
@@ -292,8 +339,7 @@ Array Matrix::matvec(const Array& x, const ProductOptions& options) const {
 }
 
 Kernel Matrix::kernel() const {
-  const Array one(CommandQueue::host(), {1}, dtype());
-  return state_->prepare(one, one.broadcast_to({rows()}), Scaling::none).executor->kernel();
+  return state_->prepare({dtype().scalar, dtype().scalar}).executor->kernel();
 }
 
 void Matrix::set_values(const Array& values) const {
@@ -311,6 +357,7 @@ void Matrix::set_values(const Array& values) const {
   Values numbers = make_values(pattern, sort_values(values, state_->order));
 
   const std::scoped_lock lock(state_->mutex);
+  ++state_->version;
   state_->prepared.clear();
   state_->stored.pattern.slices = pattern.slices;
   state_->stored.values = std::move(numbers);

@@ -15,7 +15,7 @@ namespace treadle::sparse {
 namespace {
 
 /// Rows are sorted within a block, and a lane names its row in 16 bits.
-constexpr std::int64_t block_rows = 4096;
+constexpr std::int64_t most_block_rows = 4096;
 constexpr std::int64_t most_diagonals = 256;
 constexpr std::int64_t near_span = UINT16_MAX;
 
@@ -57,13 +57,13 @@ class BlockPlanner {
                          static_cast<double>(value_bytes + 1)),
         pool_(pool) {}
 
-  Block plan(std::int64_t first_row) {
+  Block plan(std::int64_t first_row, std::int64_t block_rows) {
     const int height = tuning_.height;
+    const std::int64_t end_row = std::min(first_row + block_rows, rows_);
     Block block;
     std::vector<Row> others;
     std::vector<std::int32_t> open;
-    for (std::int64_t row = first_row; row < std::min(first_row + block_rows, rows_);
-         row += height) {
+    for (std::int64_t row = first_row; row < end_row; row += height) {
       Slice& slice = block.slices.emplace_back();
       if (find_diagonals(row)) {
         slice = Slice::of(static_cast<int>(diagonals_.size()), ColumnKind::diagonal,
@@ -77,7 +77,10 @@ class BlockPlanner {
                           static_cast<std::int32_t>(k < rows_ ? starts_[k + 1] - starts_[k] : 0)});
       }
     }
-    RowOrder order = order_rows(std::move(others), tuning_);
+    const auto entries = static_cast<double>(starts_[end_row] - starts_[first_row]);
+    RowOrder order =
+        order_rows(std::move(others), tuning_,
+                   tuning_.padding * entries + static_cast<double>(end_row - first_row) / 8);
     block.lanes.reserve(order.rows.size());
     for (std::size_t k = 0; k < open.size(); ++k) {
       const std::span rows = std::span(order.rows).subspan(k * height, height);
@@ -129,12 +132,11 @@ class BlockPlanner {
 
 /// Deals the entries of each cut row out to its pieces in turn, so that neighbouring lanes read
 /// neighbouring columns. Gives the pieces' slices.
-Block cut_into_pieces(Pattern& pattern, std::vector<Row> rows) {
+Block cut_into_pieces(Pattern& pattern, std::vector<Row> rows, std::int64_t entries) {
   const int height = pattern.tuning.height;
-  std::int64_t entries = 0;
-  std::ranges::for_each(rows, [&](const Row& row) { entries += row.length; });
+
   const std::int64_t usual =
-      std::clamp<std::int64_t>(entries / 16 / height, 8, pattern.tuning.longest_row);
+      std::clamp<std::int64_t>(entries / 32 / height, 8, pattern.tuning.longest_row);
   const auto count_of = [&](const Row& row) {
     // A huge row gets longer pieces, so that adding them up takes no longer than one of them.
     const auto balanced = static_cast<std::int64_t>(std::sqrt(row.length / height));
@@ -205,6 +207,9 @@ class ColumnWriter {
     std::array<std::int64_t, kinds> steps{};
     for (std::int64_t number = 0; number < walker_.count(); ++number) {
       Slice& slice = walker_[number];
+      auto& counts = pattern_.slices_by_steps;
+      counts.resize(std::max<std::size_t>(counts.size(), slice.steps() + 1));
+      ++counts[slice.steps()];
       pattern_.destinations |= 1U << static_cast<int>(slice.destination());
       if (slice.columns() != ColumnKind::diagonal) {
         slice.columns_at = take_steps(steps[static_cast<int>(slice.columns())], slice.steps());
@@ -325,13 +330,18 @@ Pattern make_pattern(const SortedRows& rows, const Tuning& tuning, std::int64_t 
                   .far = none,
                   .long_rows = none};
   with_indices(rows.colidx, [&]<class Column>(const Column* column) {
+    // Blocks are equal, since a short one would need more padding for its entries.
+    const std::int64_t least_blocks = ceil_div(pattern.rows + 1, most_block_rows);
+    const std::int64_t block_rows =
+        std::max<std::int64_t>(ceil_div(pattern.rows, least_blocks * tuning.height), 1) *
+        tuning.height;
     // The first is for the pieces.
     std::vector<Block> blocks(1 + ceil_div(pattern.rows, block_rows));
     SequencePool diagonals(sizeof(Diagonal));
     parallel_for(std::ssize(blocks) - 1, 1, [&](std::int64_t first, std::int64_t last) {
       BlockPlanner<Column> planner(rows, tuning, value_bytes, diagonals);
       for (std::int64_t k = first; k < last; ++k) {
-        blocks[1 + k] = planner.plan(k * block_rows);
+        blocks[1 + k] = planner.plan(k * block_rows, block_rows);
       }
     });
     pattern.diagonals = diagonals.to_array(int32.with_lanes(2));
@@ -339,7 +349,7 @@ Pattern make_pattern(const SortedRows& rows, const Tuning& tuning, std::int64_t 
     for (const Block& block : blocks) {
       cut.insert(cut.end(), block.cut.begin(), block.cut.end());
     }
-    blocks.front() = cut_into_pieces(pattern, std::move(cut));
+    blocks.front() = cut_into_pieces(pattern, std::move(cut), rows.entries());
     join_blocks(pattern, std::move(blocks));
     ColumnWriter(pattern, column).write();
   });

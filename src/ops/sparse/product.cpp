@@ -21,10 +21,15 @@ int knob(const char* n, int d) {
   return v ? atoi(v) : d;
 }
 
-KernelOptions options_of() {
+KernelOptions options_of(const Product& product) {
   KernelOptions options{.name = "sparse_product", .seq_dependencies = true};
   // Conversion checked every column, and gave every row to one lane.
   options.options.enforce_array_accesses_within_bounds = false;
+  if (product.resident_groups > 0) {
+    // Otherwise the assembler saves registers by making a batch's loads one after the other.
+    options.options.build_options = {
+        fmt::format("--ptxas-options=--minnctapersm={}", product.resident_groups)};
+  }
   options.silenced_warnings = {"write_race(*)"};
   return options;
 }
@@ -33,13 +38,14 @@ KernelOptions options_of() {
 ///
 ///   for s, lane:
 ///     total = 0
-///     for each form: for step < (steps if the slice has that form else 0): total += value *
-///     x[column] y[row] = alpha * total + beta * y[row], or partial[piece] = total
+///     for each form, for step < (steps if the slice has that form else 0):
+///       total += value * x[column]
+///     y[row] = alpha * total + beta * y[row], or partial[piece] = total
 ///   for each long row: y[row] += alpha * sum(partial[its pieces])
 class ProductWriter {
  public:
   explicit ProductWriter(const Product& product)
-      : product_(product), type_{product.y}, builder_(options_of()) {}
+      : product_(product), type_{product.y}, builder_(options_of(product)) {}
 
   Kernel write() {
     const ArrayName slices = input("slices", int32.with_lanes(4), {size("slice_count")});
@@ -55,12 +61,7 @@ class ProductWriter {
     builder_.begin_for("lane");
     read_lane();
     begin_sides("side");
-    total_ = builder_.define(variable("total"), cast(type_, 0));
-    for (int form = 0; form < kinds * kinds; ++form) {
-      if (has(product_.forms, form)) {
-        add_steps(form);
-      }
-    }
+    add_totals();
     store_totals();
     end_sides();
     builder_.end();
@@ -99,8 +100,7 @@ class ProductWriter {
       // The processor's own prefetcher falls behind among the scattered reads of x.
       const std::int64_t ahead = std::max<std::int64_t>(
           knob("AHEAD", 32), knob("BYTES", 0) / product_.height / type.bytes());
-      builder_.add(
-          {.statement = {.kind = StatementKind::prefetch, .value = array(step + ahead, lane_)}});
+      prefetch(array(step + ahead, lane_));
     }
     return array(step, lane_);
   }
@@ -171,50 +171,155 @@ class ProductWriter {
     }
   }
 
-  Expr x_at(const Expr& column) {
+  Expr x_element(const Expr& column) {
     input("x", {product_.x}, shape_of(size("columns")));
-    return cast(type_, element("x", column));
+    return element("x", column);
+  }
+  Expr x_at(const Expr& column) { return cast(type_, x_element(column)); }
+
+  void prefetch(const Expr& element) {
+    builder_.add({.statement = {.kind = StatementKind::prefetch, .value = element}});
   }
 
-  void add_steps(int number) {
-    const auto columns = static_cast<ColumnKind>(number / kinds);
-    const auto named = [&](std::string_view stem) {
-      return Symbol(fmt::format("{}{}", stem, number));
-    };
-    const Expr length = packed_.null() ? Expr{} : bit_and(packed_, lane_length_mask);
-    // A processor's lanes keep in step; elsewhere each stops at its own end.
-    const bool stops = columns != ColumnKind::diagonal && (product_.is_gpu || product_.width > 0);
-    const Expr steps = stops ? length : shift_right(description(), Slice::steps_shift);
-    const Expr count =
-        builder_.define(variable(named("count")), select(equal(form(), number), steps, 0));
-    const Expr step = builder_.add_loop(named("step"), 0, count);
-    builder_.begin_for({named("step")});
-    const Expr at = member(header_, "s1") + step;
+  void add_totals() {
+    if (product_.team > 1) {
+      member_ = builder_.add_loop("member", 0, product_.team);
+      builder_.begin_for("member");
+    }
+    total_ = builder_.define(variable("total"), cast(type_, 0));
+    for (int form = 0; form < kinds * kinds; ++form) {
+      if (has(product_.forms, form)) {
+        form_ = form;
+        has(product_.batched_forms, form) ? add_batches() : add_steps();
+      }
+    }
+    if (product_.team > 1) {
+      const ArrayName totals = builder_.array(
+          temporary("totals", type_, {product_.team, product_.height}, AddressSpace::local));
+      builder_.assign(totals(member_, lane_), total_);
+      builder_.end();
+    }
+  }
+
+  /// The lane's total, over its team if it has one.
+  Expr whole_total(Symbol iname) {
+    return product_.team == 1
+               ? total_
+               : sum({iname},
+                     subscript("totals", {builder_.add_loop(iname, 0, product_.team), lane_}));
+  }
+
+  [[nodiscard]] Symbol named(std::string_view stem) const {
+    return fmt::format("{}{}", stem, form_);
+  }
+  Expr define(std::string_view stem, const Expr& value) {
+    return builder_.define(variable(named(stem)), value);
+  }
+  /// Begins a loop that is empty unless the slice has the present form.
+  Expr begin_form(std::string_view stem, const Expr& count) {
+    const Expr index =
+        builder_.add_loop(named(stem), 0, define("count", select(equal(form(), form_), count, 0)));
+    builder_.begin_for({named(stem)});
+    return index;
+  }
+  [[nodiscard]] bool is_diagonal() const { return form_ < kinds; }
+  [[nodiscard]] Expr steps() const { return shift_right(description(), Slice::steps_shift); }
+  [[nodiscard]] Expr length() const { return bit_and(packed_, lane_length_mask); }
+
+  struct Entry {
+    Expr value;
+    Expr column;
+    /// False for padding, which is left out: times zero, it would spread an Inf or a NaN.
+    Expr exists;
+  };
+
+  Entry entry_at(const Expr& step) {
     const Expr value =
-        builder_.define(variable(named("value")),
-                        cast(type_, value_at(static_cast<ValueKind>(number % kinds), step)));
-    Expr x;
-    Expr is_entry;
-    if (columns == ColumnKind::diagonal) {
-      const Expr diagonal =
-          builder_.define(variable(named("diagonal")),
-                          input("diagonals", int32.with_lanes(2), {size("diagonal_steps")})(at));
-      is_entry = not_equal(bit_and(shift_right(member(diagonal, "s1"), lane_), 1), 0);
-      x = x_at(first_row() + lane_ + member(diagonal, "s0"));
-    } else {
-      x = x_at(columns == ColumnKind::far ? slot("far", int32, at)
-                                          : input("near_first", int32, {size("near_steps")})(at) +
-                                                cast(int32, slot("near", uint16, at)));
-      is_entry = stops ? Expr{} : step < length;
+        define("value", cast(type_, value_at(static_cast<ValueKind>(form_ % kinds), step)));
+    const Expr at = member(header_, "s1") + step;
+    if (is_diagonal()) {
+      const Expr diagonal = define("diagonal", diagonals()(at));
+      return {value, first_row() + lane_ + member(diagonal, "s0"),
+              not_equal(bit_and(shift_right(member(diagonal, "s1"), lane_), 1), 0)};
     }
-    // Padding is left out, not multiplied by zero, which would spread an Inf or a NaN.
-    if (columns != ColumnKind::diagonal) {
-      x = builder_.define(variable(named("factor")), x);
-    } else if (product_.is_gpu) {
-      x = builder_.define(variable(named("factor")), select(is_entry, x, cast(type_, 0)));
+    const Expr column = static_cast<ColumnKind>(form_ / kinds) == ColumnKind::far
+                            ? slot("far", int32, at)
+                            : input("near_first", int32, {size("near_steps")})(at) +
+                                  cast(int32, slot("near", uint16, at));
+    return {value, column, step < length()};
+  }
+  ArrayName diagonals() {
+    return input("diagonals", int32.with_lanes(2), {size("diagonal_steps")});
+  }
+
+  /// The entry's element of x; anything for padding, whose column exists except on a diagonal.
+  Expr factor_of(const Entry& entry) {
+    const Expr x = x_at(entry.column);
+    if (!is_diagonal()) {
+      return define("factor", x);
     }
-    const Expr sum = total_ + value * x;
-    builder_.assign(total_, is_entry.null() ? sum : select(is_entry, sum, total_));
+    const Expr guarded = select(entry.exists, x, cast(type_, 0));
+    if (product_.is_gpu) {
+      return define("factor", guarded);
+    }
+    if (!type_.is_complex()) {
+      return x;
+    }
+    // Under a mask, a processor would gather the real and the imaginary parts.
+    const Expr first = substitute(entry.column, lane_->name, 0);
+    return define("factor",
+                  select(first >= 0 && first <= size("columns") - product_.height, x, guarded));
+  }
+
+  void add_steps() {
+    // Lanes that are a vector keep in step; otherwise each stops at its own end.
+    const bool stops = !is_diagonal() && (product_.is_gpu || product_.width > 0);
+    const Entry entry = entry_at(begin_form("step", stops ? length() : steps()));
+    if (is_diagonal() && !product_.is_gpu && product_.has_large_result && product_.width == 0 &&
+        knob("XAHEAD", 256)) {
+      prefetch(x_element(entry.column + knob("XAHEAD", 256)));
+    }
+    const Expr sum = total_ + entry.value * factor_of(entry);
+    builder_.assign(total_, stops ? sum : select(entry.exists, sum, total_));
+    builder_.end();
+  }
+
+  /// Steps in batches with no branch, so that all of a batch's loads are under way at once. Those
+  /// past the end repeat the last step.
+  void add_batches() {
+    const int stride = product_.team * product_.batch;
+    const Expr turn = begin_form("turn", floor_divide(steps() + (stride - 1), stride));
+    const auto begin_batch = [&](std::string_view stem) {
+      Expr index = builder_.add_loop(named(stem), 0, product_.batch);
+      builder_.begin_for({named(stem)});
+      return index;
+    };
+    const auto held = [&](std::string_view stem, DType type) {
+      return builder_.array(temporary(named(stem), type, {product_.batch}, AddressSpace::private_));
+    };
+    Expr place = begin_batch("batch");
+    const Expr own = turn * product_.batch + place;
+    const Expr step = product_.team > 1 ? own * product_.team + member_ : own;
+    const Entry entry = entry_at(define("step", minimum(step, steps() - 1)));
+    const Expr exists =
+        define("exists",
+               is_diagonal() ? binary(Op::bit_and, entry.exists, step < steps()) : step < length());
+
+    const ArrayName values = held("values", type_);
+    const ArrayName columns = held("columns", int32);
+    const ArrayName counted = held("counted", boolean);
+    const ArrayName factors = held("factors", type_);
+    builder_.assign(values(place), entry.value);
+    builder_.assign(counted(place), exists);
+    builder_.assign(columns(place), is_diagonal() ? select(exists, entry.column, 0) : entry.column);
+    builder_.end();
+    place = begin_batch("batch_read");
+    builder_.assign(factors(place), x_at(columns(place)));
+    builder_.end();
+    place = begin_batch("batch_add");
+    builder_.assign(total_,
+                    select(counted(place), total_ + values(place) * factors(place), total_));
+    builder_.end();
     builder_.end();
   }
 
@@ -224,7 +329,7 @@ class ProductWriter {
 
   void store_row(Destination kind, const Expr& row) {
     const Expr y = element("y", row);
-    const Expr value = scaled(total_);
+    const Expr value = scaled(whole_total(fmt::format("mate{}", static_cast<int>(kind))));
     const Expr result =
         product_.scaling == Scaling::update ? value + scalar("beta", type_) * y : value;
     if (kind == Destination::sorted && !product_.is_gpu && product_.width == 0 && knob("TWO", 1)) {
@@ -256,7 +361,8 @@ class ProductWriter {
           builder_.define(variable("row"), first_row() + shift_right(packed_, lane_row_shift)));
     }
     if (has(Destination::pieces)) {
-      store(Destination::pieces, element("partial", slice_ * product_.height + lane_), total_, {});
+      store(Destination::pieces, element("partial", slice_ * product_.height + lane_),
+            whole_total("mate"), {});
     }
   }
 
@@ -292,12 +398,28 @@ class ProductWriter {
   Expr side_;
   Expr header_;
   Expr packed_;
+  Expr member_;
   Expr total_;
+  int form_ = 0;
 };
 
 Kernel spread(const Kernel& kernel, Symbol iname, int per_group, std::string inner_tag) {
   return split_iname(kernel, iname, per_group,
                      {.outer_tag = "g.0", .inner_tag = std::move(inner_tag)});
+}
+
+Kernel schedule_batches(Kernel kernel, const Product& product) {
+  kernel = tag_inames(kernel, "batch*:unr, turn*:unr_hint.1", {.ignore_nonexistent = true});
+  for (const Symbol name : {"lanes", "near", "far", "codes", "own"}) {
+    if (product.is_large && kernel.find_variable(name) != nullptr && knob("LDCS", 1)) {
+      kernel = stream_loads(kernel, {name});
+    }
+  }
+  if (product.has_large_result && product.scaling != Scaling::update && knob("STCS", 1)) {
+    kernel = stream_stores(kernel, "y");
+  }
+  return product.team > 1 ? tag_inames(kernel, "s:g.0, member:l.1")
+                          : spread(kernel, "s", knob("GROUP", 128) / product.height, "l.1");
 }
 
 Kernel schedule_slices(Kernel kernel, const Product& product) {
@@ -307,13 +429,7 @@ Kernel schedule_slices(Kernel kernel, const Product& product) {
   }
   kernel = tag_inames(kernel, "lane:l.0");
   if (product.is_gpu) {
-    for (int form = 0; form < kinds * kinds; ++form) {
-      if (const Symbol step = fmt::format("step{}", form);
-          kernel.find_loop(step) != nullptr && knob("UNROLL", 4) > 0) {
-        kernel = tag_inames(kernel, fmt::format("{}:unr_hint.{}", step, knob("UNROLL", 4)));
-      }
-    }
-    return spread(kernel, "s", knob("GROUP", gpu_group_size) / product.height, "l.1");
+    return schedule_batches(kernel, product);
   }
   const bool is_in_order = product.destinations == 1U << static_cast<int>(Destination::in_order);
   if (knob("STREAM", 1) && product.has_large_result && is_in_order &&

@@ -3,6 +3,7 @@
 #include <compare>
 #include <cstdint>
 
+#include "ops/sparse/storage.hpp"
 #include "treadle/ir/kernel.hpp"
 
 namespace treadle::sparse {
@@ -13,18 +14,29 @@ enum class Scaling : std::uint8_t {
   update,  ///< y = alpha A x + beta y
 };
 
-/// All that a product's kernel depends on. It has code only for the kinds of slice that occur.
-struct Product {
-  Scalar values{};
+/// What a call asks for.
+struct Request {
   Scalar x{};
   Scalar y{};
   Scaling scaling = Scaling::none;
+  /// How many right-hand sides go side by side; 0 if `x` and `y` have one axis.
+  int width = 0;
+
+  friend auto operator<=>(const Request&, const Request&) = default;
+};
+
+/// All that a product's kernel depends on. It has code only for the kinds of slice that occur.
+struct Product : Request {
+  Scalar values{};
   unsigned forms = 0;         ///< A bit for each `Slice::form`.
   unsigned destinations = 0;  ///< A bit for each Destination.
   int height = 0;
   int table_size = 0;
-  /// How many right-hand sides go side by side; 0 if `x` and `y` have one axis.
-  int width = 0;
+  unsigned batched_forms = 0;
+  int batch = 0;  ///< On a GPU, the steps whose loads are made together.
+  int team = 1;   ///< On a GPU, the work items that share a lane's steps.
+  int resident_groups = 0;
+  int tag = 0;
   bool has_many_pieces = false;   ///< Some row has more pieces than one work item should add.
   bool is_large = false;          ///< The matrix does not fit in the cores' own caches.
   bool has_large_result = false;  ///< The vectors do not fit in any cache.
@@ -32,6 +44,9 @@ struct Product {
 
   friend auto operator<=>(const Product&, const Product&) = default;
 };
+
+[[nodiscard]] Product plan_product(const Target& target, const Pattern& pattern,
+                                   const Values& values, const Request& request);
 
 /// The scheduled kernel. Its arguments are `x`, `y`, `alpha`, `beta`, `piece_slices` and the arrays
 /// of Pattern and Values, as far as it needs them.

@@ -11,7 +11,7 @@ namespace {
 using Places = std::vector<std::int32_t>;
 
 constexpr double sorting_threshold = 0.06;  ///< Of padding over entries.
-constexpr double cutting_threshold = 0.10;
+
 constexpr int shortest_cut = 8;
 
 /// `places` in stable order of `key`, which lies in [0, `keys`).
@@ -31,8 +31,11 @@ Places counting_sort(const Places& places, std::size_t keys, const Key& key) {
 
 class Sorter {
  public:
-  Sorter(std::vector<Row> rows, const Tuning& tuning)
-      : order_{std::move(rows), {}}, height_(tuning.height), given_(order_.rows.size()) {
+  Sorter(std::vector<Row> rows, const Tuning& tuning, double allowed_padding)
+      : order_{std::move(rows), {}},
+        height_(tuning.height),
+        allowed_padding_(allowed_padding),
+        given_(order_.rows.size()) {
     std::iota(given_.begin(), given_.end(), 0);
     cut_longer_than(tuning.longest_row);
   }
@@ -95,9 +98,8 @@ class Sorter {
   }
 
   [[nodiscard]] int longest_affordable(std::span<const std::int32_t> by_length) const {
-    const double allowed = cutting_threshold * entries_ + static_cast<double>(given_.size()) / 8;
     int limit = longest_;
-    while (limit > shortest_cut && padding_of(by_length) > allowed) {
+    while (limit > shortest_cut && padding_of(by_length) > allowed_padding_) {
       limit = std::max(shortest_cut, length(by_length.front()) * 3 / 4);
       while (!by_length.empty() && length(by_length.front()) > limit) {
         by_length = by_length.subspan(1);
@@ -108,6 +110,7 @@ class Sorter {
 
   RowOrder order_;
   std::size_t height_;
+  double allowed_padding_;
   Places given_;
   double entries_ = 0;
   int longest_ = 0;
@@ -115,8 +118,8 @@ class Sorter {
 
 }  // namespace
 
-RowOrder order_rows(std::vector<Row> rows, const Tuning& tuning) {
-  return Sorter(std::move(rows), tuning).arrange();
+RowOrder order_rows(std::vector<Row> rows, const Tuning& tuning, double allowed_padding) {
+  return Sorter(std::move(rows), tuning, allowed_padding).arrange();
 }
 
 }  // namespace treadle::sparse

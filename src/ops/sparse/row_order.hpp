@@ -21,6 +21,8 @@ struct RowOrder {
 /// Arranges rows, a whole number of slices of them, so that slices need little padding: it cuts
 /// those that stand out, and sorts the rest by length within the smallest windows that will do,
 /// since neighbouring rows tend to read neighbouring columns. Cost: linear in the rows.
-[[nodiscard]] RowOrder order_rows(std::vector<Row> rows, const Tuning& tuning);
+/// `allowed_padding` counts slots.
+[[nodiscard]] RowOrder order_rows(std::vector<Row> rows, const Tuning& tuning,
+                                  double allowed_padding);
 
 }  // namespace treadle::sparse

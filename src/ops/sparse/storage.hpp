@@ -86,9 +86,15 @@ struct Tuning {
   int height = 16;
   int longest_row = 1024;  ///< Longer ones are cut.
   int table_size = 256;
-  int share_steps = 0;  ///< The steps in a thread's smallest share of the work; 0 on a GPU.
+  double padding = 0.1;  ///< Over the entries. Past it, the longest rows are cut.
+  int share_steps = 0;   ///< The steps in a thread's smallest share of the work; 0 on a GPU.
 };
-[[nodiscard]] Tuning tuning_for(const Target& target, DType type, std::int64_t entries);
+[[nodiscard]] Tuning tuning_for(const Target& target, DType type, const SortedRows& rows);
+
+/// Whether a GPU has no room for twice as many work items at once.
+[[nodiscard]] inline bool fills_gpu(const Target& target, std::int64_t items) {
+  return items > std::int64_t{1024} * target.cores;
+}
 
 /// Where the entries are. The arrays are those of the kernel, on any device.
 struct Pattern {
@@ -98,6 +104,7 @@ struct Pattern {
   std::int64_t piece_slices = 0;
   int window = 0;  ///< The most rows that were sorted together.
   int most_pieces = 0;
+  std::vector<std::int64_t> slices_by_steps{};
   unsigned destinations = 0;  ///< A bit for each that occurs.
 
   Array rowptr;               ///< On the host.
