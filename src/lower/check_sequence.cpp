@@ -113,6 +113,14 @@ class Checker {
     return parts;
   }
 
+  /// A fill is complete before its readers begin, even in a loop that it has come to share.
+  [[nodiscard]] bool is_filled_along(Symbol iname) const {
+    return first_.derived && &first_ != &second_ && pair_.first.is_write &&
+           !pair_.second.is_write && pair_.home != nullptr &&
+           kernel_.writers_of(pair_.name()).size() == 1 &&
+           std::ranges::count(pair_.first.expr->operands, variable(iname)) > 0;
+  }
+
   [[nodiscard]] Clock reference_clock() const {
     Clock clock;
     const bool is_derived = first_.derived || second_.derived;
@@ -135,7 +143,7 @@ class Checker {
     std::ranges::for_each(shared_, [&](Symbol iname) { add_unique(rest, iname); });
     for (const Symbol iname : rest) {
       const auto names_it = [&](const Origin& origin) { return mentions(origin.value, iname); };
-      if (!kernel_.loop(iname).tag.is_hardware() &&
+      if (!kernel_.loop(iname).tag.is_hardware() && !is_filled_along(iname) &&
           (is_derived || (std::ranges::none_of(first_.origins, names_it) &&
                           std::ranges::none_of(second_.origins, names_it)))) {
         add_loop(clock, iname);

@@ -3,6 +3,7 @@
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/loop_change.hpp"
+#include "transform/rule_uses.hpp"
 #include "treadle/analysis/integers.hpp"
 #include "treadle/analysis/iteration.hpp"
 #include "treadle/ir/linear.hpp"
@@ -85,18 +86,37 @@ void expect_one_to_one(const Kernel& kernel, const Symbols& old, const Symbols& 
   }
 }
 
+/// Refuses unless every other name in the conditions is a size, or a loop around the old ones.
+void expect_names_in_reach(const Kernel& kernel, const Symbols& old, const Symbols& inames,
+                           const Exprs& conditions) {
+  for (const Symbol name : free_names(all_of(conditions))) {
+    if (contains(old, name) || contains(inames, name)) {
+      continue;
+    }
+    if (kernel.find_loop(name) == nullptr) {
+      if (kernel.variable(name).kind != VariableKind::value) {
+        refuse(kernel, fmt::format("'{}' is neither a loop nor a size", name));
+      }
+      continue;
+    }
+    expect_affine(kernel, {name});
+    for (const Statement* user : users_through_rules(kernel, old)) {
+      for (const Symbols& nest : nests_of(expand_rules(kernel, *user))) {
+        if (contains_any(nest, old) && !contains(nest, name)) {
+          refuse(kernel, *user,
+                 fmt::format("the statement is in {} but not in '{}'", join(old), name));
+        }
+      }
+    }
+  }
+}
+
 Kernel map_loops(const Kernel& kernel, const Symbols& old, const Symbols& inames,
                  const Exprs& conditions) {
   if (old.empty() || inames.empty()) {
     refuse(kernel, "the map needs old loops and new ones");
   }
-  Symbols known = old;
-  append(known, inames);
-  for (const Symbol name : free_names(all_of(conditions))) {
-    if (!contains(known, name) && kernel.find_loop(name) == nullptr) {
-      static_cast<void>(kernel.variable(name));
-    }
-  }
+  expect_names_in_reach(kernel, old, inames, conditions);
   KernelEditor names(kernel);
   LoopChange change{.groups = {{old, {}}}};
   std::ranges::for_each(old, [&](Symbol iname) { static_cast<void>(whole_loop(kernel, iname)); });
@@ -105,6 +125,7 @@ Kernel map_loops(const Kernel& kernel, const Symbols& old, const Symbols& inames
     loops.push_back(successor(kernel.loop(old[0]), new_name(kernel, names, iname, {}), {},
                               static_cast<int>(loops.size())));
   }
+  expect_affine(kernel, old);
   change.values = solve(kernel, old, conditions);
   expect_one_to_one(kernel, old, inames, conditions);
   for (const Expr& condition : conditions) {

@@ -19,6 +19,7 @@ Kernel join_loops(const Kernel& kernel, const Arguments& arguments) {
   if (inames.empty()) {
     refuse(kernel, "there are no loops to join");
   }
+  expect_affine(kernel, inames);
   KernelEditor names(kernel);
   const Symbol name = new_name(kernel, names, arguments.new_iname, join(inames, "_and_"));
   const Loop& first = kernel.loop(inames.front());

@@ -56,6 +56,9 @@ class Changer {
       }
     }
     const bool is_complete = chosen.size() == users.size();
+    if (!is_complete) {
+      expect_copies_stay_with_users(users, chosen);
+    }
     for (const Statement* user : chosen) {
       editor_.set(changed(is_complete ? *user : expand_only(kernel_, *user, rules_)));
     }
@@ -68,6 +71,31 @@ class Changer {
       editor_.set(std::move(rule));
     }
     return is_complete;
+  }
+
+  /// A fill is tied to its users by the loops that they share, and by nothing else.
+  void expect_copies_stay_with_users(const std::vector<const Statement*>& users,
+                                     const std::vector<const Statement*>& chosen) const {
+    const auto changes = [&](const Statement* each) {
+      return std::ranges::count(chosen, each) > 0;
+    };
+    for (const Statement* fill : users) {
+      Symbols shared = fill->derived ? fill->within : Symbols{};
+      std::erase_if(shared, [&](Symbol iname) {
+        return !contains(old_, iname) || mentions(all_of(fill->targets), iname);
+      });
+      for (const Symbol name : shared.empty() ? Symbols{} : written_names(*fill)) {
+        for (const Statement* other : users_through_rules(kernel_, {name})) {
+          if (changes(other) != changes(fill) && std::ranges::count(users, other) > 0) {
+            refuse(kernel_, *other,
+                   fmt::format("the statement would no longer share loop '{}' with '{}', which "
+                               "fills '{}' in each iteration",
+                               shared.front(), fill->id, name),
+                   "change the loops first, and add the copy afterwards");
+          }
+        }
+      }
+    }
   }
 
   /// The accesses that a fill took over may name the loops of its reductions.
@@ -290,6 +318,19 @@ Domain without_loop(const Kernel& kernel, const Domain& domain, Symbol iname) {
 
 Kernel change_loops(const Kernel& kernel, const LoopChange& change) {
   return change.groups.empty() ? kernel : Changer(kernel, change).run();
+}
+
+void expect_affine(const Kernel& kernel, const Symbols& inames) {
+  for (const Symbol iname : inames) {
+    for (const Expr& constraint : kernel.domain_of(iname).constraints) {
+      if (mentions(constraint, iname) &&
+          !std::ranges::all_of(constraint->operands, is_quasi_affine)) {
+        refuse(kernel,
+               fmt::format("loop '{}' belongs to chunks whose length depends on a size", iname),
+               "fix the size first, or use split_iname");
+      }
+    }
+  }
 }
 
 Loop successor(const Loop& old, Symbol name, Tag tag, std::optional<int> part) {

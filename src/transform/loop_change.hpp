@@ -26,6 +26,10 @@ struct LoopChange {
 /// can change.
 [[nodiscard]] Kernel change_loops(const Kernel& kernel, const LoopChange& change);
 
+/// Refuses if a loop is a part of a chunk whose length is a size. The order of such parts is known
+/// only while they stay in the shape that `chunk_iname` gave them.
+void expect_affine(const Kernel& kernel, const Symbols& inames);
+
 /// A loop that takes the place of `old` in the nest, or of its part number `part`.
 [[nodiscard]] Loop successor(const Loop& old, Symbol name, Tag tag, std::optional<int> part = {});
 

@@ -251,3 +251,12 @@ def test_precomputed_reduction_keeps_its_bounds(cpu_queue, use, swept):
     domain = "{[i, j, k]: 0 <= i, k < 5 and 0 <= j <= i}"
     plain = kernel(domain, f"f(x) := sum(j, a[j] * a[x])\ny[i, k] = {use}", "a")
     agree(cpu_queue, plain, tr.precompute(plain, "f", swept))
+
+
+def test_a_fill_stays_with_its_users():
+    plain = kernel("{[i, j]: 0 <= i, j < 4}", "y[i, j] = a[i, 3 - j]", "a")
+    knl = tr.add_prefetch(plain, "a", "j")
+    with refused("no longer share loop 'i'"):
+        tr.duplicate_inames(knl, "i", "id:a_fetch_rule")
+    with refused("a_fetch"):
+        source(tr.rename_iname(knl, "a_dim_1", "j", existing_ok=True))
