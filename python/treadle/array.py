@@ -8,13 +8,32 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._core import Array, elementwise, empty
+from ._core import Array, elementwise, empty, empty_like, from_dlpack, to_device, zeros, zeros_like
 from .diagnostic import error
 
 __all__ = [
-    *("Array", "all", "any", "arange", "concatenate", "dot", "elementwise", "empty", "empty_like"),
-    *("from_dlpack", "if_positive", "max", "maximum", "min", "minimum", "stack", "sum"),
-    *("to_device", "transpose", "vdot", "zeros", "zeros_like"),
+    "Array",
+    "all",
+    "any",
+    "arange",
+    "concatenate",
+    "dot",
+    "elementwise",
+    "empty",
+    "empty_like",
+    "from_dlpack",
+    "if_positive",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "stack",
+    "sum",
+    "to_device",
+    "transpose",
+    "vdot",
+    "zeros",
+    "zeros_like",
 ]
 
 sum = _core.array_sum

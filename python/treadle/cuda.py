@@ -9,9 +9,20 @@ from ._core import Array, Buffer, CommandQueue, has_cuda_compiler
 from .diagnostic import error
 
 __all__ = [
-    *("SourceModule", "Stream", "compile", "default_queue", "empty", "empty_like"),
-    *("has_cuda_compiler", "mem_alloc", "memcpy_dtoh", "memcpy_htod", "synchronize", "to_gpu"),
-    *("zeros", "zeros_like"),
+    "SourceModule",
+    "Stream",
+    "compile",
+    "default_queue",
+    "empty",
+    "empty_like",
+    "has_cuda_compiler",
+    "mem_alloc",
+    "memcpy_dtoh",
+    "memcpy_htod",
+    "synchronize",
+    "to_gpu",
+    "zeros",
+    "zeros_like",
 ]
 
 empty_like = _core.empty_like

@@ -28,7 +28,8 @@ class Held {
       operand.emplace(*number);
     } else if (const auto other = to_array(object, queue)) {
       const bool is_elsewhere = other->array.is_host() && queue.backend() != Backend::cpu;
-      operand.emplace(view_.emplace(is_elsewhere ? to_device(queue, other->array) : other->array.with_queue(queue)));
+      operand.emplace(view_.emplace(is_elsewhere ? to_device(queue, other->array)
+                                                 : other->array.with_queue(queue)));
     }
   }
   Held(const Held&) = delete;
@@ -61,7 +62,8 @@ Array array_on(nb::handle object, nb::handle queue) {
   if (const auto* own = instance_of<Array>(object); own != nullptr && queue.is_none()) {
     return *own;
   }
-  const nb::object owner = queue.is_none() ? nb::getattr(object, "queue", nb::str("cpu")) : nb::borrow(queue);
+  const nb::object owner =
+      queue.is_none() ? nb::getattr(object, "queue", nb::str("cpu")) : nb::borrow(queue);
   const CommandQueue chosen = to_queue(owner);
   const auto found = to_array(object, chosen);
   if (!found) {
@@ -80,12 +82,15 @@ nb::object apply_binary(std::string_view formula, const Array& self, nb::handle 
 
 void assign(const Array& target, nb::handle value) {
   const bool is_list = nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
-  const nb::object source = is_list ? nb::module_::import_("numpy").attr("asarray")(value) : nb::borrow(value);
+  const nb::object source =
+      is_list ? nb::module_::import_("numpy").attr("asarray")(value) : nb::borrow(value);
   fill(target, Held(source, target.queue()).required(source), executor_options());
 }
 
-Array apply(std::string_view formula, const nb::args& objects, nb::handle out, nb::handle dtype, nb::handle queue) {
-  const auto first = std::find_if(objects.begin(), objects.end(), [](nb::handle object) { return !scalar_of(object); });
+Array apply(std::string_view formula, const nb::args& objects, nb::handle out, nb::handle dtype,
+            nb::handle queue) {
+  const auto first = std::find_if(objects.begin(), objects.end(),
+                                  [](nb::handle object) { return !scalar_of(object); });
   if (first == objects.end() && out.is_none()) {
     throw Error(ErrorCode::argument_type, "an operation needs an array among its operands");
   }
@@ -93,20 +98,36 @@ Array apply(std::string_view formula, const nb::args& objects, nb::handle out, n
   std::deque<Held> held;
   std::vector<Operand> operands;
   for (auto object = objects.begin(); object != objects.end(); ++object) {
-    operands.push_back(object == first && out.is_none() ? leader : held.emplace_back(*object, leader.queue()).required(*object));
+    operands.push_back(object == first && out.is_none()
+                           ? leader
+                           : held.emplace_back(*object, leader.queue()).required(*object));
   }
-  return elementwise(formula, operands, {out.is_none() ? nullptr : &leader, to_dtype(dtype), executor_options()});
+  return elementwise(formula, operands,
+                     {out.is_none() ? nullptr : &leader, to_dtype(dtype), executor_options()});
 }
 
 void bind_operators(nb::class_<Array>& array) {
   using Pairs = std::initializer_list<std::pair<const char*, const char*>>;
   const auto def_binary = [&](const std::string& name, const std::string& formula) {
-    array.def(name.c_str(), [formula](const Array& self, nb::handle other) { return apply_binary(formula, self, other); },
-              "other"_a.none(), nb::is_operator());
+    array.def(
+        name.c_str(),
+        [formula](const Array& self, nb::handle other) {
+          return apply_binary(formula, self, other);
+        },
+        "other"_a.none(), nb::is_operator());
   };
-  for (const auto& [name, sign] : Pairs{{"add", "+"}, {"sub", "-"}, {"mul", "*"}, {"truediv", "/"}, {"floordiv", "//"},
-                                        {"mod", "%"}, {"pow", "**"}, {"and", "&"}, {"or", "|"}, {"xor", "^"},
-                                        {"lshift", "<<"}, {"rshift", ">>"}}) {
+  for (const auto& [name, sign] : Pairs{{"add", "+"},
+                                        {"sub", "-"},
+                                        {"mul", "*"},
+                                        {"truediv", "/"},
+                                        {"floordiv", "//"},
+                                        {"mod", "%"},
+                                        {"pow", "**"},
+                                        {"and", "&"},
+                                        {"or", "|"},
+                                        {"xor", "^"},
+                                        {"lshift", "<<"},
+                                        {"rshift", ">>"}}) {
     const std::string formula = fmt::format("a{}b", sign);
     def_binary(fmt::format("__{}__", name), formula);
     def_binary(fmt::format("__r{}__", name), fmt::format("b{}a", sign));
@@ -116,23 +137,34 @@ void bind_operators(nb::class_<Array>& array) {
       return self;
     });
   }
-  for (const auto& [name, formula] : Pairs{{"__eq__", "a==b"}, {"__ne__", "a!=b"}, {"__lt__", "a<b"},
-                                           {"__le__", "a<=b"}, {"__gt__", "a>b"}, {"__ge__", "a>=b"}}) {
+  for (const auto& [name, formula] : Pairs{{"__eq__", "a==b"},
+                                           {"__ne__", "a!=b"},
+                                           {"__lt__", "a<b"},
+                                           {"__le__", "a<=b"},
+                                           {"__gt__", "a>b"},
+                                           {"__ge__", "a>=b"}}) {
     def_binary(name, formula);
   }
   const auto unary = [](const char* formula) {
-    return [formula](const Array& self) { return elementwise(formula, {self}, {.executor = executor_options()}); };
+    return [formula](const Array& self) {
+      return elementwise(formula, {self}, {.executor = executor_options()});
+    };
   };
   const auto of_complex = [&](const char* formula, const char* otherwise) {
-    return [=](const Array& self) { return unary(self.dtype().is_complex() ? formula : otherwise)(self); };
+    return [=](const Array& self) {
+      return unary(self.dtype().is_complex() ? formula : otherwise)(self);
+    };
   };
   array.def("__neg__", unary("-a"))
       .def("__pos__", unary("a"))
       .def("__abs__", unary("abs(a)"))
-      .def("__invert__", [=](const Array& self) { return unary(self.dtype().is_bool() ? "not a" : "~a")(self); })
+      .def("__invert__",
+           [=](const Array& self) { return unary(self.dtype().is_bool() ? "not a" : "~a")(self); })
       .def("conj", of_complex("conj(a)", "a"))
       .def_prop_ro("real", of_complex("real(a)", "a"))
-      .def_prop_ro("imag", [=](const Array& self) { return self.dtype().is_complex() ? unary("imag(a)")(self) : zeros_like(self); });
+      .def_prop_ro("imag", [=](const Array& self) {
+        return self.dtype().is_complex() ? unary("imag(a)")(self) : zeros_like(self);
+      });
   array.attr("conjugate") = array.attr("conj");
   // NumPy's scalars and arrays then leave a mixed operation to us.
   array.attr("__array_priority__") = 100;
@@ -140,33 +172,60 @@ void bind_operators(nb::class_<Array>& array) {
 
 void bind_methods(nb::module_& module, nb::class_<Array>& array) {
   array
-      .def("fill", [](nb::object self, nb::handle value, nb::handle queue, nb::handle wait_for) {
-        const Array target = array_on(self, queue);
-        target.queue().wait_for(to_events(wait_for));
-        assign(target, value);
-        return self;
-      }, "value"_a, "queue"_a = nb::none(), "wait_for"_a = nb::none(), "Sets every element, and returns the array.")
-      .def("__setitem__", [](nb::handle self, nb::handle index, nb::handle value) {
-        assign(nb::cast<Array>(self.attr("__getitem__")(index)), value);
-      })
-      .def("astype", [](nb::handle self, nb::handle dtype, nb::handle queue) {
-        return astype(array_on(self, queue), to_dtype(dtype), executor_options());
-      }, "dtype"_a, "queue"_a = nb::none());
+      .def(
+          "fill",
+          [](nb::object self, nb::handle value, nb::handle queue, nb::handle wait_for) {
+            const Array target = array_on(self, queue);
+            target.queue().wait_for(to_events(wait_for));
+            assign(target, value);
+            return self;
+          },
+          "value"_a, "queue"_a = nb::none(), "wait_for"_a = nb::none(),
+          "Sets every element, and returns the array.")
+      .def("__setitem__",
+           [](nb::handle self, nb::handle index, nb::handle value) {
+             assign(nb::cast<Array>(self.attr("__getitem__")(index)), value);
+           })
+      .def(
+          "astype",
+          [](nb::handle self, nb::handle dtype, nb::handle queue) {
+            return astype(array_on(self, queue), to_dtype(dtype), executor_options());
+          },
+          "dtype"_a, "queue"_a = nb::none());
 
   using Whole = Array (*)(const Array&, const ArrayOptions&);
   for (const auto& [name, reduce] : std::initializer_list<std::pair<const char*, Whole>>{
            {"sum", sum}, {"min", min}, {"max", max}, {"any", any}, {"all", all}}) {
     const auto call = [reduce = reduce](nb::handle object, nb::handle dtype, nb::handle queue) {
-      return reduce(array_on(object, queue), {.dtype = to_dtype(dtype), .executor = executor_options()});
+      return reduce(array_on(object, queue),
+                    {.dtype = to_dtype(dtype), .executor = executor_options()});
     };
     const char* text = "Reduces all the elements to an array with no axes.";
-    module.def(fmt::format("array_{}", name).c_str(), call, "a"_a, "dtype"_a = nb::none(), "queue"_a = nb::none(), text);
-    array.def(name, call, "dtype"_a = nb::none(), "queue"_a = nb::none(), text);
+    module.def(fmt::format("array_{}", name).c_str(), call, "a"_a, "dtype"_a = nb::none(),
+               "queue"_a = nb::none(), text);
+    // NumPy's functions call the method with its own two keywords.
+    array.def(
+        name,
+        [call](nb::handle self, nb::handle axis, nb::handle dtype, nb::handle out,
+               nb::handle queue) {
+          if (!axis.is_none() || !out.is_none()) {
+            throw Error(ErrorCode::unsupported, "an array's reductions take neither axis nor out",
+                        "write a kernel, such as y[i] = sum(j, a[i, j])");
+          }
+          return call(self, dtype, queue);
+        },
+        "axis"_a = nb::none(), "dtype"_a = nb::none(), "out"_a = nb::none(), "queue"_a = nb::none(),
+        text);
   }
   for (const auto& [name, reduce] : {std::pair{"array_dot", &dot}, {"array_vdot", &vdot}}) {
-    module.def(name, [reduce = reduce](nb::handle a, nb::handle b, nb::handle dtype, nb::handle queue) {
-      return reduce(array_on(a, queue), array_on(b, queue), {.dtype = to_dtype(dtype), .executor = executor_options()});
-    }, "a"_a, "b"_a, "dtype"_a = nb::none(), "queue"_a = nb::none(), "The sum of the products of all the elements.");
+    module.def(
+        name,
+        [reduce = reduce](nb::handle a, nb::handle b, nb::handle dtype, nb::handle queue) {
+          return reduce(array_on(a, queue), array_on(b, queue),
+                        {.dtype = to_dtype(dtype), .executor = executor_options()});
+        },
+        "a"_a, "b"_a, "dtype"_a = nb::none(), "queue"_a = nb::none(),
+        "The sum of the products of all the elements.");
   }
 }
 
@@ -174,20 +233,33 @@ const Bindings bindings(Stage::features, [](nb::module_& module) {
   auto array = nb::borrow<nb::class_<Array>>(nb::type<Array>());
   bind_operators(array);
   bind_methods(module, array);
-  module.def("elementwise", apply, "formula"_a, "operands"_a, "out"_a = nb::none(), "dtype"_a = nb::none(), "queue"_a = nb::none(),
+  module.def("elementwise", apply, "formula"_a, "operands"_a, "out"_a = nb::none(),
+             "dtype"_a = nb::none(), "queue"_a = nb::none(),
              "Evaluates a formula such as 'a*sin(b) + c', whose names are the operands in order.");
-  module.def("arange", [](nb::handle queue, std::int64_t count, nb::handle start, nb::handle step, nb::handle dtype) {
-    return from_array(arange(to_queue(queue), count, required_number(start), required_number(step), to_dtype(dtype), executor_options()), queue);
+  module.def("arange", [](nb::handle queue, std::int64_t count, nb::handle start, nb::handle step,
+                          nb::handle dtype) {
+    return from_array(arange(to_queue(queue), count, required_number(start), required_number(step),
+                             to_dtype(dtype), executor_options()),
+                      queue);
   });
   module.def("numpy_dtype", [](nb::handle name) { return from_dtype(to_dtype(name)); });
   nb::class_<PhiloxGenerator>(module, "PhiloxGenerator")
-      .def("__init__", [](PhiloxGenerator* self, std::uint64_t seed) { new (self) PhiloxGenerator(seed, executor_options()); })
-      .def("fill_uniform", [](PhiloxGenerator& self, nb::handle object, nb::handle low, nb::handle high, nb::handle queue) {
-        self.fill_uniform(array_on(object, queue), required_number(low), required_number(high));
-      }, "array"_a, "low"_a, "high"_a, "queue"_a.none())
-      .def("fill_normal", [](PhiloxGenerator& self, nb::handle object, double mean, double deviation, nb::handle queue) {
-        self.fill_normal(array_on(object, queue), mean, deviation);
-      }, "array"_a, "mean"_a, "deviation"_a, "queue"_a.none());
+      .def("__init__",
+           [](PhiloxGenerator* self, std::uint64_t seed) {
+             new (self) PhiloxGenerator(seed, executor_options());
+           })
+      .def(
+          "fill_uniform",
+          [](PhiloxGenerator& self, nb::handle object, nb::handle low, nb::handle high,
+             nb::handle queue) {
+            self.fill_uniform(array_on(object, queue), required_number(low), required_number(high));
+          },
+          "array"_a, "low"_a, "high"_a, "queue"_a.none())
+      .def(
+          "fill_normal",
+          [](PhiloxGenerator& self, nb::handle object, double mean, double deviation,
+             nb::handle queue) { self.fill_normal(array_on(object, queue), mean, deviation); },
+          "array"_a, "mean"_a, "deviation"_a, "queue"_a.none());
 });
 
 }  // namespace

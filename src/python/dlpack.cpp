@@ -36,14 +36,12 @@ std::pair<int, int> dlpack_device(const Array& array) {
           device.backend() == Backend::cuda ? static_cast<int>(device.handle) : 0};
 }
 
-/// Orders the consumer's stream after ours. Ours keep order with the legacy default stream, which
-/// None and 1 name, by themselves; -1 asks for no order.
+/// Orders the consumer's stream after ours. None and 1 name the legacy default stream, and -1 asks
+/// for no order.
 void hand_over(const Array& array, nb::handle stream) {
   array.buffer().share_with(array.queue());
-  if (array.is_host()) {
-    array.queue().finish();
-  } else if (!stream.is_none() && nb::cast<std::int64_t>(stream) > 1) {
-    array.queue().precede_cuda_stream(to_pointer(stream));
+  if (stream.is_none() || nb::cast<std::int64_t>(stream) != -1) {
+    array.queue().precede_cuda_stream(stream.is_none() ? nullptr : to_pointer(stream));
   }
 }
 

@@ -316,12 +316,14 @@ nb::object from_array(Array array, nb::handle queue) {
     array.buffer().share_with(to_queue(queue));
     data = module.attr("Buffer").attr("from_int_ptr")(from_pointer(array.buffer().handle()));
   }
+  nb::list events;  // Other queues of PyOpenCL's wait for these.
+  events.append(from_event({}, queue));
   if (!pyopencl_array_type()) {
     nb::module_::import_("pyopencl.array");
   }
   return pyopencl_array_type()(queue, from_shape(array.shape()), from_dtype(array.dtype()),
                                "data"_a = data, "offset"_a = array.offset(),
-                               "strides"_a = from_shape(array.strides()));
+                               "strides"_a = from_shape(array.strides()), "events"_a = events);
 }
 
 nb::object from_event(Event event, nb::handle queue) {

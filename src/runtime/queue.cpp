@@ -75,7 +75,6 @@ void CommandQueue::wait_for(std::span<const Event> events) const {
     } else if (!event.stream_ || !context().shares_memory_with(event.stream_->context)) {
       event.wait();
     } else if (event.marker_) {
-      event.stream_->flush();
       stream_->follow(*event.marker_);
     } else {
       stream_->follow(*event.stream_);

@@ -80,9 +80,7 @@ void Stream::follow(Stream& other) {
     other.synchronize();
     return;
   }
-  const auto marker = other.mark();
-  other.flush();
-  follow(*marker);
+  follow(*other.mark());
 }
 
 int Stream::fault_slot(const FaultMessages& messages) {

@@ -13,6 +13,8 @@ kernel void reverse(global float *x, local float *stage, float scale) {
 }
 """
 CUDA = """
+#include <math.h>
+#include <stdint.h>
 __global__ void reverse(float *x, float scale) {
   extern __shared__ float stage[];
   stage[threadIdx.x] = x[blockIdx.x * blockDim.x + threadIdx.x];

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <mutex>
 #include <vector>
@@ -125,6 +126,27 @@ const std::optional<Nvrtc>& nvrtc() {
   return *api;
 }
 
+/// NVRTC reads no header of the C library, but has its functions built in. Source that was written
+/// for nvcc gets these in their place.
+constexpr std::array stand_in_names{"stdint.h", "float.h",  "math.h", "stdio.h",       "stdlib.h",
+                                    "stddef.h", "assert.h", "cuda.h", "cuda_runtime.h"};
+constexpr std::array<const char*, stand_in_names.size()> stand_in_texts{
+    "typedef signed char int8_t; typedef unsigned char uint8_t;\n"
+    "typedef short int16_t; typedef unsigned short uint16_t;\n"
+    "typedef int int32_t; typedef unsigned uint32_t;\n"
+    "typedef long long int64_t; typedef unsigned long long uint64_t;\n",
+    "#define FLT_MAX 0x1.fffffep127f\n#define FLT_MIN 0x1p-126f\n#define FLT_EPSILON 0x1p-23f\n"
+    "#define DBL_MAX 0x1.fffffffffffffp1023\n#define DBL_MIN 0x1p-1022\n#define DBL_EPSILON "
+    "0x1p-52\n",
+    "#define M_PI 3.14159265358979323846\n#define M_E 2.7182818284590452354\n"
+    "#define INFINITY __int_as_float(0x7f800000)\n#define NAN __int_as_float(0x7fffffff)\n",
+    "",
+    "",
+    "",
+    "",
+    "",
+    ""};
+
 std::string fetch(Handle program, Nvrtc::Size size_of, Nvrtc::Text get) {
   std::size_t size = 0;
   size_of(program, &size);
@@ -171,7 +193,8 @@ std::string run(const Nvrtc& api, const Source& source, const std::string& archi
   std::ranges::transform(flags, options.begin(), &std::string::c_str);
 
   Handle program = nullptr;
-  if (api.create(&program, source.text.c_str(), "kernel.cu", 0, nullptr, nullptr) != success) {
+  if (api.create(&program, source.text.c_str(), "kernel.cu", stand_in_names.size(),
+                 stand_in_texts.data(), stand_in_names.data()) != success) {
     throw Error(ErrorCode::compile, "NVRTC could not take the source");
   }
   const auto destroy = [&](Handle* handle) { api.destroy(handle); };

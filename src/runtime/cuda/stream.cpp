@@ -294,9 +294,11 @@ std::shared_ptr<Stream> make_stream(const Context& context, const QueueOptions& 
 }  // namespace runtime::cuda
 
 void CommandQueue::precede_cuda_stream(void* stream) const {
+  // Our own streams keep order with the legacy default stream, 0 or 1, by themselves.
+  const bool is_ordered = !stream_->is_borrowed && reinterpret_cast<std::uintptr_t>(stream) <= 1;
   if (backend() != Backend::cuda) {
     finish();
-  } else if (stream != handle()) {
+  } else if (stream != handle() && !is_ordered) {
     const runtime::cuda::Current current(context());
     runtime::cuda::check(runtime::cuda::cu().StreamWaitEvent(stream, marker().handle(), 0),
                          "await an event");

@@ -12,6 +12,13 @@ namespace {
 
 cl_mem handle_of(const auto& resource) { return static_cast<cl_mem>(resource.handle); }
 
+/// A command need not start, and so its event need not end, until its queue is flushed.
+void flush_queue_of(cl_event event) {
+  if (auto* queue = info<cl_command_queue>(cl().GetEventInfo, event, CL_EVENT_COMMAND_QUEUE)) {
+    check(cl().Flush(queue), "flush a queue");
+  }
+}
+
 class ClMarker final : public Marker {
  public:
   explicit ClMarker(cl_event event) : event_(event) {}
@@ -21,10 +28,7 @@ class ClMarker final : public Marker {
     check(cl().WaitForEvents(1, &event), "wait for an event");
   }
   bool is_complete() override {
-    if (auto* queue =
-            info<cl_command_queue>(cl().GetEventInfo, event_.get(), CL_EVENT_COMMAND_QUEUE)) {
-      check(cl().Flush(queue), "flush a queue");
-    }
+    flush_queue_of(event_.get());
     return info<cl_int>(cl().GetEventInfo, event_.get(), CL_EVENT_COMMAND_EXECUTION_STATUS) <=
            CL_COMPLETE;
   }
@@ -69,6 +73,7 @@ class ClStream final : public Stream {
     if (info<void*>(cl().GetEventInfo, event, CL_EVENT_CONTEXT) != context.handle()) {
       marker.wait();
     } else if (!is_own(event)) {
+      flush_queue_of(event);
       check(cl().EnqueueBarrierWithWaitList(queue_.get(), 1, &event, nullptr), "await an event");
     }
   }
@@ -142,13 +147,19 @@ class ClStream final : public Stream {
 
   template <class Command, class... Arguments>
   MarkerPointer enqueue(std::string_view action, Command command, Arguments... arguments) {
-    if (is_out_of_order_) {
-      check(cl().EnqueueBarrierWithWaitList(queue_.get(), 0, nullptr, nullptr), action);
-    }
+    keep_order();
     cl_event event = nullptr;
     const bool is_marked = options.profiling || is_borrowed;
     check(command(queue_.get(), arguments..., 0, nullptr, is_marked ? &event : nullptr), action);
-    return is_marked ? std::make_shared<ClMarker>(event) : nullptr;
+    MarkerPointer marker = is_marked ? std::make_shared<ClMarker>(event) : nullptr;
+    keep_order();
+    return marker;
+  }
+
+  void keep_order() {
+    if (is_out_of_order_) {
+      check(cl().EnqueueBarrierWithWaitList(queue_.get(), 0, nullptr, nullptr), "order a queue");
+    }
   }
 
   /// Some drivers end the process instead of refusing.
