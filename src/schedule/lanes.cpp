@@ -37,7 +37,7 @@ class Model {
     }
   }
 
-  std::vector<Lanes> ranked() {
+  std::vector<std::pair<double, Lanes>> ranked() {
     std::vector<std::pair<double, Lanes>> choices;
     double band = 0;
     for (const NestLoop& loop : nest_.loops) {
@@ -66,11 +66,7 @@ class Model {
     auto& [cost, lanes] = inside[nullptr];
     choices.emplace_back((band + cost) / occupancy(lanes), lanes);
     std::ranges::stable_sort(choices, {}, &std::pair<double, Lanes>::first);
-    std::vector<Lanes> result;
-    for (auto& choice : choices) {
-      result.push_back(std::move(choice.second));
-    }
-    return result;
+    return choices;
   }
 
  private:
@@ -162,7 +158,15 @@ std::int64_t lane_count(const Nest& nest, const Target& target) {
 }
 
 std::vector<Lanes> rank_lanes(const Nest& nest, const Target& target) {
-  return Model(nest, target).ranked();
+  std::vector<Lanes> result;
+  for (auto& choice : Model(nest, target).ranked()) {
+    result.push_back(std::move(choice.second));
+  }
+  return result;
+}
+
+double instructions(const Nest& nest, const Target& target) {
+  return Model(nest, target).ranked().front().first;
 }
 
 std::vector<const NestLoop*> by_falling_stride(const Nest& nest) {

@@ -14,6 +14,9 @@ using Lanes = std::vector<const NestLoop*>;
 /// The ways to choose them, the cheapest on the target first. One may be empty.
 [[nodiscard]] std::vector<Lanes> rank_lanes(const Nest& nest, const Target& target);
 
+/// Roughly how many instructions the nest takes with the best of them.
+[[nodiscard]] double instructions(const Nest& nest, const Target& target);
+
 /// How many values of the nest's widest type go into one vector or warp.
 [[nodiscard]] std::int64_t lane_count(const Nest& nest, const Target& target);
 

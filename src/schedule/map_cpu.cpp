@@ -13,8 +13,8 @@
 namespace treadle::schedule {
 namespace {
 
-/// Operations that outweigh waking the other threads.
-constexpr double threaded_work = 2e5;
+/// Instructions that outweigh waking the other threads.
+constexpr double threaded_work = 8e4;
 /// Groups for each thread, so that all end at about the same time.
 constexpr std::int64_t groups_per_thread = 16;
 /// A run of memory that is long enough for the processor to fetch ahead.
@@ -32,17 +32,22 @@ class CpuMapper {
         nest_(nest),
         knobs_(knobs),
         width_(lane_count(nest, problem.target)),
-        is_threaded_(problem.target.cores > 1 && nest.operations() >= threaded_work),
         free_(by_falling_stride(nest)) {}
 
   Mapped run(const Lanes& lanes) {
+    is_threaded_ = target_.cores > 1 && instructions(nest_, target_) >= threaded_work;
     const NestLoop* band_lanes = lanes.size() == 1 && lanes[0]->is_free ? lanes[0] : nullptr;
     if (band_lanes != nullptr) {
       tile_band(band_lanes);
+    } else if (!free_.empty() && is_threaded_ && nest_.has_large_scratch) {
+      // Each group has a scratch array of its own, which should stay in the cache.
+      const auto rows = static_cast<std::int64_t>(nest_.parallelism() / wanted_groups());
+      tile(free_.back(), power_above(rows), tiles_);
     }
     share_reduction();
     order_loops();
     stage_loads();
+    fetch_walked_rows();
     fetch_next_rows(lanes);
     choose_streams(crossing_.other != nullptr ? Lanes{crossing_.lanes} : lanes);
     return mapped_;
@@ -88,16 +93,59 @@ class CpuMapper {
     return bytes;
   }
 
-  /// Whether loops inside `lanes` walk through many rows of an array that is read only once.
-  [[nodiscard]] bool walks_rows(const NestLoop* lanes) const {
+  /// The sequential loop that takes `access` through many rows, each of which it touches only once.
+  [[nodiscard]] const NestLoop* walked_loop(const NestAccess& access, const NestLoop* lanes) const {
     constexpr std::int64_t followed_streams = 16;
-    return nest_.footprint() > static_cast<double>(target_.l2_bytes) &&
-           std::ranges::any_of(nest_.accesses, [&](const NestAccess& access) {
-             return access.stride(lanes) == 1 && access.footprint() * 2 > access.visits() &&
-                    std::ranges::any_of(access.strides, [&](const auto& step) {
-                      return !step.first->is_free && step.first->trips > followed_streams;
-                    });
-           });
+    const auto walk = std::ranges::find_if(access.strides, [&](const auto& step) {
+      return !step.first->is_free && step.first->trips > followed_streams;
+    });
+    const bool walks = walk != access.strides.end() && access.stride(lanes) == 1 &&
+                       access.footprint() * 2 > access.visits() &&
+                       nest_.footprint() > static_cast<double>(target_.l2_bytes);
+    return walks ? walk->first : nullptr;
+  }
+
+  /// Several rows at once share the loads of their windows, which are unrolled along the rows
+  /// alone: with every weight in a register, there would be none for the loads.
+  void slide(const NestLoop* rows) {
+    constexpr std::int64_t tile_rows = 8;
+    is_sliding_ = true;
+    tile(rows, std::min(scaled(tile_rows, knobs_.depth), rows->trips), tiles_, "ilp", {0, 1});
+    Symbols order;
+    Symbol unrolled;
+    for (const NestLoop& loop : nest_.loops) {
+      const auto moves_as_rows = [&](const NestAccess& access) {
+        return access.stride(&loop) != 0 && access.stride(&loop) == access.stride(rows);
+      };
+      if (loop.reduces && loop.most && unrolled.empty() &&
+          std::ranges::any_of(nest_.accesses, moves_as_rows)) {
+        unrolled = loop.name;
+      } else if (loop.reduces && !loop.holds_statements && loop.is_parallel) {
+        order.push_back(loop.name);
+      }
+    }
+    steps_.tag(unrolled, "unr");
+    order.push_back(unrolled);
+    if (std::ranges::count(nest_.loops, true, &NestLoop::is_leaf) == 1) {
+      steps_.nest(order);
+    }
+  }
+
+  /// The processor does not guess the jump from one row to the next.
+  void fetch_walked_rows() {
+    Symbols fetched;
+    for (const NestAccess& access : nest_.accesses) {
+      const NestLoop* walk =
+          walked_ != nullptr && !access.is_write ? walked_loop(access, walked_) : nullptr;
+      const Symbol name = access.expr->name;
+      if (walk != nullptr && access.stride(walk) != irregular && !walk->is_sweep && knobs_.stage &&
+          steps_.kernel().find_loop(walk->name) != nullptr && !steps_.kernel().is_written(name) &&
+          !contains(fetched, name)) {
+        fetched.push_back(name);
+        steps_.kernel() = add_cache_prefetch(steps_.kernel(), name, walk->name, 2,
+                                             "id:" + access.statement.str());
+      }
+    }
   }
 
   /// Keeps the planes that a stencil comes back to in the cache, by taking strips of them.
@@ -145,16 +193,22 @@ class CpuMapper {
       append(tiles_, fastest);
       return;
     }
-    if (sliding != nullptr) {
-      tile(sliding, scaled(4, knobs_.depth), tiles_, "ilp", {0, 1});
+    if (sliding != nullptr && sharing == nullptr && lanes->trips >= width_) {
+      slide(sliding);
+      length = width_;
+      tag = "vec";
     } else if (sharing != nullptr) {
       const auto fitting = static_cast<std::int64_t>(static_cast<double>(target_.l1_bytes) /
                                                      shared_bytes(lanes, sharing));
       length = std::max(power_above(fitting) / 2, 4 * width_);
       tile(sharing, scaled(shared_rows, knobs_.depth), tiles_);
-    } else if (walks_rows(lanes) && !lanes->bounds_inner) {
+    } else if (!lanes->bounds_inner &&
+               std::ranges::any_of(nest_.accesses, [&](const NestAccess& access) {
+                 return walked_loop(access, lanes) != nullptr;
+               })) {
       length = run_bytes / nest_.element_bytes;
       tag = "ilp.seq";
+      walked_ = lanes;
     } else if (slabs.first > 0) {
       length = std::min(4 * width_, length);
     } else if (nest_.accesses.size() < 256) {
@@ -164,7 +218,7 @@ class CpuMapper {
     const NestLoop* reduction = outer_reduction(nest_);
     const bool splits_reduction =
         can_reduce_across_groups(nest_, reduction) && reduction->trips > 4 * lanes->trips;
-    const double wanted = tag.empty() ? wanted_groups() : wanted_groups() / 2;
+    const double wanted = tag.empty() ? wanted_groups() : 2.0 * target_.cores;
     while (length > 4 * width_ && !splits_reduction &&
            groups_so_far() * static_cast<double>(ceil_div(lanes->trips, length)) < wanted) {
       length /= 2;
@@ -262,13 +316,13 @@ class CpuMapper {
   /// Where a row is walked several times, the walk with the most arithmetic fetches the next row.
   void fetch_next_rows(const Lanes& lanes) {
     const NestLoop* rows = nest_.band_end();
-    if (lanes.size() < 2 || rows == nullptr || !knobs_.stage ||
-        steps_.kernel().find_loop(rows->name) == nullptr ||
+    if (lanes.size() < 2 || rows == nullptr || !rows->is_free || !knobs_.stage ||
         nest_.footprint() < static_cast<double>(target_.l2_bytes * target_.cores)) {
       return;
     }
+    const Symbol next = steps_.kernel().parts_of(rows->name).back();
     const NestLoop* heaviest = std::ranges::max(
-        lanes, {}, [](const NestLoop* loop) { return std::pair(loop->reduces, loop->operations); });
+        lanes, {}, [](const NestLoop* loop) { return loop->operations * (loop->reduces ? 2 : 1); });
     Symbols fetched;
     for (const NestAccess& access : nest_.accesses) {
       const std::int64_t stride = access.stride(rows);
@@ -277,7 +331,7 @@ class CpuMapper {
           heaviest->trips * access.bytes < target_.l2_bytes / 8 &&
           !contains(fetched, access.expr->name)) {
         fetched.push_back(access.expr->name);
-        steps_.kernel() = add_cache_prefetch(steps_.kernel(), access.expr->name, rows->name, 1,
+        steps_.kernel() = add_cache_prefetch(steps_.kernel(), access.expr->name, next, 1,
                                              "id:" + access.statement.str());
       }
     }
@@ -289,7 +343,8 @@ class CpuMapper {
         static_cast<double>(std::max(target_.l3_bytes, target_.l2_bytes * target_.cores));
     // The rows of a transposed tile are too short for the processor to fetch them ahead.
     const double least = crossing_.other != nullptr ? cache / 8 : cache;
-    if ((nest_.footprint() > least) == knobs_.flip_streaming || target_.backend != Backend::cpu) {
+    if ((nest_.footprint() > least) == knobs_.flip_streaming || target_.backend != Backend::cpu ||
+        is_sliding_) {
       return;
     }
     for (const NestAccess& access : nest_.accesses) {
@@ -313,14 +368,16 @@ class CpuMapper {
   const Nest& nest_;
   const Knobs& knobs_;
   std::int64_t width_;
-  bool is_threaded_;
+  bool is_threaded_ = false;
+  bool is_sliding_ = false;  ///< A tile's rows are not aligned alike, which streaming stores need.
   // The loops from the outside in.
   std::vector<Outer> strips_;
   std::vector<const NestLoop*> free_;  ///< Those that are not tiled.
   std::vector<Outer> tiles_;
   Symbols inner_;
   Crossing crossing_;
-  Symbols swept_;  ///< The loops within a transposed tile.
+  const NestLoop* walked_ = nullptr;  ///< The lanes, if a sequential loop takes them through rows.
+  Symbols swept_;                     ///< The loops within a transposed tile.
   Mapped mapped_;
 };
 

@@ -243,6 +243,9 @@ class Builder {
         access.strides.emplace_back(along, stride);
       }
     }
+    nest_.has_large_scratch |= access.is_write && !access.is_scratch && !array->is_argument() &&
+                               !array->is_accumulator && loop != nullptr &&
+                               loop->parent != nullptr && access.stride(&nest_.loops.front()) == 0;
     nest_.accesses.push_back(std::move(access));
     for (const Expr& index : expr->operands) {
       add_parts(index, loop);
@@ -265,7 +268,7 @@ class Builder {
   /// `index` with the scalars that merely name a subscript replaced by it.
   [[nodiscard]] Expr resolved(const Expr& index, int depth = 0) const {
     return rewrite(index, [&](const Expr& node) {
-      if (!node.is(Op::variable) || depth > 3) {
+      if (!node.is(Op::variable) || depth > 3 || !kernel_.is_written(node->name)) {
         return node;
       }
       const std::vector<const Statement*> writers = kernel_.writers_of(node->name);
@@ -276,7 +279,7 @@ class Builder {
       for (const Statement* writer : writers) {
         append(loops, variables_named(writer->within));
       }
-      return writers.empty() ? node : subscript(node->name, loops);
+      return subscript(node->name, loops);
     });
   }
 

@@ -72,6 +72,8 @@ struct Nest {
   std::vector<NestAccess> accesses;
   /// The statements with scans, each with its sweep.
   std::vector<std::pair<Symbol, const NestLoop*>> scans;
+  bool has_large_scratch =
+      false;  ///< A temporary that is filled anew in each iteration of the band.
   std::int64_t element_bytes = 1;  ///< Of the widest values that it computes with.
 
   [[nodiscard]] std::vector<const NestLoop*> free_loops() const;

@@ -13,6 +13,8 @@
 #include "treadle/transform/launches.hpp"
 #include "treadle/transform/loops.hpp"
 #include "treadle/transform/reductions.hpp"
+#include "treadle/transform/rules.hpp"
+#include "treadle/transform/staging.hpp"
 
 namespace treadle::schedule {
 namespace {
@@ -182,6 +184,56 @@ Problem fuse_nests(Problem problem) {
   return problem;
 }
 
+/// The uses of the functions in `expr`, each as a pattern in which `parameter` stands for the
+/// innermost loop around it.
+void add_functions(const Expr& expr, Symbol loop, Symbol parameter,
+                   std::vector<std::pair<Expr, Symbol>>& uses) {
+  constexpr double costly = 12;
+  const auto is_reduction = [](const Expr& node) { return node.is(Op::reduce); };
+  if ((expr.is(Op::call) || expr.is(Op::power)) && mentions(expr, loop) &&
+      operations_of(expr) >= costly && !any_node(expr, is_reduction)) {
+    uses.emplace_back(substitute(expr, loop, variable(parameter)), loop);
+  } else if (!expr.is(Op::select) && !expr.is(Op::logical_and) && !expr.is(Op::logical_or)) {
+    for (const Expr& operand : expr->operands) {
+      add_functions(operand, expr.is(Op::reduce) ? expr->inames.back() : loop, parameter, uses);
+    }
+  }
+}
+
+/// A costly function that two walks along a row both evaluate is kept for the row.
+Kernel keep_functions(const Problem& problem, Kernel kernel, const Nest& nest) {
+  const Symbol parameter = KernelEditor(kernel).fresh_name("place");
+  std::vector<std::pair<Expr, Symbol>> uses;
+  for (const Statement* typed : nest.statements) {
+    const Statement& statement = problem.kernel.statement(typed->id);
+    if (statement.predicates.empty() && !statement.value.null() && !statement.within.empty()) {
+      add_functions(statement.value, reference_nest(problem.typed, *typed).back(), parameter, uses);
+    }
+  }
+  const auto is_walk = [&](Symbol iname) {
+    const auto loop = std::ranges::find(nest.loops, iname, &NestLoop::name);
+    return loop != nest.loops.end() && !loop->in_band && loop->is_static &&
+           loop->parent != nullptr && loop->parent == nest.band_end() &&
+           8 * loop->trips * nest.element_bytes <= problem.target.l2_bytes;
+  };
+  for (const auto& [pattern, first] : uses) {
+    Symbols walks;
+    for (const auto& [other, loop] : uses) {
+      if (other == pattern && is_walk(loop) &&
+          extent_of(kernel, loop).last == extent_of(kernel, first).last) {
+        add_unique(walks, loop);
+      }
+    }
+    if (walks.size() > 1) {
+      const Symbol rule = KernelEditor(kernel).fresh_name("kept");
+      kernel =
+          extract_subst(kernel, rule, to_string(pattern), {parameter}, match_of(nest.statements));
+      return precompute(kernel, rule.str(), walks);
+    }
+  }
+  return kernel;
+}
+
 /// The axis of `access` that moves with the lanes, if it is read often enough for a copy to pay.
 std::optional<int> axis_to_pack(const Problem& problem, const Nest& nest, const NestAccess& access,
                                 const NestLoop* lanes) {
@@ -203,13 +255,17 @@ std::optional<int> axis_to_pack(const Problem& problem, const Nest& nest, const 
                                                         : std::nullopt;
 }
 
-Kernel pack_inputs(const Problem& problem) {
+Kernel stage_values(const Problem& problem) {
   // Below this, a further launch costs more than it saves.
   const double least_work = problem.target.is_gpu ? 2e7 : 2e4;
   Kernel kernel = problem.kernel;
   Symbols packed;
   for (const Nest& nest : partition(problem).nests) {
     const Lanes lanes = rank_lanes(nest, problem.target).front();
+    if (lanes.size() > 1 && !problem.target.is_gpu &&
+        nest.statements.size() <= most_fused_statements) {
+      kernel = keep_functions(problem, kernel, nest);
+    }
     for (std::size_t k = 0; k < nest.accesses.size() && lanes.size() == 1; ++k) {
       const Symbol name = nest.accesses[k].expr->name;
       const auto axis = axis_to_pack(problem, nest, nest.accesses[k], lanes[0]);
@@ -224,7 +280,7 @@ Kernel pack_inputs(const Problem& problem) {
 
 }  // namespace
 
-Problem packed(const Problem& problem) { return with_kernel(problem, pack_inputs(problem)); }
+Problem packed(const Problem& problem) { return with_kernel(problem, stage_values(problem)); }
 
 Problem with_kernel(const Problem& problem, const Kernel& kernel) {
   // Copies of one kernel share their lists.

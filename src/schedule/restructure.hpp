@@ -8,7 +8,8 @@ namespace treadle::schedule {
 /// producers inlined or fused into their consumers, and shared loops copied.
 [[nodiscard]] Problem restructured(const Problem& problem);
 
-/// The problem with transposed copies of the inputs that lanes would read often, and far apart.
+/// The problem with transposed copies of the inputs that lanes would read often, and far apart,
+/// and with the costly values kept that it would compute twice.
 [[nodiscard]] Problem packed(const Problem& problem);
 
 /// The problem with `kernel`, a transformation of its own.

@@ -160,16 +160,26 @@ class Planner {
     if (array != nullptr && !place_given(argument, *array, placement)) {
       demand_copy(argument, 0);
     }
-    // The array that is passed starts at its first element, whatever offset is declared.
     const std::int64_t stated = declared.offset.null() ? 0 : call_.evaluate(declared.offset);
     if (stated != 0 && array != nullptr && stated * array->dtype().bytes() != array->offset()) {
-      refuse(argument.name, fmt::format("does not start at its declared offset of {}", stated),
-             "pass a view that starts there, and leave the offset out");
+      skip_offset(argument, stated, placement);
     }
     if (!placement.strides.empty() || !placement.offset.null() || !declared.offset.null() ||
         declared.any_offset) {
       request_.placements.push_back(std::move(placement));
     }
+  }
+
+  /// A view that starts at the declared offset is the array itself. Any other array is the memory
+  /// that the offset counts from, so less of it is left for the subscripts.
+  void skip_offset(const CallArgument& argument, std::int64_t stated, Placement& placement) {
+    if (stated < 0 || argument.declared_strides != Shape{1} || !placement.strides.empty()) {
+      refuse(argument.name, fmt::format("does not start at its declared offset of {}", stated),
+             "pass a view that starts there, and leave the offset out");
+    }
+    const std::int64_t start = placement.offset.null() ? 0 : call_.sizes.at(placement.offset->name);
+    placement.offset = add_size(argument.name.str() + "_start", start + stated);
+    placement.extent = add_size(argument.name.str() + "_rest", argument.layout.shape[0] - stated);
   }
 
   /// Returns false if the array cannot be used where it lies.

@@ -22,8 +22,9 @@ std::string key_of(const VariantRequest& request, const Context& context) {
   std::string key = fmt::format("{} {} {}", context.id(), request.lowering.wide_offsets,
                                 request.lowering.flat_grid);
   for (const Placement& placement : request.placements) {
-    fmt::format_to(std::back_inserter(key), " {}[{}]{}", placement.array,
-                   fmt::join(placement.strides, ","), placement.offset.null());
+    fmt::format_to(std::back_inserter(key), " {}[{}]{}{}", placement.array,
+                   fmt::join(placement.strides, ","), placement.offset.null(),
+                   placement.extent.null());
   }
   return key;
 }
@@ -75,6 +76,10 @@ Kernel placed_kernel(const Call& call, const std::vector<Placement>& placements)
     array.any_offset = false;
     array.offset = placement.offset;
     declare(placement.offset);
+    if (!placement.extent.null()) {
+      array.axes[0].extent = placement.extent;
+      declare(placement.extent);
+    }
     for (std::size_t axis = 0; axis < placement.strides.size(); ++axis) {
       array.axes[axis].stride = placement.strides[axis];
       array.axes[axis].kind = Axis::Kind::strided;

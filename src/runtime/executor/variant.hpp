@@ -44,6 +44,7 @@ struct Placement {
   Symbol array;
   Exprs strides{};  ///< Literals and new sizes; empty to keep the declared ones.
   Expr offset{};    ///< A new size, or null.
+  Expr extent{};    ///< A new size for its one axis, or null.
 };
 
 struct VariantRequest {
