@@ -23,7 +23,8 @@ default_options: dict[str, Any] = {}
 
 def add_domains(outliner: _core.Outliner, domains: Any) -> None:
     for domain in domains if isinstance(domains, list | tuple) else [domains]:
-        outliner.add_domain(str(domain))
+        if text := str(domain).strip():
+            outliner.add_domain(text)
 
 
 def add_statements(outliner: _core.Outliner, statements: Any) -> None:

@@ -25,7 +25,13 @@ class Callable(Record):
 
 
 def _variables(kernel: Kernel) -> list[Declaration]:
-    return [declaration(kind, name, fields) for kind, (name,), fields in kernel._variables()]
+    variables = []
+    for (kind, (name,), fields), is_input, is_output in kernel._variables():
+        variables.append(declaration(kind, name, fields))
+        # What follows from the statements is shown, but a copy does not declare it.
+        shown = {"is_input": is_input, "is_output": is_output}
+        vars(variables[-1]).update({key: fields.get(key, value) for key, value in shown.items()})
+    return variables
 
 
 def _rebuilt(kernel: Kernel, changes: dict[str, Any]) -> Kernel:

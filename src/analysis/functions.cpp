@@ -145,6 +145,9 @@ Exprs results_of(const Expr& call) {
   if (const auto random = find_random_function(call->name)) {
     return {call, next_counter(call.operand(0), random->counter)};
   }
+  if (call->name.str() == "make_tuple") {
+    return call->operands;
+  }
   if (call->name.str() == "sincos") {
     return {with_name(call, "sin"), with_name(call, "cos")};
   }

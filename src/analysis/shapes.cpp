@@ -152,6 +152,10 @@ Expr ShapeFinder::largest(const Expr& index, const Symbols& inames) {
   if (index.is(Op::integer)) {
     return index;
   }
+  if (index.is(Op::modulo) && !constant_index(index.operand(1)) && is_of_sizes(index.operand(1)) &&
+      is_static(kernel_, index.operand(1))) {
+    return index.operand(1) - 1;
+  }
   if (!is_static(kernel_, index) ||
       any_node(index, [](const Expr& e) { return e.is(Op::select); })) {
     return {};

@@ -69,6 +69,7 @@ const std::unordered_map<Symbol, Spelling>& spellings() {
         {"sign", {1}},
         {"step", {2}},
         {"sincos", {1}},
+        {"make_tuple", {1, [](Operands x) { return x[0]; }}},
         {"indexof", {1}},
         {"indexof_vec", {1}},
     };

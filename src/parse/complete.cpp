@@ -45,9 +45,10 @@ void adopt_initializer(Variable& variable) {
   bool agrees = variable.axes.size() == extents.size() &&
                 (!variable.dtype.known() || variable.dtype == values.dtype());
   for (std::size_t k = 0; agrees && k < extents.size(); ++k) {
-    Expr& extent = variable.axes[k].extent;
+    const Expr& extent = variable.axes[k].extent;
     agrees = extent.null() || !extent.is(Op::integer) || extent->integer == extents[k]->integer;
-    extent = extents[k];
+    // Its values are stored by rows, whatever layout was asked for.
+    variable.axes[k] = {.extent = extents[k], .name = variable.axes[k].name};
   }
   if (!agrees) {
     throw Error(ErrorCode::shape,

@@ -10,6 +10,20 @@
 namespace treadle {
 namespace {
 
+void check_reductions(const Statement& statement, const Statement& expanded) {
+  for_each_expression(expanded, [&](const Expr& expr) {
+    visit(expr, [&](const Expr& node) {
+      for (const Symbol iname : node->inames) {
+        if (node.is(Op::reduce) && contains(statement.within, iname)) {
+          refuse_statement(statement, ErrorCode::definition,
+                           fmt::format("this reduces over '{}', but also runs in that loop", iname),
+                           "give the reduction a loop of its own");
+        }
+      }
+    });
+  });
+}
+
 /// A statement runs in the loops that it names and those of its blocks. Outside blocks it also
 /// runs in the loops that bound these, and in those in which a value that it reads changes.
 class Inference {
@@ -51,6 +65,9 @@ class Inference {
       if (std::cmp_greater(statement.within.size(), limits::loop_nesting)) {
         refuse_statement(statement, ErrorCode::limit,
                          fmt::format("this runs in more than {} loops", limits::loop_nesting));
+      }
+      if (!bound_[k].empty()) {
+        check_reductions(statement, uses_[k].statement);
       }
       std::ranges::sort(statement.within, {},
                         [&](Symbol iname) { return kernel_.declaration_order(iname); });

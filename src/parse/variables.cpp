@@ -169,7 +169,7 @@ Variable with_axis_tags(Variable array, std::string_view tags) {
   }
   expect_rank(array, parsed.size(), "axis tags");
   assign_levels(array, parsed);
-  for (std::size_t k = 0; k < parsed.size(); ++k) {
+  for (std::size_t k = 0; k < parsed.size() && !array.initializer; ++k) {
     parsed[k].axis.extent = array.axes[k].extent;
     parsed[k].axis.name = array.axes[k].name;
     array.axes[k] = parsed[k].axis;

@@ -77,8 +77,16 @@ void bind_parts(nb::class_<Kernel>& type) {
            })
       .def("_variables",
            [](const Kernel& self) {
-             return listed(self.variables(),
-                           [](const Variable* each) { return from_step(declaration_of(*each)); });
+             return listed(self.variables(), [&](const Variable* each) {
+               const auto reads_it = [&](const Statement* user) {
+                 return contains(read_names(*user), each->name);
+               };
+               const bool is_written = self.is_written(each->name);
+               const bool is_input =
+                   each->is_argument() &&
+                   (!is_written || std::ranges::any_of(self.users_of(each->name), reads_it));
+               return nb::make_tuple(from_step(declaration_of(*each)), is_input, is_written);
+             });
            })
       .def("_domains",
            [](const Kernel& self) {

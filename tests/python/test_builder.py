@@ -54,6 +54,7 @@ def test_inspection():
     assert knl.all_inames() == {"i_outer", "i_inner"} and knl.iname_tags("i_inner") == {"l.0"}
     assert knl.arg_dict["a"].shape == (tr.variable("n") + 1,) and knl.arg_dict["a"].dtype is None
     assert knl.temporary_variables["t"].dtype == tr.to_loopy_type(np.float32)
+    assert [(a.is_input, a.is_output) for a in knl.args[:2]] == [(True, False), (False, True)]
     assert knl.instructions[1].depends_on == {"load"}
     assert knl.get_written_variables() == {"t", "b"} and knl.all_params() == {"n"}
     assert "i_inner: l.0" in str(knl) and "b[4*i_outer + i_inner] = t" in str(knl)

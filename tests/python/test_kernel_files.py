@@ -132,7 +132,7 @@ def test_an_array_may_be_written_by_rows():
     knl = tr.parse_kernel_file("""
         treadle 1
         domains: {[i]: 0 <= i < 2}
-        temporaries: TemporaryVariable("w", initializer=array([[1, 2], [3, -4.5]], float32), read_only=True)
+        temporaries: TemporaryVariable("w", initializer=array([[1, 2], [3, -4.5]], float32))
         statements: out[i] = w[i, 1]
     """)
     assert_allclose(tr.interpret(knl)["out"], [2, -4.5])

@@ -189,6 +189,23 @@ def test_inferred_shapes():
     }
 
 
+def test_a_remainder_gives_its_divisor_as_the_extent():
+    assert shapes(LINE, "b[(i + 1) % n] = a[(i + 2) % n]") == {"a": "n", "b": "n"}
+
+
+def test_an_initializer_keeps_its_values_in_any_layout(cpu_queue):
+    values = np.arange(6.0).reshape(2, 3)
+    table = tr.TemporaryVariable("t", initializer=values, read_only=True, order="F")
+    knl = tr.make_kernel("{[i, j]: 0 <= i < 2 and 0 <= j < 3}", "b[i, j] = t[i, j]", [table, ...])
+    for variant in (knl, tr.tag_array_axes(knl, "t", "f,f")):
+        assert_array_equal(variant(cpu_queue, out_host=True)[1][0], values)
+
+
+def test_several_results_are_computed_before_any_is_stored(cpu_queue):
+    knl = tr.make_kernel(LINE, "a[i], b[i] = make_tuple(b[i], a[i])")
+    assert_array_equal(knl(cpu_queue, a=np.zeros(2), b=np.ones(2))[1], [[1, 1], [0, 0]])
+
+
 def test_arguments_come_declared_then_by_name():
     knl = tr.make_kernel(LINE, "z[i] = B*x[i] + a", [tr.GlobalArg("z", shape=tr.auto), "n", ...])
     assert [a.name for a in knl.args] == ["z", "n", "B", "a", "x"]
@@ -264,6 +281,7 @@ def test_an_input_read_above_its_writer_is_ambiguous(cpu_queue):
         (LINE, "<flaot32> t = 1", "did you mean 'float32'"),
         (LINE, "<> t = 1\n<> t = 2", "exists"),
         (LINE, "i = 1", "is a loop"),
+        (LINE, "a[i] = sum(i, 1)", "also runs in that loop"),
         (LINE, "a[i] = sqtr(2.0)", "did you mean 'sqrt'"),
         (LINE, "a[i] = reduce(summ, i, 1)", "did you mean 'sum'"),
         (LINE, "a[i/2] = 1", "not an integer"),

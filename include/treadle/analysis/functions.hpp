@@ -58,7 +58,8 @@ struct RandomFunction {
 [[nodiscard]] std::optional<RandomFunction> find_random_function(Symbol name);
 
 /// One expression for each result of a built-in function that has several: the random values and
-/// the next counter of `values, next = philox4x32_f32(counter, key)`, or the two of `sincos`.
+/// the next counter of `values, next = philox4x32_f32(counter, key)`, or those of `sincos` and
+/// `make_tuple`.
 /// Evaluate all before storing any. Any other expression is its own only result.
 [[nodiscard]] Exprs results_of(const Expr& call);
 

@@ -54,7 +54,8 @@ struct DeclaredLayout {
 [[nodiscard]] Expr any_stride(Symbol array, std::size_t axis);
 
 /// `array` with the layout that one tag for each axis states: `c`, `f`, `N0`, `N1`, ...,
-/// `stride:EXPRESSION`, `stride:auto`, `sep` or `vec`, such as "c, c, vec".
+/// `stride:EXPRESSION`, `stride:auto`, `sep` or `vec`, such as "c, c, vec". A temporary with an
+/// initializer stays row-major.
 /// Throws Error for an unknown tag, a wrong count, and levels that repeat or leave a gap.
 [[nodiscard]] Variable with_axis_tags(Variable array, std::string_view tags);
 
