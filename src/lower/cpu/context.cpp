@@ -70,6 +70,14 @@ Block Context::instantiate(Block block, const Substitution& values) {
   return block;
 }
 
+Block Context::unrolled(const For& loop) {
+  Block copies;
+  for (std::int64_t value = loop.begin->integer; value < loop.end->integer; ++value) {
+    append(copies, instantiate(loop.body, {{loop.iname, index_literal(value)}}));
+  }
+  return copies;
+}
+
 bool Context::is_accumulator(Symbol name) const {
   const Variable* variable = kernel().find_variable(original(name));
   return variable != nullptr && variable->is_accumulator;

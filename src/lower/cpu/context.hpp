@@ -36,6 +36,9 @@ class Context {
   /// A copy of `block` with `values` substituted, whose variables have fresh names.
   [[nodiscard]] Block instantiate(Block block, const Substitution& values);
 
+  /// A copy of the body for each iteration of a loop with literal bounds.
+  [[nodiscard]] Block unrolled(const For& loop);
+
   /// Whether the updates of a variable may be regrouped.
   [[nodiscard]] bool is_accumulator(Symbol name) const;
   /// Whether it is an array that nothing in the launch writes.

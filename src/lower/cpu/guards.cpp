@@ -12,7 +12,7 @@ namespace {
 /// A tile whose text is longer keeps its guards, which cost little beside the rest.
 constexpr std::int64_t largest_copied_tile = 300;
 /// The copy with guards is unrolled only up to this size, or far less if no register gains by it.
-constexpr std::int64_t largest_unrolled_remainder = 100;
+constexpr std::int64_t largest_unrolled_remainder = 240;
 
 /// What holds throughout most tiles of one loop.
 class Assumptions {
@@ -177,6 +177,46 @@ void roll_up(Block& block) {
   });
 }
 
+/// Unrolls inside the lanes' guard the tiles that it does not name, so that they share one mask.
+Block with_shared_masks(Context& context, For root) {
+  Nest nest = take_apart(std::move(root));
+  const Symbol lane = nest.heads.back().iname;
+  const auto is_unrelated = [&](const For& head) {
+    return is_tile(head) && head.iname != lane &&
+           std::ranges::none_of(nest.guards, [&](const Expr& guard) {
+             return mentions(guard, lane) && mentions(guard, head.iname);
+           });
+  };
+  const bool is_masked =
+      nest.heads.back().tag.kind == TagKind::vector &&
+      std::ranges::any_of(nest.guards, [&](const Expr& guard) { return mentions(guard, lane); });
+  for (std::size_t depth = nest.heads.size();
+       is_masked && depth-- > 0 && is_tile(nest.heads[depth]);) {
+    if (!is_unrelated(nest.heads[depth])) {
+      continue;
+    }
+    For head = std::move(nest.heads[depth]);
+    nest.heads.erase(nest.heads.begin() + static_cast<std::ptrdiff_t>(depth));
+    const auto own = std::ranges::stable_partition(
+        nest.guards, [&](const Expr& guard) { return !mentions(guard, head.iname); });
+    head.body = guarded({own.begin(), own.end()}, std::move(nest.body));
+    nest.guards.erase(own.begin(), own.end());
+    nest.body = context.unrolled(head);
+  }
+  return put_together(context, std::move(nest));
+}
+
+void share_masks(Context& context, Block& block) {
+  for (Node& node : Block(std::exchange(block, {}))) {
+    if (is_innermost_nest(node)) {
+      append(block, with_shared_masks(context, std::move(*as<For>(node))));
+      continue;
+    }
+    for_each_body(node, [&](Block& body) { share_masks(context, body); });
+    block.push_back(std::move(node));
+  }
+}
+
 void separate(Context& context, Block& block) {
   Block result;
   bool ends_in_copies = false;
@@ -196,13 +236,15 @@ void separate(Context& context, Block& block) {
       has_registers = has_registers || (part.is(Op::flat) && context.is_private(part->name));
     });
     const bool is_large =
-        unrolled_size(node) > largest_unrolled_remainder / (has_registers ? 1 : 8);
+        unrolled_size(node) > largest_unrolled_remainder / (has_registers ? 1 : 20);
     Block partial = block_of(std::move(node));
     Block full = partial;
     lowered::map_expressions(full, [&](const Expr& expr) { return assumptions->apply(expr); });
     full = context.instantiate(std::move(full), {});
     if (is_large) {
       roll_up(partial);
+    } else {
+      share_masks(context, partial);
     }
     const Expr condition = all_of(assumptions->conditions());
     if (ends_in_copies && as<If>(result.back())->condition == condition &&

@@ -12,18 +12,10 @@ constexpr std::int64_t largest_short_loop = 64;
 /// processor's cache of decoded instructions, and would take seconds to compile.
 constexpr std::int64_t largest_tile = 2000;
 
-Block unrolled(Context& context, const For& loop) {
-  Block copies;
-  for (std::int64_t value = loop.begin->integer; value < loop.end->integer; ++value) {
-    append(copies, context.instantiate(loop.body, {{loop.iname, index_literal(value)}}));
-  }
-  return copies;
-}
-
 void unroll_where(Context& context, const std::function<bool(const For&)>& test) {
   map_nodes(context.body(), [&](Node&& node, Block& result) {
     if (const auto* loop = as<For>(node); loop != nullptr && trip_count(*loop) && test(*loop)) {
-      append(result, unrolled(context, *loop));
+      append(result, context.unrolled(*loop));
     } else {
       result.push_back(std::move(node));
     }
@@ -56,7 +48,8 @@ void unroll_tiles(Context& context) {
   // The printer would unroll what is left.
   map_nodes(context.body(), [](Node&& node, Block& result) {
     auto* loop = as<For>(node);
-    if (loop != nullptr && loop->tag.kind != TagKind::vector && loop->tag.kind != TagKind::unroll_hint) {
+    if (loop != nullptr && loop->tag.kind != TagKind::vector &&
+        loop->tag.kind != TagKind::unroll_hint) {
       loop->tag = {};
     }
     result.push_back(std::move(node));
