@@ -5,6 +5,7 @@
 
 #include "support/format.hpp"
 #include "transform/placement.hpp"
+#include "treadle/analysis/integers.hpp"
 #include "treadle/analysis/iteration.hpp"
 #include "treadle/ir/linear.hpp"
 
@@ -138,6 +139,36 @@ Kernel spread(Kernel kernel, Symbol iname, std::optional<std::int64_t> length,
   return kernel;
 }
 
+/// Runs a fill's loops over their whole box, with the rest of their constraints as a condition.
+/// The rounds then have a constant count, so they unroll and their loads overlap.
+Kernel over_whole_box(const Kernel& kernel, const Symbols& inames) {
+  const Domain& domain = kernel.domain_of(inames.front());
+  const std::vector<const Statement*> users = kernel.users_of(inames.front());
+  Domain box{domain.inames};
+  for (const Symbol iname : inames) {
+    const LoopExtent extent = extent_of(kernel, iname);
+    if (users.size() != 1 || !users[0]->derived || !extent.most || !extent.first.is(Op::integer) ||
+        !std::ranges::is_permutation(domain.inames, inames)) {
+      return kernel;
+    }
+    append(box.constraints, {extent.first <= variable(iname),
+                             variable(iname) < extent.first->integer + *extent.most});
+  }
+  Statement fill = *users[0];
+  Exprs conditions = without_implied(domain.constraints, box.constraints);
+  for (const Symbol name : free_names(all_of(conditions))) {
+    if (kernel.find_loop(name) != nullptr ? !contains(fill.within, name)
+                                          : kernel.is_written(name)) {
+      return kernel;
+    }
+  }
+  fill.predicates.insert(fill.predicates.begin(), conditions.begin(), conditions.end());
+  KernelEditor editor(kernel);
+  editor.replace_domain(inames.front(), std::move(box));
+  editor.set(std::move(fill));
+  return editor.finish();
+}
+
 class Assigner {
  public:
   Assigner(Kernel kernel, const Target& target) : kernel_(std::move(kernel)), target_(target) {}
@@ -218,6 +249,7 @@ class Assigner {
     const std::vector<LocalAxis> axes = free_axes(users);
     kernel_ = untag_inames(before, inames);
     if (!axes.empty()) {
+      kernel_ = target_.is_gpu ? over_whole_box(kernel_, inames) : kernel_;
       distribute(loops, axes);
     }
   }
@@ -237,7 +269,8 @@ class Assigner {
     // A joined loop costs a division for each element, which only a GPU hides.
     if (is_small && std::ceil(rounds) < plan.cost && (target_.is_gpu || loops.size() == 1)) {
       if (loops.size() > 1) {
-        kernel_ = join_inames(kernel_, slowest_first);
+        const Symbol name = KernelEditor(kernel_).fresh_name("element");
+        kernel_ = join_inames(kernel_, slowest_first, {.new_iname = name});
       }
       const Symbol joined = kernel_.parts_of(loops.front().iname).front();
       kernel_ = spread(kernel_, joined, extent_of(kernel_, joined).most, axes);

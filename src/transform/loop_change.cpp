@@ -5,6 +5,7 @@
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/rule_uses.hpp"
+#include "treadle/analysis/accesses.hpp"
 #include "treadle/analysis/integers.hpp"
 #include "treadle/analysis/iteration.hpp"
 #include "treadle/ir/linear.hpp"
@@ -163,6 +164,12 @@ class Changer {
   }
 
   [[nodiscard]] Statement changed(Statement statement) const {
+    for (Expr& predicate : statement.predicates) {
+      // Spelled as in the subscripts, a quotient is one unknown to the solver.
+      if (is_static(kernel_, predicate)) {
+        predicate = simplify_condition(changed(predicate));
+      }
+    }
     statement = map_expressions(std::move(statement), [&](const Expr& e) { return changed(e); });
     statement.within = changed(statement.within);
     for (Origin& origin : statement.origins) {
