@@ -59,9 +59,9 @@ double stride_in(const Kernel& kernel, const Expr& access, Symbol iname) {
 }
 
 /// The smallest stride along `iname` in global memory, or else in any.
-double stride_of(const Kernel& kernel, const Statement& statement, Symbol iname) {
+double stride_of(const Kernel& kernel, const std::vector<const Statement*>& users, Symbol iname) {
   std::pair best{true, HUGE_VAL};
-  for_each_expression(statement, [&](const Expr& expr) {
+  const auto look = [&](const Expr& expr) {
     visit(expr, [&](const Expr& node) {
       if (node.is(Op::subscript) && mentions(node, iname)) {
         const Variable& array = kernel.variable(node->name);
@@ -69,14 +69,22 @@ double stride_of(const Kernel& kernel, const Statement& statement, Symbol iname)
         best = std::min(best, {is_near, stride_in(kernel, node, iname)});
       }
     });
-  });
+  };
+  for (const Statement* user : users) {
+    for_each_expression(*user, look);
+  }
   return best.second;
 }
 
 /// Whether the work items can share out a statement's work, and all see the result.
-bool is_shareable(const Kernel& kernel, const Statement& statement) {
+bool is_shareable(const Kernel& kernel, const Statement& statement, const Symbols& inames) {
   return std::ranges::all_of(statement.targets, [&](const Expr& target) {
     const Variable& array = kernel.variable(base_access(target)->name);
+    if (!array.is_argument() && !mentions_any(target, inames)) {
+      // An accumulator, of which each work item can have its own.
+      return array.address_space == AddressSpace::private_ ||
+             array.address_space == AddressSpace::automatic;
+    }
     const auto owns_a_copy = [&](Symbol iname) {
       const Tag tag = kernel.loop(iname).tag;
       return (tag.kind == TagKind::local || tag.is_lane()) && !mentions(target, iname);
@@ -205,7 +213,8 @@ class Assigner {
   }
 
   /// The axes of the launch that no statement in `iname` has.
-  std::vector<LocalAxis> free_axes(const std::vector<const Statement*>& users) {
+  std::vector<LocalAxis> free_axes(const std::vector<const Statement*>& users,
+                                   const Symbols& spread) {
     GroupSize group = sizes_[launches_[users.front()->id]];
     for (const Statement* user : users) {
       Symbols inames = user->within;
@@ -215,7 +224,7 @@ class Assigner {
           group.erase(tag.axis);
         }
       }
-      if (!is_shareable(kernel_, *user)) {
+      if (!is_shareable(kernel_, *user, spread)) {
         return {};
       }
     }
@@ -241,12 +250,12 @@ class Assigner {
     for (const Symbol iname : users.front()->within) {
       if (before.loop(iname).tag.kind == TagKind::local_auto && before.users_of(iname) == users) {
         inames.push_back(iname);
-        loops.insert(loops.begin(), {iname, extent_of(before, iname).most,
-                                     stride_of(before, *users.front(), iname)});
+        loops.insert(loops.begin(),
+                     {iname, extent_of(before, iname).most, stride_of(before, users, iname)});
       }
     }
     std::ranges::stable_sort(loops, {}, &Candidate::stride);
-    const std::vector<LocalAxis> axes = free_axes(users);
+    const std::vector<LocalAxis> axes = free_axes(users, inames);
     kernel_ = untag_inames(before, inames);
     if (!axes.empty()) {
       kernel_ = target_.is_gpu ? over_whole_box(kernel_, inames) : kernel_;

@@ -102,7 +102,10 @@ Symbol new_name(const Kernel& kernel, KernelEditor& editor, Symbol given,
     refuse(kernel, fmt::format("'{}' is not a name", given), "use letters, digits and '_'");
   }
   if (editor.fresh_name(given.str()) != given) {
-    refuse(kernel, fmt::format("the name '{}' is taken", given), "choose another name");
+    const bool is_retired = kernel.find_loop(given) == nullptr && !kernel.parts_of(given).empty();
+    refuse(kernel, fmt::format("the name '{}' is taken", given),
+           is_retired ? "it still stands for the loops that it became; choose another name"
+                      : "choose another name");
   }
   return given;
 }

@@ -85,7 +85,8 @@ Slots Slots::of_group(const Kernel& kernel, const Site& site) {
   Slots slots;
   for (const Symbol iname : site.within) {
     const Tag tag = kernel.loop(iname).tag;
-    if (tag.is_lane() || (tag.is_hardware() && tag.kind != TagKind::group)) {
+    // An `l.auto` loop around a reduction across work items is left to run in order.
+    if (tag.is_lane() || tag.kind == TagKind::local) {
       slots.add_fixed(kernel, iname);
     }
   }
