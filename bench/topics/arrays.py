@@ -128,6 +128,9 @@ def long_arrays(bench: Bench) -> None:
         for job, (inputs, arrays_moved, reference) in jobs.items():
             if bench.wants(f"{job}_{label}"):
                 entries = contenders(bench, peers, job, *inputs)
+                if job == "add" and "numpy" in entries:
+                    in_place = functools.partial(np.add, a, b, out=np.empty_like(a))
+                    entries["numpy out="] = Contender(in_place)
                 times = bench.measure(entries, expected=reference(*inputs), tolerance=1e-2)
                 work = arrays_moved * a.nbytes
                 note = share_of_limit(bench, job, inputs, work, times["treadle"].seconds)

@@ -34,9 +34,12 @@ DType type_of(const Operand& operand) {
   return array != nullptr ? array->dtype() : std::get<Number>(operand.value).dtype();
 }
 
-Kernel make_elementwise(std::string_view formula, std::string_view roles, std::size_t rank, DType type) {
+Kernel make_elementwise(std::string_view formula, std::string_view roles, std::size_t rank,
+                        DType type) {
   const ops::Box box(rank);
-  const auto element = [&](Symbol array) { return parse_expression(fmt::format("{}[{}]", array, box.indices)); };
+  const auto element = [&](Symbol array) {
+    return parse_expression(fmt::format("{}[{}]", array, box.indices));
+  };
   KernelBuilder builder({.name = "elementwise"});
   builder.add_domain(box.domain);
   builder.declare(global_arg("result", type, box.extents));
@@ -61,25 +64,28 @@ Shape common_shape(std::span<const Operand> operands) {
   for (const Operand& operand : operands) {
     if (const Array* array = array_of(operand)) {
       shape.insert(shape.begin(), std::max(array->ndim(), shape.size()) - shape.size(), 1);
-      std::transform(array->shape().rbegin(), array->shape().rend(), shape.rbegin(), shape.rbegin(),
-                     [](std::int64_t extent, std::int64_t so_far) { return so_far == 1 ? extent : so_far; });
+      std::transform(
+          array->shape().rbegin(), array->shape().rend(), shape.rbegin(), shape.rbegin(),
+          [](std::int64_t extent, std::int64_t so_far) { return so_far == 1 ? extent : so_far; });
     }
   }
   return shape;
 }
 
-bool is_column_major(const Array& array) {
-  return !array.layout().is_contiguous() && array.layout().is_contiguous(Order::column_major);
-}
+bool is_column_major(const Array& array) { return array.layout().order() == Order::column_major; }
 
 /// 0 for bool, then integers, floats and complex numbers.
-int kind_of(DType type) { return type.is_complex() ? 3 : type.is_float() ? 2 : type.is_bool() ? 0 : 1; }
+int kind_of(DType type) {
+  return type.is_complex() ? 3 : type.is_float() ? 2 : type.is_bool() ? 0 : 1;
+}
 
 /// The arguments of one operation.
 class Operation {
  public:
   Operation(std::span<const Operand> operands, const Array* out)
-      : operands_(operands), out_(out), shape_(out != nullptr ? out->shape() : common_shape(operands)) {
+      : operands_(operands),
+        out_(out),
+        shape_(out != nullptr ? out->shape() : common_shape(operands)) {
     arrays_.reserve(operands.size() + 1);
     if (out != nullptr) {
       arrays_.push_back(*out);
@@ -89,18 +95,24 @@ class Operation {
     }
     if (arrays_.empty() || operands.size() > most_operands) {
       throw Error(ErrorCode::argument_value,
-                  fmt::format("an operation takes at most {} operands, with an array among them", most_operands));
+                  fmt::format("an operation takes at most {} operands, with an array among them",
+                              most_operands));
     }
     if (shape_.size() != 1) {
-      order_ = std::ranges::all_of(arrays_, is_column_major) ? Order::column_major : Order::row_major;
-      ops::merge_axes(arrays_, out != nullptr ? out->layout() : Layout::dense(uint8, shape_, order_));
+      order_ =
+          std::ranges::all_of(arrays_, is_column_major) ? Order::column_major : Order::row_major;
+      ops::merge_axes(arrays_,
+                      out != nullptr ? out->layout() : Layout::dense(uint8, shape_, order_));
     }
   }
 
   Array run(std::string_view formula, const ArrayOptions& options) && {
     const std::size_t rank = arrays_.front().ndim();
-    const std::string key = fmt::format("{}:{}:{}:{}", roles_, rank, options.dtype.known() ? to_string(options.dtype) : "", formula);
-    const Kernel kernel = ops::remembered_kernel(key, [&] { return make_elementwise(formula, roles_, rank, options.dtype); });
+    const std::string key =
+        fmt::format("{}:{}:{}:{}", roles_, rank,
+                    options.dtype.known() ? to_string(options.dtype) : "", formula);
+    const Kernel kernel = ops::remembered_kernel(
+        key, [&] { return make_elementwise(formula, roles_, rank, options.dtype); });
     const CommandQueue queue = arrays_.front().queue();
     Results results = Executor(kernel, options.executor)(queue, take_arguments());
     Array& result = results.outputs.front().second;
@@ -116,7 +128,8 @@ class Operation {
  private:
   void add(const Array* array) {
     const bool is_result = array != nullptr && out_ != nullptr &&
-                           array->buffer().handle() == out_->buffer().handle() && array->layout() == out_->layout();
+                           array->buffer().handle() == out_->buffer().handle() &&
+                           array->layout() == out_->layout();
     const Role role = array == nullptr ? Role::number : is_result ? Role::result : Role::array;
     roles_ += static_cast<char>(role);
     if (role == Role::array) {
@@ -153,15 +166,18 @@ class Operation {
 
 }  // namespace
 
-Array elementwise(std::string_view formula, std::span<const Operand> operands, const ArrayOptions& options) {
+Array elementwise(std::string_view formula, std::span<const Operand> operands,
+                  const ArrayOptions& options) {
   return Operation(operands, options.out).run(formula, options);
 }
 
-void update(const Array& target, std::string_view formula, const Operand& operand, const ExecutorOptions& options) {
+void update(const Array& target, std::string_view formula, const Operand& operand,
+            const ExecutorOptions& options) {
   const int kind = std::max(kind_of(type_of(operand)), formula == "a/b" ? kind_of(float64) : 0);
   if (kind > kind_of(target.dtype())) {
     throw Error(ErrorCode::argument_type,
-                fmt::format("an array of {} cannot hold the result of {} with {}", target.dtype(), formula, type_of(operand)),
+                fmt::format("an array of {} cannot hold the result of {} with {}", target.dtype(),
+                            formula, type_of(operand)),
                 "make a new array instead of updating this one");
   }
   elementwise(formula, {target, operand}, {.out = &target, .executor = options});
@@ -170,7 +186,8 @@ void update(const Array& target, std::string_view formula, const Operand& operan
 void fill(const Array& target, const Operand& value, const ExecutorOptions& options) {
   const ArrayOptions into{.out = &target, .executor = options};
   if (const Array* source = array_of(value)) {
-    const bool is_plain_copy = source->dtype() == target.dtype() && source->shape() == target.shape() &&
+    const bool is_plain_copy = source->dtype() == target.dtype() &&
+                               source->shape() == target.shape() &&
                                target.layout().is_contiguous() && source->layout().is_contiguous();
     if (is_plain_copy) {
       target.set(*source);
@@ -181,7 +198,8 @@ void fill(const Array& target, const Operand& value, const ExecutorOptions& opti
   }
   const Number number = std::get<Number>(value.value).as(target.dtype());
   const std::span pattern(number.data(), target.dtype().bytes());
-  const bool is_zero = std::ranges::all_of(pattern, [](std::byte one) { return one == std::byte{}; });
+  const bool is_zero =
+      std::ranges::all_of(pattern, [](std::byte one) { return one == std::byte{}; });
   if (is_zero && target.layout().is_contiguous() && target.queue().backend() != Backend::cpu) {
     set_to_zero(target);
   } else {
@@ -200,9 +218,12 @@ Array arange(const CommandQueue& queue, std::int64_t count, const Number& start,
   const Kernel kernel = ops::remembered_kernel("arange", [] {
     return make_kernel("{[i]: 0 <= i < n}", "result[i] = start + i*step", {}, {.name = "arange"});
   });
-  const DType wide = dtype.is_integer() ? int64 : queue.target().has_float64 ? promote(dtype, float64) : dtype;
+  const DType wide = dtype.is_integer()           ? int64
+                     : queue.target().has_float64 ? promote(dtype, float64)
+                                                  : dtype;
   Array result(queue, {count}, dtype);
-  Executor(kernel, options)(queue, {{"result", result}, {"start", start.as(wide)}, {"step", step.as(wide)}});
+  Executor(kernel, options)(
+      queue, {{"result", result}, {"start", start.as(wide)}, {"step", step.as(wide)}});
   return result;
 }
 

@@ -24,24 +24,32 @@ Array required_array(nb::handle object, const CommandQueue& queue) {
   return std::move(found->array);
 }
 
+Buffer required_buffer(nb::handle object, const CommandQueue& queue) {
+  auto buffer = to_buffer(object, queue);
+  if (!buffer) {
+    refuse_type("a buffer", object);
+  }
+  return *std::move(buffer);
+}
+
+Array allocate(const CommandQueue& queue, Layout layout, nb::handle allocator) {
+  if (allocator.is_none() || layout.size() == 0) {
+    return {queue, std::move(layout)};
+  }
+  return {queue, required_buffer(allocator(layout.range().last), queue), layout};
+}
+
 Array make_array(nb::handle owner, nb::handle shape, nb::handle dtype, nb::handle order,
                  nb::handle allocator, nb::handle data, std::int64_t offset, nb::handle strides) {
-  CommandQueue queue = to_queue(owner);
+  const CommandQueue queue = to_queue(owner);
   Layout layout =
       Layout::dense(dtype.is_none() ? float64 : to_dtype(dtype), to_shape(shape), to_order(order));
   if (!strides.is_none()) {
     layout.strides = to_shape(strides);
   }
-  if (data.is_none() && allocator.is_none()) {
-    return {std::move(queue), std::move(layout)};
-  }
-  const nb::object memory = data.is_none() ? allocator(layout.range().last) : nb::borrow(data);
-  auto buffer = to_buffer(memory, queue);
-  if (!buffer) {
-    refuse_type("a buffer", memory);
-  }
   layout.offset = offset;
-  return {std::move(queue), *std::move(buffer), std::move(layout)};
+  return data.is_none() ? allocate(queue, std::move(layout), allocator)
+                        : Array(queue, required_buffer(data, queue), std::move(layout));
 }
 
 /// NumPy's basic indexing: integers, slices, None and one ellipsis.
@@ -255,48 +263,53 @@ void bind_transfers(nb::class_<Array>& array) {
       });
 }
 
+/// Dense and uninitialised, with the model's shape, type and order.
+Array array_like(const Array& model, const CommandQueue& queue, nb::handle allocator) {
+  return allocate(queue, Layout::dense(model.dtype(), model.shape(), model.layout().order()),
+                  allocator);
+}
+
 void bind_makers(nb::module_& module) {
-  const auto def_maker = [&](const char* name, bool clears, const char* text) {
+  const auto give = [](Array array, bool clears, nb::handle queue) {
+    if (clears) {
+      const Unlocked unlocked(array.nbytes() > (1 << 16));
+      set_to_zero(array);
+    }
+    return from_array(std::move(array), queue);
+  };
+  for (const bool clears : {false, true}) {
     module.def(
-        name,
+        clears ? "zeros" : "empty",
         [=](nb::handle queue, nb::handle shape, nb::handle dtype, nb::handle order,
             nb::handle allocator) {
-          Array array =
-              make_array(queue, shape, dtype, order, allocator, nb::none(), 0, nb::none());
-          if (clears) {
-            const Unlocked unlocked(array.nbytes() > (1 << 16));
-            set_to_zero(array);
-          }
-          return from_array(std::move(array), queue);
+          return give(make_array(queue, shape, dtype, order, allocator, nb::none(), 0, nb::none()),
+                      clears, queue);
         },
         "queue"_a, "shape"_a, "dtype"_a = nb::none(), "order"_a = "C", "allocator"_a = nb::none(),
-        text);
-  };
-  def_maker("empty", false, "An uninitialised array.");
-  def_maker("zeros", true, "An array of zeros.");
-  const auto def_like = [&](const char* name, Array (*make)(const Array&), const char* text) {
+        clears ? "An array of zeros." : "An uninitialised array.");
     module.def(
-        name,
-        [=](nb::handle model, nb::handle queue, nb::handle) {
-          const nb::object owner = queue.is_none() ? model.attr("queue") : nb::borrow(queue);
+        clears ? "zeros_like" : "empty_like",
+        [=](nb::handle model, nb::handle queue, nb::handle allocator) {
+          const nb::object owner =
+              queue.is_none() ? nb::getattr(model, "queue", queue) : nb::borrow(queue);
           const CommandQueue chosen = to_queue(owner);
-          return from_array(make(required_array(model, chosen).with_queue(chosen)), owner);
+          return give(array_like(required_array(model, chosen), chosen, allocator), clears, owner);
         },
-        "ary"_a, "queue"_a = nb::none(), "allocator"_a = nb::none(), text);
-  };
-  def_like("empty_like", empty_like, "An uninitialised array of the same shape, type and order.");
-  def_like("zeros_like", zeros_like, "Zeros of the same shape, type and order.");
+        "ary"_a, "queue"_a = nb::none(), "allocator"_a = nb::none(),
+        clears ? "Zeros with the shape, type and order of `ary`."
+               : "An uninitialised array with the shape, type and order of `ary`.");
+  }
   module.def(
       "to_device",
-      [](nb::handle queue, nb::handle source, nb::handle, nb::handle) {
+      [](nb::handle queue, nb::handle source, nb::handle allocator, nb::handle) {
         const CommandQueue chosen = to_queue(queue);
         const Array from = required_array(source, chosen);
-        return from_array(
-            [&] {
-              const Unlocked unlocked(chosen, from.nbytes());
-              return to_device(chosen, from);
-            }(),
-            queue);
+        Array array = array_like(from, chosen, allocator);
+        {
+          const Unlocked unlocked(chosen, from.nbytes());
+          array.set(from);
+        }
+        return from_array(std::move(array), queue);
       },
       "queue"_a, "ary"_a, "allocator"_a = nb::none(), "async_"_a = nb::none(),
       "A copy of an array, from the host or from any device, on the queue's device.");

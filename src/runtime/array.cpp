@@ -12,14 +12,9 @@
 namespace treadle {
 namespace {
 
-Order order_of(const Layout& layout) {
-  return !layout.is_contiguous() && layout.is_contiguous(Order::column_major) ? Order::column_major
-                                                                              : Order::row_major;
-}
-
 /// Whether one copy of bytes takes the elements from one layout to the other.
 bool are_alike(const Layout& a, const Layout& b) {
-  return a.is_contiguous(order_of(b)) && b.is_contiguous(order_of(b));
+  return a.is_contiguous(b.order()) && b.is_contiguous(b.order());
 }
 
 std::span<std::byte> bytes_of(const Array& host) {
@@ -27,7 +22,7 @@ std::span<std::byte> bytes_of(const Array& host) {
           static_cast<std::size_t>(host.layout().range().last - host.layout().range().first)};
 }
 
-bool has_gaps(const Layout& layout) { return !layout.is_contiguous(order_of(layout)); }
+bool has_gaps(const Layout& layout) { return !layout.is_contiguous(layout.order()); }
 
 /// Whether an array on a device reaches over so many bytes that compiling a kernel to rearrange it
 /// there beats doing so on the host.
@@ -150,7 +145,7 @@ Event Array::set(const Array& source) const {
     return queue_.marker();
   }
   if (may_overlap(source)) {
-    return set(source.copy(order_of(source.layout_)));
+    return set(source.copy(source.layout_.order()));
   }
   const bool is_alike = are_alike(layout_, source.layout_);
   if (is_alike && context().shares_memory_with(source.context())) {
@@ -211,15 +206,15 @@ void set_to_zero(const Array& array) {
 }
 
 Array empty_like(const Array& model) {
-  return empty(model.queue(), model.shape(), model.dtype(), order_of(model.layout()));
+  return empty(model.queue(), model.shape(), model.dtype(), model.layout().order());
 }
 
 Array zeros_like(const Array& model) {
-  return zeros(model.queue(), model.shape(), model.dtype(), order_of(model.layout()));
+  return zeros(model.queue(), model.shape(), model.dtype(), model.layout().order());
 }
 
 Array to_device(const CommandQueue& queue, const Array& source) {
-  Array result(queue, source.shape(), source.dtype(), order_of(source.layout()));
+  Array result(queue, source.shape(), source.dtype(), source.layout().order());
   result.set(source);
   return result;
 }

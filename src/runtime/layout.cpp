@@ -70,6 +70,11 @@ bool Layout::is_contiguous(Order order) const {
   return true;
 }
 
+Order Layout::order() const {
+  return !is_contiguous() && is_contiguous(Order::column_major) ? Order::column_major
+                                                                : Order::row_major;
+}
+
 Layout::Range Layout::range() const {
   if (strides.size() != shape.size() || std::ranges::any_of(shape, [](auto n) { return n < 0; })) {
     throw Error(ErrorCode::argument_value,

@@ -25,6 +25,8 @@ struct Layout {
   [[nodiscard]] std::int64_t size() const;
   /// Strides of axes of length 1 do not count, and an empty array is contiguous.
   [[nodiscard]] bool is_contiguous(Order order = Order::row_major) const;
+  /// Column-major if the elements are contiguous in that order alone.
+  [[nodiscard]] Order order() const;
   /// The bytes [first, last) of the buffer that hold all the elements.
   struct Range {
     std::int64_t first = 0;
