@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -14,42 +15,69 @@ namespace treadle::schedule {
 namespace {
 
 /// Multiply-adds below which a second thread costs more than it gives.
-constexpr std::int64_t least_shared_work = 1 << 20;
-constexpr std::int64_t groups_for_a_core = 8;
+constexpr double least_shared_work = 1 << 20;
+constexpr double groups_for_a_core = 8;
 /// A block has at least this many rows, so that packing its panels stays cheap beside using them.
 constexpr std::int64_t fewest_block_rows = 192;
 constexpr std::int64_t most_block_rows = 1536;
 
+/// The usual lengths of the loops of one kind.
+struct Lengths {
+  std::int64_t inner = 1;
+  std::int64_t outer = 1;
+  std::int64_t others = 1;
+};
+
 struct Shape {
   Contraction contraction;
-  std::int64_t rows = 1;
-  std::int64_t columns = 1;
-  std::int64_t terms = 1;
-  std::int64_t batches = 1;
+  Lengths rows;
+  Lengths columns;
+  Lengths terms;
+  std::int64_t batches = 1;  ///< With the other rows and columns.
   DType type;
 };
 
+std::int64_t total(const Lengths& lengths) {
+  return lengths.inner * lengths.outer * lengths.others;
+}
+
+/// Products stop growing at a length that is as good as endless.
+Lengths lengths_of(const Problem& problem, const Symbols& inames) {
+  constexpr std::int64_t endless = 1 << 20;
+  Lengths lengths;
+  for (std::size_t k = 0; k < inames.size(); ++k) {
+    std::int64_t& length = k == 0 ? lengths.inner : k == 1 ? lengths.outer : lengths.others;
+    length = std::min(endless,
+                      length * problem.trip_count(inames.rbegin()[static_cast<std::ptrdiff_t>(k)]));
+  }
+  return lengths;
+}
+
+double product(std::initializer_list<std::int64_t> factors) {
+  return std::accumulate(factors.begin(), factors.end(), 1.0,
+                         [](double a, std::int64_t b) { return a * static_cast<double>(b); });
+}
+
 std::optional<Shape> shape_of(const Problem& problem) {
   const bool is_cpu = problem.target.backend == Backend::cpu;
-  auto contraction = is_cpu ? find_contraction(problem.typed) : std::nullopt;
-  if (!contraction || contraction->summed.size() > 1) {
+  const auto contraction = is_cpu ? find_contraction(problem.typed) : std::nullopt;
+  if (!contraction) {
     return std::nullopt;
   }
-  Shape shape{*contraction,
-              problem.trip_count(contraction->rows.back()),
-              problem.trip_count(contraction->columns.back()),
-              problem.trip_count(contraction->summed.back()),
-              1,
-              type_of(problem.typed, contraction->sum)};
-  for (const Symbol iname : problem.typed.statement(contraction->statement).within) {
-    const bool is_tiled = iname == contraction->rows.back() || iname == contraction->columns.back();
-    shape.batches =
-        std::min(shape.batches * (is_tiled ? 1 : problem.trip_count(iname)), std::int64_t{1} << 30);
-  }
+  Shape shape{*contraction, lengths_of(problem, contraction->rows),
+              lengths_of(problem, contraction->columns), lengths_of(problem, contraction->summed)};
+  shape.type = type_of(problem.typed, contraction->sum);
+  shape.batches = static_cast<std::int64_t>(
+      std::min(1e9, product({total(lengths_of(problem, contraction->batch)), shape.rows.others,
+                             shape.columns.others})));
   // With so few rows, columns or terms, other loops make better vectors and tiles.
-  const bool is_thin = shape.rows < 2 || shape.columns <= 4 || shape.terms <= 4;
-  return is_thin || shape.type.is_vector() || shape.type.bytes() < 4 ? std::nullopt
-                                                                     : std::optional(shape);
+  const bool is_long =
+      shape.rows.inner >= 64 && shape.terms.inner >= 64 && shape.columns.outer == 1;
+  const bool is_thin =
+      shape.rows.inner < 2 || shape.columns.inner < (is_long ? 2 : 5) || total(shape.terms) <= 4;
+  const bool suits =
+      !is_thin && !shape.type.is_vector() && shape.type.bytes() >= 4 && shape.terms.others <= 64;
+  return suits ? std::optional(shape) : std::nullopt;
 }
 
 /// Three quarters of the registers accumulate.
@@ -57,51 +85,67 @@ void choose_register_tile(const Shape& shape, const Target& target, PanelOptions
   const int parts = shape.type.is_complex() ? 2 : 1;
   const int widest = target.vector_bytes / static_cast<int>(shape.type.real_part().bytes());
   options.lanes = widest;
-  while (options.lanes > 4 && options.lanes >= 2 * shape.columns) {
+  while (options.lanes > 4 && options.lanes >= 2 * shape.columns.inner) {
     options.lanes /= 2;
   }
   const int registers = target.vector_registers * 3 / 4 / parts;
-  options.vectors = static_cast<int>(
-      std::min<std::int64_t>(std::max(1, registers / 6), ceil_div(shape.columns, options.lanes)));
+  options.vectors = static_cast<int>(std::min<std::int64_t>(
+      std::max(1, registers / 6), ceil_div(shape.columns.inner, options.lanes)));
   const std::int64_t most_rows = std::min(registers / options.vectors, 8);
-  options.rows = static_cast<int>(ceil_div(shape.rows, ceil_div(shape.rows, most_rows)));
+  options.rows =
+      static_cast<int>(ceil_div(shape.rows.inner, ceil_div(shape.rows.inner, most_rows)));
 }
 
+/// The panels take half of the level 2 cache.
 void choose_blocks(const Shape& shape, const Target& target, PanelOptions& options) {
-  const std::int64_t bytes = shape.type.bytes();
   const std::int64_t width = std::int64_t{options.lanes} * options.vectors;
-  const std::int64_t panels = ceil_div(shape.columns, width);
-  const std::int64_t tiles = ceil_div(shape.rows, options.rows);
+  const std::int64_t panels = ceil_div(shape.columns.inner, width);
+  const std::int64_t room = target.l2_bytes / 2 / shape.type.bytes() / width / shape.terms.others;
+  const std::int64_t fewest_panels =
+      (options.pack_left > 0 ? 24 : 12) / options.rows * std::max(1, 4 / options.vectors);
+  const std::int64_t deepest = std::max<std::int64_t>(
+      1, room / std::clamp<std::int64_t>(fewest_panels, 1, panels * shape.columns.outer));
+  const std::int64_t depth = std::min(shape.terms.inner, deepest);
+  const std::int64_t outer_depth = std::min(shape.terms.outer, deepest / depth);
   // One more than a power of two, which a size class is, so that no pass is empty.
-  const std::int64_t room = target.l2_bytes / 2 / bytes;
-  options.depth =
-      std::min(shape.terms,
-               room / (width * std::min<std::int64_t>(panels, options.pack_left > 0 ? 4 : 2))) +
-      1;
-  options.panels = std::clamp<std::int64_t>(room / (width * (options.depth - 1)), 1, panels);
-  options.row_tiles = ceil_div(tiles, ceil_div(shape.rows, most_block_rows));
+  options.depth = depth + 1;
+  options.outer_depth = outer_depth + 1;
+  const std::int64_t fitting = std::max<std::int64_t>(1, room / (depth * outer_depth));
+  options.panels = std::min(fitting, panels);
+  options.outer_columns = std::min(fitting / options.panels, shape.columns.outer);
+  options.row_tiles = ceil_div(ceil_div(shape.rows.inner, options.rows),
+                               ceil_div(shape.rows.inner, most_block_rows));
+  options.outer_rows =
+      std::clamp<std::int64_t>(most_block_rows / shape.rows.inner, 1, shape.rows.outer);
+}
 
-  const double work = static_cast<double>(shape.rows * shape.columns) *
-                      static_cast<double>(shape.terms * shape.batches);
-  const std::int64_t wanted =
-      work < least_shared_work || target.cores == 1 ? 1 : groups_for_a_core * target.cores;
+/// Halves blocks until the cores can share them evenly.
+void share_among_cores(const Shape& shape, const Target& target, PanelOptions& options) {
+  if (target.cores == 1 || product({total(shape.rows), total(shape.columns), total(shape.terms),
+                                    shape.batches}) < least_shared_work) {
+    return;
+  }
   const auto groups = [&] {
-    return shape.batches * ceil_div(panels, options.panels) * ceil_div(tiles, options.row_tiles);
+    return product({shape.batches,
+                    ceil_div(shape.columns.inner, options.panels * options.lanes * options.vectors),
+                    ceil_div(shape.columns.outer, options.outer_columns),
+                    ceil_div(shape.rows.inner, options.row_tiles * options.rows),
+                    ceil_div(shape.rows.outer, options.outer_rows)}) /
+           target.cores;
   };
-  while (groups() < wanted) {
-    const bool leaves_cores_idle = options.panels == 1 &&
-                                   groups() < (options.pack_right ? 1 : 2) * target.cores &&
-                                   options.row_tiles > 1;
+  while (groups() < groups_for_a_core) {
+    std::int64_t& columns = options.outer_columns > 1 ? options.outer_columns : options.panels;
+    std::int64_t& rows = options.outer_rows > 1 ? options.outer_rows : options.row_tiles;
+    const bool leaves_cores_idle =
+        columns == 1 && rows > 1 && groups() < (options.pack_right ? 1 : 2);
     const bool can_halve_rows =
-        leaves_cores_idle || options.row_tiles * options.rows >= 2 * fewest_block_rows;
+        leaves_cores_idle ||
+        options.outer_rows * options.row_tiles * options.rows >= 2 * fewest_block_rows;
     // Each block of columns packs the left operands again, so that must buy whole cores.
-    const bool can_halve_columns =
-        options.panels > 1 &&
-        (options.pack_left == 0 || (!can_halve_rows && groups() < 2 * target.cores));
-    if (can_halve_columns) {
-      options.panels = ceil_div(options.panels, 2);
+    if (columns > 1 && (options.pack_left == 0 || (!can_halve_rows && groups() < 2))) {
+      columns = ceil_div(columns, 2);
     } else if (can_halve_rows) {
-      options.row_tiles = ceil_div(options.row_tiles, 2);
+      rows = ceil_div(rows, 2);
     } else {
       break;
     }
@@ -119,20 +163,26 @@ PanelOptions choose_options(const Problem& problem, const Shape& shape) {
     });
   };
   const std::int64_t bytes = shape.type.bytes();
-  const bool right_stays_near = shape.terms * shape.columns * bytes <= target.l1_bytes ||
-                                shape.rows <= options.rows ||
-                                (shape.columns <= std::int64_t{options.lanes} * options.vectors &&
-                                 shape.rows < fewest_block_rows);
+  const auto fits_level_1 = [&](const Lengths& side) {
+    return product({total(side), total(shape.terms), bytes}) <=
+           static_cast<double>(target.l1_bytes);
+  };
+  const bool right_stays_near =
+      fits_level_1(shape.columns) || total(shape.rows) <= options.rows ||
+      (total(shape.columns) <= std::int64_t{options.lanes} * options.vectors &&
+       total(shape.rows) < fewest_block_rows);
   options.pack_right = !right_stays_near || shape.type.is_complex() ||
                        !is_plain(contraction.right, contraction.columns.back());
-  const bool left_stays_near = shape.terms * shape.rows * bytes <= target.l1_bytes &&
-                               is_plain(contraction.left, contraction.rows.back());
+  const bool left_stays_near =
+      fits_level_1(shape.rows) && is_plain(contraction.left, contraction.rows.back());
   options.pack_left =
       left_stays_near || is_plain(contraction.left, contraction.summed.back()) ? 0 : 8;
   choose_blocks(shape, target, options);
-  const std::int64_t operand_bytes = (shape.rows + shape.columns) * shape.terms * bytes;
-  if (operand_bytes <= target.l1_bytes &&
-      shape.batches * operand_bytes > target.l2_bytes * target.cores) {
+  share_among_cores(shape, target, options);
+  const bool is_small = fits_level_1(shape.rows) && fits_level_1(shape.columns);
+  const std::int64_t operand_bytes =
+      is_small ? (total(shape.rows) + total(shape.columns)) * total(shape.terms) * bytes : 0;
+  if (shape.batches * operand_bytes > target.l2_bytes * target.cores) {
     options.prefetch = ceil_div(4096, operand_bytes);
   }
   return options;
@@ -140,12 +190,12 @@ PanelOptions choose_options(const Problem& problem, const Shape& shape) {
 
 /// Results that are too large for the cache, and that nothing reads, go straight to memory.
 Kernel with_streams(const Problem& problem, const Shape& shape, const Kernel& scheduled) {
-  const double bytes = static_cast<double>(shape.rows * shape.columns) *
-                       static_cast<double>(shape.batches * shape.type.bytes());
+  const double bytes =
+      product({total(shape.rows), total(shape.columns), shape.batches, shape.type.bytes()});
   // The end of a row of unknown length is a plain store, which is slow among streamed ones.
   const LoopExtent columns = extent_of(problem.kernel, shape.contraction.columns.back());
-  const bool suits =
-      shape.terms <= 64 && columns.most.value_or(1) * shape.type.bytes() % 16 == 0 && columns.most;
+  const bool suits = total(shape.terms) <= 64 &&
+                     columns.most.value_or(1) * shape.type.bytes() % 16 == 0 && columns.most;
   if (!suits ||
       bytes < static_cast<double>(std::max(problem.target.l3_bytes,
                                            problem.target.l2_bytes * problem.target.cores))) {

@@ -1,13 +1,16 @@
 #include <algorithm>
+#include <array>
+#include <ranges>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
+#include "transform/nest_writer.hpp"
 #include "treadle/analysis/accesses.hpp"
 #include "treadle/analysis/contraction.hpp"
-#include "treadle/analysis/integers.hpp"
 #include "treadle/analysis/iteration.hpp"
 #include "treadle/ir/linear.hpp"
 #include "treadle/transform/panels.hpp"
@@ -17,21 +20,48 @@ namespace treadle {
 namespace {
 
 constexpr std::int64_t largest_option = 1 << 16;
+/// Rows of an operand are far apart, which the processor's own prefetching does not follow.
 constexpr std::int64_t rows_ahead = 8;
 
-/// One of the three loops that are tiled.
+constexpr Tag in_order{TagKind::sequential};
+constexpr Tag in_lanes{TagKind::vector};
+
+/// A loop of the contraction that is cut into blocks. One that the kernel lacks runs once.
 struct Side {
-  Symbol iname;
-  Expr first;
-  Expr count;
+  Symbol iname{};
+  Expr first = 0;
+  Expr count = 1;
+  std::int64_t size = 1;  ///< Of a block.
+  Expr start = 0;         ///< Of the present block.
+
+  [[nodiscard]] Expr holds(const Expr& offset) const {
+    return simplify_condition(start + offset < count);
+  }
+};
+
+/// Offsets within the present blocks.
+struct Point {
+  Expr outer_row = 0;
+  Expr row = 0;
+  Expr outer_column = 0;
+  Expr column = 0;
+  Exprs terms{};
 };
 
 /// A row and a column within the register tile, with their loops.
 struct Tile {
   Expr row;
   Expr column;
-  Symbols loops;
+  Exprs loops;
 };
+
+Exprs joined(std::initializer_list<Exprs> lists) {
+  Exprs all;
+  for (const Exprs& list : lists) {
+    append(all, list);
+  }
+  return all;
+}
 
 class Packer {
  public:
@@ -41,224 +71,207 @@ class Packer {
         options_(options),
         width_(std::int64_t{options.lanes} * options.vectors),
         editor_(kernel),
-        rows_(side(contraction_.rows.back())),
-        columns_(side(contraction_.columns.back())),
-        terms_(side(contraction_.summed.back())) {}
+        writer_(kernel, editor_, kernel.statement(contraction_.statement).line),
+        others_{contraction_.batch, contraction_.rows, contraction_.columns},
+        rows_(take(others_[1], options.row_tiles * options.rows)),
+        outer_rows_(take(others_[1], options.outer_rows)),
+        columns_(take(others_[2], options.panels * width_)),
+        outer_columns_(take(others_[2], options.outer_columns)) {}
 
   Kernel run() && {
-    if (contraction_.summed.size() > 1 ||
-        (!terms_.count.is(Op::variable) && as_integer(terms_.count) < 0)) {
-      refuse(kernel_, "panels need one summed loop whose length is a number or a size",
-             "use split_iname and add_prefetch, or auto_schedule");
-    }
-    for (const Side& tiled : {rows_, columns_, terms_}) {
-      retire(tiled.iname);
-    }
+    editor_.set_nestings({});
     add_groups();
     add_passes();
-    if (options_.pack_right) {
-      pack_right();
+    for (const Expr& operand : options_.pack_right ? contraction_.right : Exprs{}) {
+      pack_right(operand);
     }
     add_row_tiles();
-    panel_ = add_loop("panel", options_.panels, TagKind::sequential, [&](const Expr& panel) {
-      return Exprs{first_column(panel) < columns_.count};
-    });
-    enter(panel_);
-    total_ = declare("tile", {options_.rows, width_}, AddressSpace::private_, true);
+    outer_column_ = add_offsets(outer_columns_, in_order);
+    panel_ = add_panels(in_order);
+    writer_.enter({outer_column_, panel_});
     start_tile();
     for (int vectors = options_.vectors; vectors > 0; --vectors) {
       add_terms(vectors);
     }
     finish_tile();
-    editor_.set_nestings(nestings_);
     return editor_.finish();
   }
 
  private:
-  [[nodiscard]] Side side(Symbol iname) const {
-    const LoopExtent extent = extent_of(kernel_, iname);
-    return {iname, extent.first, simplify_index(extent.last - extent.first + 1)};
-  }
-
-  void retire(Symbol iname) {
+  /// Takes the last of `inames` out of the kernel.
+  Side take(Symbols& inames, std::int64_t size) {
+    if (inames.empty()) {
+      return {};
+    }
+    const Symbol iname = inames.back();
+    inames.pop_back();
     Domain domain = editor_.finish().domain_of(iname);
     std::erase(domain.inames, iname);
     std::erase_if(domain.constraints,
                   [&](const Expr& constraint) { return mentions(constraint, iname); });
     editor_.replace_domain(iname, std::move(domain));
-  }
-
-  /// A loop from 0 with a domain of its own, or 0 if it would run once. `length` may be unbounded.
-  Expr add_loop(std::string_view stem, std::optional<std::int64_t> length, Tag tag,
-                const std::function<Exprs(const Expr&)>& bounds = {}) {
-    if (length == 1) {
-      return 0;
-    }
-    const Symbol name = editor_.fresh_name(stem);
-    Domain domain{{name}, {variable(name) >= 0}};
-    if (length) {
-      domain.constraints.push_back(variable(name) < *length);
-    }
-    for (const Expr& bound : bounds ? bounds(variable(name)) : Exprs{}) {
-      domain.constraints.push_back(simplify_condition(bound));
-    }
-    editor_.add_domain(std::move(domain));
-    editor_.set(Loop{.name = name, .tag = tag, .cause = current_step()});
-    return variable(name);
-  }
-
-  Expr add_loop(std::string_view stem, std::optional<std::int64_t> length, TagKind kind,
-                const std::function<Exprs(const Expr&)>& bounds = {}) {
-    return add_loop(stem, length, Tag{kind}, bounds);
-  }
-
-  static Symbols loops_in(const Exprs& values) {
-    Symbols names;
-    for (const Expr& value : values) {
-      add_all(names, free_names(value));
-    }
-    return names;
-  }
-
-  /// Puts the statements that follow inside this loop.
-  void enter(const Expr& loop) { add_all(open_, free_names(loop)); }
-
-  Symbol declare(std::string_view stem, const Exprs& extents, AddressSpace space,
-                 bool is_accumulator = false) {
-    const Symbol name = editor_.fresh_name(stem);
-    editor_.set(Variable{.name = name,
-                         .kind = VariableKind::temporary,
-                         .axes = axes_of(extents),
-                         .address_space = space,
-                         .is_accumulator = is_accumulator});
-    return name;
-  }
-
-  /// Adds a statement after those before it.
-  void add(Statement statement, const Symbols& own_loops) {
-    statement = map_expressions(std::move(statement),
-                                [](const Expr& expr) { return simplify_subscripts(expr); });
-    statement.id = editor_.fresh_id(
-        statement.targets.empty() ? "prefetch" : "set_" + statement.targets[0]->name.str());
-    statement.within = open_;
-    add_all(statement.within, own_loops);
-    statement.depends_on = std::exchange(latest_, {statement.id});
-    statement.derived = true;
-    statement.line = kernel_.statement(contraction_.statement).line;
-    editor_.insert_before(kernel_.statements().front()->id, std::move(statement));
-  }
-
-  [[nodiscard]] static std::optional<std::int64_t> blocks(const Expr& count, std::int64_t size) {
-    const auto known = as_integer(count);
-    return known > 0 ? std::optional(ceil_div(*known, size)) : std::nullopt;
+    const LoopExtent extent = extent_of(kernel_, iname);
+    const Expr count = simplify_index(extent.last - extent.first + 1);
+    return {iname, extent.first, count, size};
   }
 
   /// Blocks of columns are the fastest axis, so that neighbouring groups share their left operands.
+  /// Where the three axes are too few, they go to the outer loops, which tend to have more blocks.
   void add_groups() {
-    int axis = 0;
-    const auto add_blocks = [&](const Side& tiled, std::int64_t size) {
-      const Expr block = add_loop(
-          tiled.iname.str() + "_block", blocks(tiled.count, size), Tag{TagKind::group, axis},
-          [&](const Expr& number) { return Exprs{size * number < tiled.count}; });
-      axis += static_cast<int>(block.is(Op::variable));
-      enter(block);
-      return simplify_index(size * block);
+    const std::vector<Side*> sides{&columns_, &outer_columns_, &rows_, &outer_rows_};
+    const auto blocks = [](const Side* side) {
+      return as_integer(side->count) > 0 ? std::optional(ceil_div(side->count->integer, side->size))
+                                         : std::nullopt;
     };
-    block_column_ = add_blocks(columns_, options_.panels * width_);
-    block_row_ = add_blocks(rows_, options_.row_tiles * options_.rows);
-    for (const Symbols& group : {contraction_.batch, contraction_.rows, contraction_.columns}) {
-      std::ranges::copy_if(group, std::back_inserter(others_), [&](Symbol iname) {
-        return iname != rows_.iname && iname != columns_.iname;
-      });
+    Symbols batch;
+    std::ranges::for_each(others_, [&](const Symbols& inames) { append(batch, inames); });
+    std::int64_t excess =
+        std::ssize(batch) - 3 +
+        std::ranges::count_if(sides, [&](const Side* side) { return blocks(side) != 1; });
+    int axis = 0;
+    Exprs loops;
+    for (Side* side : sides) {
+      const bool yields = excess > 0 && ((side == &columns_ && !outer_columns_.iname.empty()) ||
+                                         (side == &rows_ && !outer_rows_.iname.empty()));
+      const Tag tag = yields || axis == 3 ? in_order : Tag{TagKind::group, axis};
+      loops.push_back(writer_.add_loop(
+          side->iname.str() + "_block", blocks(side), tag,
+          [&](const Expr& block) { return Exprs{side->size * block < side->count}; }));
+      side->start = simplify_index(side->size * loops.back());
+      axis += static_cast<int>(blocks(side) != 1 && tag != in_order);
+      excess -= static_cast<int>(blocks(side) != 1 && yields);
     }
-    const auto spread = std::min<std::size_t>(others_.size(), static_cast<std::size_t>(3 - axis));
-    for (std::size_t k = 0; k < others_.size(); ++k) {
-      Loop loop = kernel_.loop(others_[k]);
-      loop.tag = k < spread ? Tag{TagKind::group, axis + static_cast<int>(spread - 1 - k)}
-                            : Tag{TagKind::sequential};
+    const auto spread = std::min<std::size_t>(batch.size(), static_cast<std::size_t>(3 - axis));
+    for (std::size_t k = 0; k < batch.size(); ++k) {
+      Loop loop = kernel_.loop(batch[k]);
+      loop.tag =
+          k < spread ? Tag{TagKind::group, axis + static_cast<int>(spread - 1 - k)} : in_order;
       editor_.set(std::move(loop));
+      batch_ = batch[k];
     }
-    add_all(open_, others_);
+    writer_.enter(variables_named(batch));
+    writer_.enter({loops.rbegin(), loops.rend()});
   }
 
   /// There is a pass even for an empty sum, which has a result too.
   void add_passes() {
-    const std::int64_t depth = options_.depth;
-    const auto count = as_integer(terms_.count);
-    const std::int64_t short_by = count ? 1 : 0;
-    const auto passes =
-        count ? std::optional(std::max<std::int64_t>(ceil_div(*count, depth), 1)) : std::nullopt;
-    pass_ = add_loop("pass", passes, TagKind::sequential, [&](const Expr& pass) {
-      return Exprs{depth * pass <= terms_.count - short_by};
+    for (Symbols summed = contraction_.summed; !summed.empty();) {
+      const std::size_t taken = terms_.size();
+      Side side = take(summed, taken == 0 ? options_.depth : options_.outer_depth);
+      const auto count = as_integer(side.count);
+      if (count ? *count < 0 : !side.count.is(Op::variable) || taken > 1) {
+        refuse(kernel_,
+               fmt::format("the length of the summed loop '{}' is not a number{}", side.iname,
+                           taken > 1 ? "" : " or a size"),
+               "use split_iname and add_prefetch, or auto_schedule");
+      }
+      side.size = taken > 1 ? std::max<std::int64_t>(*count, 1) : side.size;
+      terms_.insert(terms_.begin(), side);
+    }
+    Expr passes_before = 0;
+    for (Side& side : terms_) {
+      const auto count = as_integer(side.count);
+      const Expr last = count ? Expr(std::max<std::int64_t>(*count - 1, 0)) : side.count;
+      const auto passes = count ? std::optional(last->integer / side.size + 1) : std::nullopt;
+      const Expr pass = writer_.add_loop("pass", passes, in_order, [&](const Expr& number) {
+        return Exprs{side.size * number <= last};
+      });
+      side.start = simplify_index(side.size * pass);
+      writer_.enter({pass});
+      if (passes != 1) {
+        passes_before = passes_before + pass;
+        is_last_pass_.push_back(simplify_condition(side.start + side.size > last));
+      }
+    }
+    is_later_pass_ = simplify_condition(passes_before > 0);
+  }
+
+  /// A loop over the part of the present block that exists.
+  Expr add_offsets(const Side& side, Tag tag) {
+    // A sum may be empty even in a block of one, so that keeps its loop.
+    const bool is_certain = side.size == 1 && (as_integer(side.count) > 0 ||
+                                               &side == &outer_rows_ || &side == &outer_columns_);
+    return is_certain ? 0
+                      : writer_.add_loop(side.iname.str() + "_offset", std::nullopt, tag,
+                                         [&](const Expr& offset) {
+                                           return Exprs{offset < side.size, side.holds(offset)};
+                                         });
+  }
+
+  Exprs add_term_loops(Tag tag) {
+    Exprs loops;
+    std::ranges::transform(terms_, std::back_inserter(loops),
+                           [&](const Side& side) { return add_offsets(side, tag); });
+    return loops;
+  }
+
+  Expr add_panels(Tag tag) {
+    return writer_.add_loop("panel", options_.panels, tag, [&](const Expr& panel) {
+      return Exprs{columns_.holds(width_ * panel)};
     });
-    enter(pass_);
-    is_last_pass_ = simplify_condition(depth * (pass_ + 1) > terms_.count - short_by);
   }
 
-  Expr add_term_loop(TagKind kind) {
-    return add_loop(terms_.iname.str() + "_term", std::max<std::int64_t>(options_.depth, 2), kind,
-                    [&](const Expr& term) {
-                      return Exprs{options_.depth * pass_ + term < terms_.count,
-                                   term < options_.depth};
-                    });
+  [[nodiscard]] Exprs depths() const {
+    Exprs sizes;
+    std::ranges::transform(terms_, std::back_inserter(sizes),
+                           [](const Side& side) { return Expr(side.size); });
+    return sizes;
   }
 
-  [[nodiscard]] Expr first_column(const Expr& panel) const {
-    return simplify_index(block_column_ + width_ * panel);
-  }
-
-  [[nodiscard]] Expr at(const Expr& expr, const Expr& row, const Expr& column,
-                        const Expr& term) const {
-    return substitute(
-        expr, {{rows_.iname, simplify_index(rows_.first + row)},
-               {columns_.iname, simplify_index(columns_.first + column)},
-               {terms_.iname, simplify_index(terms_.first + options_.depth * pass_ + term)}});
+  [[nodiscard]] Expr at(const Expr& expr, const Point& point) const {
+    Substitution values;
+    const auto put = [&](const Side& side, const Expr& offset) {
+      values.emplace(side.iname, simplify_index(side.first + side.start + offset));
+    };
+    put(outer_rows_, point.outer_row);
+    put(rows_, point.row);
+    put(outer_columns_, point.outer_column);
+    put(columns_, point.column);
+    for (std::size_t k = 0; k < point.terms.size(); ++k) {
+      put(terms_[k], point.terms[k]);
+    }
+    return substitute(expr, values);
   }
 
   /// Zero past the last column, so that whole vectors can be summed.
-  [[nodiscard]] Expr right_at(const Expr& operand, const Expr& column, const Expr& term) const {
-    const Expr value = at(operand, 0, column, term);
-    return select(simplify_condition(column < columns_.count), value, 0);
+  [[nodiscard]] Expr right_at(const Expr& operand, const Point& point) const {
+    return select(columns_.holds(point.column), at(operand, point), 0);
   }
 
-  /// The rows past the last repeat it, so that whole tiles can be summed.
-  [[nodiscard]] Expr clamped(const Expr& row) const {
-    const bool is_whole = as_integer(rows_.count) && rows_.count->integer % options_.rows == 0;
-    return is_whole ? row : minimum(simplify_index(row), simplify_index(rows_.count - 1));
+  /// The elements in `operand` that depend on `iname` and that are safe to name anywhere.
+  [[nodiscard]] Exprs elements_along(const Expr& operand, Symbol iname) const {
+    Exprs elements;
+    visit(operand, [&](const Expr& part) {
+      if (part.is(Op::subscript) && mentions(part, iname) &&
+          std::ranges::all_of(part->operands,
+                              [&](const Expr& index) { return is_static(kernel_, index); })) {
+        elements.push_back(part);
+      }
+    });
+    return elements;
   }
 
-  void pack_right() {
-    for (const Expr& operand : contraction_.right) {
-      const Symbol panels =
-          declare("right_panels", {options_.panels, options_.depth, width_}, AddressSpace::local);
-      const Expr term = add_term_loop(TagKind::none);
-      const Expr panel = add_loop("panel", options_.panels, TagKind::none, [&](const Expr& number) {
-        return Exprs{first_column(number) < columns_.count};
-      });
-      const bool reads_rows = is_contiguous_along(kernel_, operand, columns_.iname);
-      const Expr column = add_loop("column", width_, reads_rows ? TagKind::vector : TagKind::none);
-      // Rows of the operand are far apart, which the processor's own prefetching does not follow.
-      visit(operand, [&](const Expr& part) {
-        if (reads_rows && part.is(Op::subscript) && mentions(part, columns_.iname) &&
-            std::ranges::all_of(part->operands,
-                                [&](const Expr& index) { return is_static(kernel_, index); })) {
-          add({.kind = StatementKind::prefetch,
-               .value = at(part, 0, first_column(panel) + column, term + rows_ahead)},
-              loops_in({term, panel, column}));
-        }
-      });
-      add({.targets = {subscript(panels, {panel, term, column})},
-           .value = right_at(operand, first_column(panel) + column, term)},
-          loops_in({term, panel, column}));
-      order(reads_rows ? Exprs{term, panel, column} : Exprs{panel, column, term});
-      packed_.emplace(operand, panels);
+  void pack_right(const Expr& operand) {
+    const Symbol panels = writer_.declare(
+        "right_panels", joined({{outer_columns_.size, options_.panels}, depths(), {width_}}),
+        {.address_space = AddressSpace::local});
+    const bool reads_rows = is_contiguous_along(kernel_, operand, columns_.iname);
+    const Exprs terms = add_term_loops({});
+    const Exprs place{add_offsets(outer_columns_, {}), add_panels({})};
+    const Expr column = writer_.add_loop("column", width_, reads_rows ? in_lanes : Tag{});
+    const Exprs loops =
+        reads_rows ? joined({terms, place, {column}}) : joined({place, {column}, terms});
+    const Point point{
+        .outer_column = place[0], .column = width_ * place[1] + column, .terms = terms};
+    Point later = point;
+    later.terms.back() = terms.back() + rows_ahead;
+    for (const Expr& element : reads_rows ? elements_along(operand, columns_.iname) : Exprs{}) {
+      writer_.add({.kind = StatementKind::prefetch, .value = at(element, later)}, loops);
     }
-  }
-
-  void order(const Exprs& loops) {
-    Symbols inames = open_;
-    add_all(inames, loops_in(loops));
-    nestings_.push_back({.inames = std::move(inames), .cause = current_step()});
+    writer_.add({.targets = {subscript(panels, joined({place, terms, {column}}))},
+                 .value = right_at(operand, point)},
+                loops);
+    packed_.emplace(operand, panels);
   }
 
   void add_row_tiles() {
@@ -266,177 +279,198 @@ class Packer {
                                       ? std::min(options_.pack_left, options_.row_tiles)
                                       : options_.row_tiles;
     const auto exists = [&](const Expr& tile) {
-      return Exprs{block_row_ + options_.rows * tile < rows_.count, tile < options_.row_tiles};
+      return Exprs{rows_.holds(options_.rows * tile), tile < options_.row_tiles};
     };
+    outer_row_ = add_offsets(outer_rows_, in_order);
     const Expr strip =
-        add_loop("strip", ceil_div(options_.row_tiles, together), TagKind::sequential,
-                 [&](const Expr& number) { return exists(together * number); });
-    enter(strip);
+        writer_.add_loop("strip", ceil_div(options_.row_tiles, together), in_order,
+                         [&](const Expr& number) { return exists(together * number); });
+    writer_.enter({outer_row_, strip});
     for (const Expr& operand : options_.pack_left > 0 ? contraction_.left : Exprs{}) {
-      pack_left(operand, together * strip, together);
+      pack_left(operand, options_.rows * together * strip, options_.rows * together);
     }
-    tile_in_strip_ = add_loop("row_tile", together, TagKind::sequential, [&](const Expr& number) {
+    tile_in_strip_ = writer_.add_loop("row_tile", together, in_order, [&](const Expr& number) {
       return exists(together * strip + number);
     });
-    enter(tile_in_strip_);
+    writer_.enter({tile_in_strip_});
     row_tile_ = simplify_index(together * strip + tile_in_strip_);
   }
 
-  /// The copy keeps the operand's order, so that it is made in whole vectors.
-  void pack_left(const Expr& operand, const Expr& first_tile, std::int64_t tiles) {
-    const bool by_rows = !is_contiguous_along(kernel_, operand, rows_.iname);
-    const std::int64_t height = tiles * options_.rows;
-    const Symbol strip = declare(
-        "left_strip", by_rows ? Exprs{height, options_.depth} : Exprs{options_.depth, height},
-        AddressSpace::local);
-    const Expr first = simplify_index(block_row_ + options_.rows * first_tile);
-    const Expr term = add_term_loop(TagKind::none);
-    const Expr row = add_loop("row", height, by_rows ? TagKind::none : TagKind::vector);
-    const Expr value =
-        select(simplify_condition(first + row < rows_.count), at(operand, first + row, 0, term), 0);
-    const Exprs indices = by_rows ? Exprs{row, term} : Exprs{term, row};
-    add({.targets = {subscript(strip, indices)}, .value = value}, loops_in(indices));
-    order(indices);
+  /// The copy of a left operand keeps its order, so that it is made in whole vectors.
+  [[nodiscard]] Exprs in_strip(const Expr& operand, const Expr& row, const Exprs& terms) const {
+    return is_contiguous_along(kernel_, operand, rows_.iname) ? joined({terms, {row}})
+                                                              : joined({{row}, terms});
+  }
+
+  void pack_left(const Expr& operand, const Expr& first, std::int64_t height) {
+    const Symbol strip = writer_.declare("left_strip", in_strip(operand, height, depths()),
+                                         {.address_space = AddressSpace::local});
+    const bool reads_columns = is_contiguous_along(kernel_, operand, rows_.iname);
+    const Expr row = writer_.add_loop("row", height, reads_columns ? in_lanes : Tag{});
+    Point point{.outer_row = outer_row_, .row = first + row, .terms = add_term_loops({})};
+    const Exprs loops = in_strip(operand, row, point.terms);
+    writer_.add({.targets = {subscript(strip, loops)},
+                 .value = select(rows_.holds(point.row), at(operand, point), 0)},
+                loops);
+    point.terms.back() = point.terms.back() + rows_ahead;
+    for (const Expr& element : reads_columns ? elements_along(operand, rows_.iname) : Exprs{}) {
+      writer_.add({.kind = StatementKind::prefetch, .value = at(element, point)}, loops);
+    }
     packed_.emplace(operand, strip);
   }
 
   Tile add_tile_loops(int vectors) {
-    const Expr row = add_loop("row", options_.rows, TagKind::ilp);
-    const Expr vector = add_loop("vector", vectors, TagKind::ilp);
-    const Expr lane = add_loop("lane", options_.lanes, TagKind::vector);
-    order({row, vector, lane});
-    return {row, simplify_index(options_.lanes * vector + lane), loops_in({row, vector, lane})};
+    const Expr row = writer_.add_loop("row", options_.rows, {TagKind::ilp});
+    const Expr vector = writer_.add_loop("vector", vectors, {TagKind::ilp});
+    const Expr lane = writer_.add_loop("lane", options_.lanes, in_lanes);
+    return {row, options_.lanes * vector + lane, {row, vector, lane}};
   }
 
+  [[nodiscard]] Point point_of(const Tile& tile, const Exprs& terms = {}) const {
+    return {outer_row_, options_.rows * row_tile_ + tile.row, outer_column_,
+            width_ * panel_ + tile.column, terms};
+  }
   [[nodiscard]] Expr total(const Tile& tile) const {
     return subscript(total_, {tile.row, tile.column});
   }
   [[nodiscard]] Expr carried(const Tile& tile) const {
-    return subscript(carried_, {row_tile_, panel_, tile.row, tile.column});
-  }
-  [[nodiscard]] Expr row_of(const Expr& row) const {
-    return block_row_ + options_.rows * row_tile_ + row;
+    return subscript(carried_,
+                     {outer_row_, row_tile_, outer_column_, panel_, tile.row, tile.column});
   }
 
   void start_tile() {
-    const bool has_passes = pass_.is(Op::variable);
+    total_ = writer_.declare("tile", {options_.rows, width_},
+                             {.address_space = AddressSpace::private_, .is_accumulator = true});
     const Tile tile = add_tile_loops(options_.vectors);
-    if (has_passes) {
-      carried_ = declare("block", {options_.row_tiles, options_.panels, options_.rows, width_},
-                         AddressSpace::local);
-    }
-    add({.targets = {total(tile)}, .value = 0}, tile.loops);
-    if (has_passes) {
+    writer_.add({.targets = {total(tile)}, .value = 0}, tile.loops);
+    if (!is_last_pass_.empty()) {
+      carried_ = writer_.declare("block",
+                                 {outer_rows_.size, options_.row_tiles, outer_columns_.size,
+                                  options_.panels, options_.rows, width_},
+                                 {.address_space = AddressSpace::local});
       const Tile again = add_tile_loops(options_.vectors);
-      add({.targets = {total(again)}, .value = carried(again), .predicates = {pass_ > 0}},
+      writer_.add(
+          {.targets = {total(again)}, .value = carried(again), .predicates = {is_later_pass_}},
           again.loops);
     }
   }
 
-  /// The loop over the terms, for a panel of which this many vectors hold columns.
-  void add_terms(int vectors) {
-    const Expr left_over = simplify_index(columns_.count - first_column(panel_));
+  /// When exactly this many vectors of the panel hold columns; nothing if they never do.
+  [[nodiscard]] std::optional<Exprs> conditions_for(int vectors) const {
+    const auto count = as_integer(columns_.count);
+    if (count && ceil_div((*count - 1) % width_ + 1, options_.lanes) != vectors &&
+        (vectors < options_.vectors || *count < width_)) {
+      return std::nullopt;
+    }
     Exprs conditions;
     if (vectors > 1) {
-      conditions.push_back(simplify_condition(left_over > options_.lanes * (vectors - 1)));
+      conditions.push_back(columns_.holds(width_ * panel_ + options_.lanes * (vectors - 1)));
     }
     if (vectors < options_.vectors) {
-      conditions.push_back(simplify_condition(left_over <= options_.lanes * vectors));
+      conditions.push_back(simplify_condition(
+          columns_.start + width_ * panel_ + options_.lanes * vectors >= columns_.count));
     }
-    if (const auto count = as_integer(columns_.count)) {
-      const bool is_last = ceil_div((*count - 1) % width_ + 1, options_.lanes) == vectors;
-      if (!is_last && (vectors < options_.vectors || *count < width_)) {
-        return;
-      }
-    }
-    const Symbols outer = open_;
-    const Expr term = add_term_loop(TagKind::sequential);
-    enter(term);
-    prefetch_batch(term, conditions);
-    std::unordered_map<Expr, Symbol> held;
-    for (const Expr& operand : options_.pack_right ? Exprs{} : contraction_.right) {
-      const Expr column =
-          add_loop("column", std::int64_t{options_.lanes} * vectors, TagKind::vector);
-      held[operand] = declare("right_row", {options_.lanes * vectors}, AddressSpace::private_);
-      add({.targets = {subscript(held[operand], {column})},
-           .value = right_at(operand, first_column(panel_) + column, term),
-           .predicates = conditions},
-          loops_in({column}));
-    }
-    const Tile tile = add_tile_loops(vectors);
-    const auto fetch = [&](const auto& self, const Expr& part) -> Expr {
-      if (std::ranges::find(contraction_.right, part) != contraction_.right.end()) {
-        return options_.pack_right ? subscript(packed_.at(part), {panel_, term, tile.column})
-                                   : subscript(held.at(part), {tile.column});
-      }
-      if (const auto strip = packed_.find(part); strip != packed_.end()) {
-        const Expr row = options_.rows * tile_in_strip_ + tile.row;
-        return subscript(strip->second, is_contiguous_along(kernel_, part, rows_.iname)
-                                            ? Exprs{term, row}
-                                            : Exprs{row, term});
-      }
-      return map_operands(part, [&](const Expr& operand) { return self(self, operand); });
-    };
-    const Expr summand = at(fetch(fetch, contraction_.sum.operand(0)), clamped(row_of(tile.row)),
-                            first_column(panel_) + tile.column, term);
-    add({.targets = {total(tile)}, .value = total(tile) + summand, .predicates = conditions},
-        tile.loops);
-    open_ = outer;
+    return conditions;
   }
 
-  /// Spreads the requests for a later matrix among the terms of this one.
-  void prefetch_batch(const Expr& term, const Exprs& conditions) {
-    if (options_.prefetch == 0 || others_.empty()) {
+  void add_terms(int vectors) {
+    const auto conditions = conditions_for(vectors);
+    if (!conditions) {
       return;
     }
-    const Symbol batch = others_.back();
-    visit(contraction_.sum, [&](const Expr& part) {
-      if (!part.is(Op::subscript) || !mentions(part, batch)) {
-        return;
+    const Exprs terms = add_term_loops(in_order);
+    writer_.enter(terms);
+    prefetch_batch(terms, *conditions);
+    const Tile tile = add_tile_loops(vectors);
+    std::unordered_map<Expr, Expr> fetched;
+    for (const Expr& operand : contraction_.right) {
+      fetched[operand] =
+          options_.pack_right
+              ? subscript(packed_.at(operand),
+                          joined({{outer_column_, panel_}, terms, {tile.column}}))
+              : subscript(hold_row(operand, vectors, terms, *conditions), {tile.column});
+    }
+    for (const Expr& operand : options_.pack_left > 0 ? contraction_.left : Exprs{}) {
+      fetched[operand] = subscript(
+          packed_.at(operand), in_strip(operand, options_.rows * tile_in_strip_ + tile.row, terms));
+    }
+    const auto fetch = [&](const auto& self, const Expr& part) -> Expr {
+      const auto found = fetched.find(part);
+      return found != fetched.end()
+                 ? found->second
+                 : map_operands(part, [&](const Expr& operand) { return self(self, operand); });
+    };
+    const Point point = point_of(tile, terms);
+    Expr summand = fetch(fetch, contraction_.sum.operand(0));
+    // The rows past the last repeat it, so that whole tiles can be summed.
+    if (!as_integer(rows_.count) || rows_.count->integer % options_.rows != 0) {
+      summand = substitute(summand, rows_.iname,
+                           minimum(simplify_index(rows_.first + rows_.start + point.row),
+                                   simplify_index(rows_.first + rows_.count - 1)));
+    }
+    writer_.add({.targets = {total(tile)},
+                 .value = total(tile) + at(summand, point),
+                 .predicates = *conditions},
+                tile.loops);
+    writer_.leave(terms);
+  }
+
+  /// Reads one row of a panel that is not packed.
+  Symbol hold_row(const Expr& operand, int vectors, const Exprs& terms, const Exprs& conditions) {
+    const Expr column = writer_.add_loop("column", options_.lanes * vectors, in_lanes);
+    const Symbol row = writer_.declare("right_row", {options_.lanes * vectors},
+                                       {.address_space = AddressSpace::private_});
+    writer_.add({.targets = {subscript(row, {column})},
+                 .value = right_at(operand, point_of({0, column}, terms)),
+                 .predicates = conditions},
+                {column});
+    return row;
+  }
+
+  /// Spreads the requests for a later matrix among the terms of this one. Its sides are taken for
+  /// alike, since a request outside the array does no harm.
+  void prefetch_batch(const Exprs& terms, const Exprs& conditions) {
+    for (const Expr& element :
+         options_.prefetch > 0 ? elements_along(contraction_.sum, batch_) : Exprs{}) {
+      const Expr lane = writer_.add_loop("ahead", width_, in_lanes);
+      const bool is_left = mentions(element, rows_.iname);
+      Point point = point_of({0, lane}, terms);
+      point.row = point.column;
+      if (is_contiguous_along(kernel_, element, terms_.back().iname)) {
+        std::swap(is_left ? point.row : point.column, point.terms.back());
       }
-      const Expr ahead = substitute(part, batch, variable(batch) + options_.prefetch);
-      const Expr lane = add_loop("ahead", width_, TagKind::vector);
-      // The sides are taken for alike: a request outside the array does no harm.
-      const Expr across = first_column(panel_) + lane;
-      const bool is_left = mentions(part, rows_.iname);
-      const bool is_flipped =
-          !is_contiguous_along(kernel_, part, is_left ? terms_.iname : columns_.iname);
-      const Expr element =
-          is_left == is_flipped ? at(ahead, across, across, term) : at(ahead, term, term, across);
-      Exprs when = conditions;
-      when.push_back(simplify_condition(
-          equal(row_tile_, is_left ? 0 : std::min<std::int64_t>(1, options_.row_tiles - 1))));
-      add({.kind = StatementKind::prefetch, .value = element, .predicates = when},
-          loops_in({lane}));
-    });
+      const Expr turn = simplify_condition(
+          equal(row_tile_, is_left ? 0 : std::min<std::int64_t>(1, options_.row_tiles - 1)));
+      const Expr ahead = substitute(element, batch_, variable(batch_) + options_.prefetch);
+      writer_.add({.kind = StatementKind::prefetch,
+                   .value = at(ahead, point),
+                   .predicates = joined({conditions, {turn}})},
+                  {lane});
+    }
   }
 
   /// The kernel's own statements go last, with the tile in place of the sum.
   void finish_tile() {
-    if (pass_.is(Op::variable)) {
+    if (!is_last_pass_.empty()) {
       const Tile tile = add_tile_loops(options_.vectors);
-      add({.targets = {carried(tile)}, .value = total(tile), .predicates = {!is_last_pass_}},
-          tile.loops);
+      writer_.add({.targets = {carried(tile)},
+                   .value = total(tile),
+                   .predicates = {!all_of(is_last_pass_)}},
+                  tile.loops);
     }
     const Tile tile = add_tile_loops(options_.vectors);
-    const Expr row = row_of(tile.row);
-    const Expr column = first_column(panel_) + tile.column;
+    const Point point = point_of(tile);
     for (const Statement* original : kernel_.statements()) {
       Statement statement = map_expressions(*original, [&](const Expr& expr) {
-        const Expr held = rewrite(
-            expr, [&](const Expr& part) { return part.is(Op::reduce) ? total(tile) : part; });
-        return simplify_subscripts(at(held, row, column, 0));
+        return at(
+            rewrite(expr,
+                    [&](const Expr& part) { return part.is(Op::reduce) ? total(tile) : part; }),
+            point);
       });
-      statement.within = open_;
-      add_all(statement.within, tile.loops);
-      Exprs conditions{simplify_condition(row < rows_.count),
-                       simplify_condition(column < columns_.count)};
-      if (pass_.is(Op::variable)) {
-        conditions.insert(conditions.begin(), is_last_pass_);
-      }
-      statement.predicates.insert(statement.predicates.begin(), conditions.begin(),
-                                  conditions.end());
-      add_all(statement.depends_on, latest_);
+      statement.predicates = joined({is_last_pass_,
+                                     {rows_.holds(point.row), columns_.holds(point.column)},
+                                     statement.predicates});
+      writer_.place(statement, tile.loops);
       editor_.set(std::move(statement));
     }
   }
@@ -446,31 +480,34 @@ class Packer {
   PanelOptions options_;
   std::int64_t width_;
   KernelEditor editor_;
+  NestWriter writer_;
+  std::array<Symbols, 3> others_;  ///< The batch, and the rows and columns that join it.
   Side rows_;
+  Side outer_rows_;
   Side columns_;
-  Side terms_;
+  Side outer_columns_;
+  std::vector<Side> terms_;  ///< Fastest last.
 
-  Symbols others_;  ///< The statement's loops that are not tiled.
-  Symbols open_;    ///< The loops around the next statement, outermost first.
-  Symbols latest_;
-  std::vector<Nesting> nestings_;
+  Symbol batch_;  ///< The fastest loop of the batch.
   std::unordered_map<Expr, Symbol> packed_;
   Symbol total_;
   Symbol carried_;
-  Expr block_row_;
-  Expr block_column_;
-  Expr pass_;
-  Expr is_last_pass_;
+  Expr is_later_pass_;
+  Exprs is_last_pass_;  ///< Empty if there is only one.
+  Expr outer_row_;
   Expr row_tile_;
   Expr tile_in_strip_;
+  Expr outer_column_;
   Expr panel_;
 };
 
 Kernel pack(const Kernel& kernel, const PanelOptions& options) {
   const auto [least, most] = std::minmax<std::int64_t>(
       {options.lanes, options.vectors, options.rows, options.panels, options.row_tiles,
-       options.depth, options.pack_left + 1, options.prefetch + 1});
-  if (least < 1 || most > largest_option) {
+       options.depth, options.outer_rows, options.outer_columns, options.outer_depth,
+       options.pack_left + 1, options.prefetch + 1});
+  if (least < 1 || most > largest_option ||
+      std::int64_t{options.lanes} * options.vectors * options.rows > largest_option) {
     refuse(kernel,
            fmt::format("the sizes of panels and tiles must lie between 1 and {}", largest_option));
   }
@@ -497,6 +534,9 @@ const Definition<PanelOptions> definition{
      {"panels", &PanelOptions::panels},
      {"row_tiles", &PanelOptions::row_tiles},
      {"depth", &PanelOptions::depth},
+     {"outer_rows", &PanelOptions::outer_rows},
+     {"outer_columns", &PanelOptions::outer_columns},
+     {"outer_depth", &PanelOptions::outer_depth},
      {"pack_right", &PanelOptions::pack_right},
      {"pack_left", &PanelOptions::pack_left},
      {"prefetch", &PanelOptions::prefetch}}};

@@ -41,6 +41,16 @@ def test_the_automatic_schedule_packs_panels(cpu_queue, dtype):
     np.testing.assert_array_equal(knl(cpu_queue, a=a, b=b)[1]["c"], a @ b)
 
 
+@pytest.mark.parametrize("pack_left", [0, 2])
+def test_several_loops_of_each_kind(cpu_queue, pack_left):
+    spec = "zacbd,zdfce->zabef"
+    blocks = dict(outer_rows=2, outer_columns=3, outer_depth=2, pack_left=pack_left)
+    knl = tr.pack_panels(tr.make_einsum(spec, ("x", "y")), **SMALL, **blocks)
+    for c, d in [(1, 1), (4, 7), (5, 10), (0, 3)]:
+        x, y = RNG.random((2, 3, c, 14, d)), RNG.random((2, d, 19, c, 4))
+        np.testing.assert_allclose(knl(cpu_queue, x=x, y=y)[1][0], np.einsum(spec, x, y))
+
+
 def test_batches_with_shifted_loops(cpu_queue):
     knl = product(
         "c[e, i - 1, j] = sum(k, a[e, i, k - 2]*b[e, k - 2, j])",

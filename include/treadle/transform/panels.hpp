@@ -13,9 +13,14 @@ struct PanelOptions {
   std::int64_t panels = 4;  ///< Panels in a group's block of the result.
   std::int64_t row_tiles = 64;  ///< Register tiles down that block.
   std::int64_t depth = 257;     ///< Terms that are summed in one pass over the block.
-  bool pack_right = true;       ///< Copy the right operands into panels once a pass.
-  std::int64_t pack_left = 0;   ///< Copy the left operands for this many tiles at a time.
-  std::int64_t prefetch = 0;    ///< Ask the cache for the operands of the batch this far ahead.
+  /// Where several loops are rows, columns or summed, those above concern the fastest. These are
+  /// how many iterations of the second fastest a block or a pass takes.
+  std::int64_t outer_rows = 1;
+  std::int64_t outer_columns = 1;
+  std::int64_t outer_depth = 3;
+  bool pack_right = true;      ///< Copy the right operands into panels once a pass.
+  std::int64_t pack_left = 0;  ///< Copy the left operands for this many tiles at a time.
+  std::int64_t prefetch = 0;   ///< Ask the cache for the operands of the batch this far ahead.
 };
 
 /// Schedules the kernel's contraction (see analysis/contraction.hpp) for a CPU. Each group computes
@@ -31,8 +36,8 @@ struct PanelOptions {
 /// Element-wise work on an operand is done as it is packed, and that on the result as it is
 /// stored. Local memory holds the panels and, unless one pass is known to be enough, the block.
 ///
-/// Throws Error unless the kernel is one contraction with no schedule, over one summed loop whose
-/// length is a number or a size. Cost: linear in the statements.
+/// Throws Error unless the kernel is one contraction with no schedule. The length of each summed
+/// loop must be a number, or for the fastest two a size. Cost: linear in the statements.
 [[nodiscard]] Kernel pack_panels(const Kernel& kernel, const PanelOptions& options = {});
 
 }  // namespace treadle

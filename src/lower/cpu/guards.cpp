@@ -31,6 +31,10 @@ class Assumptions {
     if (!tiles_.empty() && !is_too_far_out_) {
       visit_parts(loop, [this](const Expr& part) { examine(part); });
       visit_parts(loop, [this](const Expr& part) { examine_check(part); });
+      is_too_far_out_ =
+          is_too_far_out_ || (!conditions_.empty() && any_of_nodes(loop, [this](const Node& node) {
+            return is_bystander(node);
+          }));
     }
   }
 
@@ -45,6 +49,16 @@ class Assumptions {
   }
 
  private:
+  /// Whether it is a loop that both copies would hold unchanged.
+  [[nodiscard]] bool is_bystander(const Node& node) const {
+    if (as<For>(node) == nullptr || is_tile(*as<For>(node))) {
+      return false;
+    }
+    bool changes = false;
+    visit_parts(node, [&](const Expr& part) { changes = changes || replacements_.contains(part); });
+    return !changes;
+  }
+
   void examine(const Expr& part) {
     // Arithmetic that is the same in all lanes is as cheap as the test that would remove it.
     const bool is_index =
@@ -225,7 +239,9 @@ void separate(Context& context, Block& block) {
         as<For>(node) != nullptr ? std::optional(Assumptions(context, node)) : std::nullopt;
     const auto* loop = as<For>(node);
     if (!assumptions || assumptions->conditions().empty() || size_of(node) > largest_copied_tile ||
-        (assumptions->is_too_far_out() && !is_tile(*loop))) {
+        (!is_tile(*loop) &&
+         (assumptions->is_too_far_out() ||
+          (loop->body.size() > 1 && unrolled_size(node) > largest_unrolled_remainder)))) {
       for_each_body(node, [&](Block& body) { separate(context, body); });
       result.push_back(std::move(node));
       ends_in_copies = false;

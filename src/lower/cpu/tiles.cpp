@@ -30,7 +30,8 @@ class Tiler {
         declarations_.insert_or_assign(declare->storage.name, declare->storage);
       }
       if (auto* loop = as<For>(node)) {
-        append(result, loop->independent ? tile_nest(std::move(*loop)) : tile_reduction(std::move(*loop)));
+        append(result,
+               loop->independent ? tile_nest(std::move(*loop)) : tile_reduction(std::move(*loop)));
         continue;
       }
       for_each_body(node, [this](Block& body) { run(body); });
@@ -51,7 +52,8 @@ class Tiler {
       } else if (is_tile(loop)) {
         freedoms.push_back(Freedom::whole);
       } else {
-        freedoms.push_back(has_loop(nest_loops(loop).back()->body) ? Freedom::tile : Freedom::lanes);
+        freedoms.push_back(has_loop(nest_loops(loop).back()->body) ? Freedom::tile
+                                                                   : Freedom::lanes);
       }
     }
     return freedoms;
@@ -69,7 +71,10 @@ class Tiler {
     double total = 0;
     for (const Leaf& leaf : leaves) {
       if (leaf.loops.size() >= depth) {
-        times.emplace_back(leaf.executions * best_plan(context_, leaf, inner_freedoms(leaf, depth), Layouts::open).cycles, &leaf);
+        times.emplace_back(
+            leaf.executions *
+                best_plan(context_, leaf, inner_freedoms(leaf, depth), Layouts::open).cycles,
+            &leaf);
         total += times.back().first;
       }
     }
@@ -93,23 +98,29 @@ class Tiler {
     for (std::size_t k = 0; k < depth; ++k) {
       std::int64_t copies = 1;
       for (std::size_t other = 0; other < depth; ++other) {
-        copies *= other == plan.fast || other == plan.slow ? ceil_div(plan.sizes[other], plan.lanes) : plan.sizes[other];
+        copies *= other == plan.fast || other == plan.slow ? ceil_div(plan.sizes[other], plan.lanes)
+                                                           : plan.sizes[other];
       }
       if (copies * body_size > largest_tiled_body) {
-        plan.sizes[k] = k == plan.fast || k == plan.slow ? std::min<std::int64_t>(plan.sizes[k], plan.lanes) : 1;
+        plan.sizes[k] = k == plan.fast || k == plan.slow
+                            ? std::min<std::int64_t>(plan.sizes[k], plan.lanes)
+                            : 1;
       }
     }
   }
 
   /// Whether the user made the loop part of a register tile.
-  static bool is_planned(const For& loop) { return is_tile(loop) && loop.tag.kind != TagKind::unroll; }
+  static bool is_planned(const For& loop) {
+    return is_tile(loop) && loop.tag.kind != TagKind::unroll;
+  }
 
   /// Whether the user chose the lanes, so that the loops further out are to stay as they are.
-  [[nodiscard]] bool has_own_lanes(const For& root) const {
-    return root.tag.kind != TagKind::local && !is_planned(root) && std::ranges::any_of(root.body, [this](const Node& node) {
-             return any_of_nodes(node, [this](const Node& inner) {
+  [[nodiscard]] static bool has_own_lanes(const For& root) {
+    return root.tag.kind != TagKind::local && !is_planned(root) &&
+           std::ranges::any_of(root.body, [](const Node& node) {
+             return any_of_nodes(node, [](const Node& inner) {
                const auto* loop = as<For>(inner);
-               return loop != nullptr && loop->tag.kind == TagKind::vector && trip_count(*loop) >= context_.target().vector_bytes / 8;
+               return loop != nullptr && loop->tag.kind == TagKind::vector;
              });
            });
   }
@@ -135,7 +146,8 @@ class Tiler {
     }
     if (!tile.empty()) {
       const auto inner = std::ranges::stable_partition(nest.guards, [&](const Expr& guard) {
-        return std::ranges::none_of(tile, [&](const For& loop) { return mentions(guard, loop.iname); });
+        return std::ranges::none_of(tile,
+                                    [&](const For& loop) { return mentions(guard, loop.iname); });
       });
       Block body = guarded({inner.begin(), inner.end()}, std::move(nest.body));
       nest.guards.erase(inner.begin(), inner.end());
@@ -155,7 +167,8 @@ class Tiler {
       const auto heaviest = std::ranges::max_element(leaves, {}, &Leaf::executions);
       const Plan plan = best_plan(context_, *heaviest, inner_freedoms(*heaviest, 0), Layouts::open);
       if (plan.fast == 0) {
-        Block split = split_reduction(context_, loop, accumulators, {plan.lanes, ceil_div(plan.sizes[0], plan.lanes)});
+        Block split = split_reduction(context_, loop, accumulators,
+                                      {plan.lanes, ceil_div(plan.sizes[0], plan.lanes)});
         sink_lanes(split);
         return split;
       }
