@@ -10,9 +10,7 @@ from ._record import Record
 _SCOPES = ("local", "global", "any")
 _SETS = ("within_inames", "depends_on", "tags", "groups", "conflicts_with_groups", "no_sync_with")
 # What a transformation left on a statement stays with it through `copy`.
-_CARRIED = re.compile(
-    r", (?:mem_kind|derived|asynchronous|instruction|origins|moved_\w+)\b.*(?=\})"
-)
+_CARRIED = r", (?:mem_kind|derived|asynchronous|instruction|origins|moved_\w+)\b.*(?=\})"
 
 
 class InstructionBase(Record):
@@ -188,7 +186,7 @@ def statement(fields: dict[str, Any]) -> InstructionBase:
         NoOpInstruction,
         PrefetchInstruction,
     )
-    carried = _CARRIED.search(fields.pop("attributes"))
+    carried = re.search(_CARRIED, fields.pop("attributes"))
     fields["no_sync_with"] = [(other, _SCOPES[scope]) for other, scope in fields["no_sync_with"]]
     made: InstructionBase = object.__new__(classes[kind])
     made._fields = {

@@ -21,6 +21,10 @@ namespace treadle {
 /// Throws Error unless `call` has `count` operands.
 void expect_operands(const Expr& call, std::size_t count);
 
+/// Throws Error if `expr`, which is about to be written out several times, has more than `most`
+/// nodes. Nested uses would otherwise grow exponentially.
+void expect_repeatable(const Expr& expr, int most = 10'000);
+
 /// For suggestions.
 [[nodiscard]] std::vector<std::string> function_names();
 

@@ -170,6 +170,9 @@ Typed Typer::typed_spelling(const Expr& expr, const Operands& operands) const {
   if (is_partial(operands)) {
     return {{type.dtype.element(), type.weakness}};
   }
+  for (const Typed& operand : operands) {
+    expect_repeatable(operand.expr);
+  }
   const Expr& x = expr.operand(0);
   if (name == "sincos") {
     return (*this)(with_name(expr, "sin"));
@@ -204,7 +207,10 @@ Typed Typer::application(const Expr& expr) const {
     return {};
   }
   if (const Expr meaning = is_declared ? Expr{} : respelled(expr); !meaning.null()) {
-    return (*this)(meaning);
+    constexpr int most_nodes = 200'000;
+    Typed typed = (*this)(meaning);
+    expect_repeatable(typed.expr.null() ? meaning : typed.expr, most_nodes);
+    return typed;
   }
   if (is_indexof(expr)) {
     return offset_of(expr);

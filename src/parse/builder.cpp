@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "parse/outline.hpp"
-#include "treadle/parse/expression.hpp"
 #include "treadle/parse/make_kernel.hpp"
 
 namespace treadle {
@@ -27,7 +26,7 @@ void KernelBuilder::add_domain(Domain domain) {
   state_->outline.domains.push_back(std::move(domain));
 }
 
-void KernelBuilder::add_domain(std::string_view text) { add_domain(parse_domain(text)); }
+void KernelBuilder::add_domain(std::string_view text) { state_->add_domain(text); }
 
 void KernelBuilder::assume(const Expr& condition) {
   state_->outline.assumptions.push_back(condition);

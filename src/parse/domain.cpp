@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <utility>
@@ -66,10 +67,10 @@ class Parser {
   Parser(Lexer& lexer, Purpose purpose) : lexer_(lexer), in_domain_(purpose == Purpose::domain) {}
 
   /// `[n] -> {[i]: ...}`
-  Domain set() {
+  Domain set(Symbols& sizes) {
     if (lexer_.accept("[")) {
       if (!lexer_.at("]")) {
-        static_cast<void>(read_name_list(lexer_, "a size"));
+        std::ranges::copy(read_name_list(lexer_, "a size"), std::back_inserter(sizes));
       }
       lexer_.expect("]");
       lexer_.skip_newlines();
@@ -376,20 +377,26 @@ class Parser {
 
 }  // namespace
 
-Domain read_domain(Lexer& lexer) { return Parser(lexer, Parser::Purpose::domain).set(); }
+Domain read_domain(Lexer& lexer, Symbols& sizes) { return Parser(lexer, Parser::Purpose::domain).set(sizes); }
 
 Exprs read_conditions(Lexer& lexer) {
   Parser parser(lexer, Parser::Purpose::conditions);
   if (lexer.at("[") || lexer.at("{")) {
-    return parser.set().constraints;
+    Symbols sizes;
+return parser.set(sizes).constraints;
   }
   return lexer.at_line_end() ? Exprs{} : parser.disjunction();
 }
 
 Domain parse_domain(std::string_view text) {
+  Symbols sizes;
+  return parse_domain(text, sizes);
+}
+
+Domain parse_domain(std::string_view text, Symbols& sizes) {
   Lexer lexer(text);
   lexer.skip_newlines();
-  Domain domain = read_domain(lexer);
+  Domain domain = read_domain(lexer, sizes);
   lexer.expect_end();
   return domain;
 }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "analysis/literals.hpp"
+#include "analysis/spellings.hpp"
 #include "ir/precedence.hpp"
 #include "parse/expression_parser.hpp"
 #include "support/format.hpp"
@@ -93,6 +94,7 @@ class Parser {
     for (const Infix* next = infix_at(lexer_); next != nullptr && next->level == comparison;
          next = infix_at(lexer_)) {
       lexer_.take();
+      expect_repeatable(right);
       left = std::exchange(right, expression(right_of(comparison)));
       all = all && binary(next->op, left, right);
     }

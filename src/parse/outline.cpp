@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "parse/domain_parser.hpp"
 #include "support/format.hpp"
 #include "treadle/support/limits.hpp"
 
@@ -66,6 +67,10 @@ void check_nesting(std::size_t depth, int line, std::string_view text) {
 }
 
 }  // namespace
+
+void Outliner::add_domain(std::string_view text) {
+ outline.domains.push_back(parse_domain(text, outline.listed_sizes));
+}
 
 void Outliner::declare(Variable variable) {
   const Symbol all = variable.name;

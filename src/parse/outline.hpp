@@ -20,6 +20,7 @@ struct Outline {
   };
   KernelOptions options{};
   std::vector<Domain> domains{};
+  Symbols listed_sizes{};  ///< From `[n] ->`: arguments even if nothing names them.
   Exprs assumptions{};
   std::vector<Variable> variables{};
   std::vector<Rule> rules{};
@@ -41,6 +42,7 @@ class Outliner {
  public:
   Outline outline;
 
+  void add_domain(std::string_view text);
   void declare(Variable variable);
   void add(Draft draft);
   void add_text(std::string_view text, std::optional<int> first_line = {});

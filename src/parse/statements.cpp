@@ -64,7 +64,8 @@ Rule read_rule(Lexer& lexer, const Expr& head, std::string_view head_text) {
 /// Reads an assignment into `draft`, or else returns a rule.
 std::optional<Rule> read_assignment(Lexer& lexer, Draft& draft) {
   Statement& statement = draft.statement;
-  while (!lexer.at("=") && (statement.targets.empty() || lexer.accept(","))) {
+  const bool is_enclosed = lexer.accept("(");
+  while (!lexer.at("=") && !lexer.at(")") && (statement.targets.empty() || lexer.accept(","))) {
     const std::optional<DType> declared = read_declaration(lexer);
     const Token start = lexer.token();
     Expr target = read_part(lexer);
@@ -90,7 +91,10 @@ std::optional<Rule> read_assignment(Lexer& lexer, Draft& draft) {
     }
     statement.targets.push_back(std::move(target));
   }
-  lexer.expect("=");
+  if (is_enclosed) {
+lexer.expect(")");
+}
+lexer.expect("=");
   statement.value = read_part(lexer);
   return std::nullopt;
 }

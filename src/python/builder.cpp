@@ -8,7 +8,6 @@
 #include "parse/declarations.hpp"
 #include "parse/outline.hpp"
 #include "python/convert.hpp"
-#include "treadle/parse/expression.hpp"
 
 namespace treadle::python {
 namespace {
@@ -72,9 +71,7 @@ void bind(nb::module_& module) {
              }
            })
       .def("add_domain",
-           [](Outliner& self, std::string_view text) {
-             self.outline.domains.push_back(parse_domain(text));
-           })
+           &Outliner::add_domain)
       .def("add_constraints",
            [](Outliner& self, nb::handle inames, nb::handle constraints) {
              Domain& domain = self.outline.domains.emplace_back(Domain{to_names(inames)});

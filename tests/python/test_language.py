@@ -202,13 +202,14 @@ def test_an_initializer_keeps_its_values_in_any_layout(cpu_queue):
 
 
 def test_several_results_are_computed_before_any_is_stored(cpu_queue):
-    knl = tr.make_kernel(LINE, "a[i], b[i] = make_tuple(b[i], a[i])")
+    knl = tr.make_kernel(LINE, "(a[i], b[i]) = make_tuple(b[i], a[i])")
     assert_array_equal(knl(cpu_queue, a=np.zeros(2), b=np.ones(2))[1], [[1, 1], [0, 0]])
 
 
 def test_arguments_come_declared_then_by_name():
     knl = tr.make_kernel(LINE, "z[i] = B*x[i] + a", [tr.GlobalArg("z", shape=tr.auto), "n", ...])
     assert [a.name for a in knl.args] == ["z", "n", "B", "a", "x"]
+    assert list(tr.make_kernel("[n, spare] -> " + LINE, "a[i] = 1").arg_dict) == ["a", "n", "spare"]
 
 
 def test_blocks_and_attributes():
@@ -281,6 +282,8 @@ def test_an_input_read_above_its_writer_is_ambiguous(cpu_queue):
         (LINE, "<flaot32> t = 1", "did you mean 'float32'"),
         (LINE, "<> t = 1\n<> t = 2", "exists"),
         (LINE, "i = 1", "is a loop"),
+        (LINE, "a[i] = " + "(0 < " * 40 + "i" + " < 2)" * 40, "temporaries"),
+        (LINE, "a[i] = " + "smoothstep(0, 1, " * 40 + "i" + ")" * 40, "temporaries"),
         (LINE, "a[i] = sum(i, 1)", "also runs in that loop"),
         (LINE, "a[i] = sqtr(2.0)", "did you mean 'sqrt'"),
         (LINE, "a[i] = reduce(summ, i, 1)", "did you mean 'sum'"),
