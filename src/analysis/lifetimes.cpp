@@ -216,8 +216,8 @@ std::optional<Symbols> covering_loops(Survey& survey, const Site& read, const Wr
   }
   Coverage coverage(survey, read);
   for (std::size_t count = most + 1; count-- > (best ? best->size() + 1 : 0);) {
-    const Symbols outer(read.nest->inames.begin(),
-                        read.nest->inames.begin() + static_cast<std::ptrdiff_t>(count));
+    Symbols outer(read.nest->inames.begin(),
+                  read.nest->inames.begin() + static_cast<std::ptrdiff_t>(count));
     if (coverage.holds_within(outer, whole)) {
       return outer;
     }

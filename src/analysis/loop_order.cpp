@@ -119,10 +119,30 @@ struct Weight {
   friend auto operator<=>(const Weight&, const Weight&) = default;
 };
 
+bool is_origin(const Statement& statement, Symbol iname) {
+  return std::ranges::any_of(statement.origins,
+                             [&](auto& origin) { return mentions(origin.value, iname); });
+}
+
+/// Whether a statement prepares a temporary for a reduction, inside that reduction's own loop.
+bool feeds_a_reduction(const Kernel& kernel, const Statement& statement) {
+  if (statement.targets.size() != 1 || !statement.targets[0].is(Op::subscript) ||
+      kernel.variable(statement.targets[0]->name).is_argument()) {
+    return false;
+  }
+  return std::ranges::any_of(kernel.dependents_of(statement.id), [&](const Statement* user) {
+    return !user->derived && std::ranges::any_of(user->within, [&](Symbol iname) {
+      return contains(statement.within, iname) && is_origin(statement, iname) &&
+             !is_origin(*user, iname);
+    });
+  });
+}
+
 std::unordered_map<Symbol, Weight> weights_of(const Kernel& kernel) {
   std::unordered_map<Symbol, Weight> weights;
   for (const Statement* statement : kernel.statements()) {
-    const bool is_fill = statement->derived && statement->kind == StatementKind::assign;
+    const bool is_fill = statement->kind == StatementKind::assign &&
+                         (statement->derived || feeds_a_reduction(kernel, *statement));
     for (const Symbol iname : statement->within) {
       Weight& weight = weights[iname];
       weight.global_barriers -= statement->kind == StatementKind::global_barrier ? 1 : 0;

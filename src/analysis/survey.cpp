@@ -1,6 +1,7 @@
 #include "analysis/survey.hpp"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "support/format.hpp"
@@ -163,8 +164,7 @@ void Survey::add_site(Site site) {
   }
   Sites& known = sites_.value()[site.expr->name];  // NOLINT(bugprone-unchecked-optional-access)
   constexpr std::size_t looked_back = 8;
-  for (std::size_t k = known.size(); k-- > 0 && k + looked_back > known.size();) {
-    const Site& other = known[k];
+  for (const Site& other : std::span(known).last(std::min(known.size(), looked_back))) {
     if (other.statement == site.statement && other.made_by == site.made_by &&
         other.is_write == site.is_write && other.nest == site.nest && other.expr == site.expr &&
         other.guards == site.guards) {

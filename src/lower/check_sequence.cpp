@@ -143,9 +143,13 @@ class Checker {
     std::ranges::for_each(shared_, [&](Symbol iname) { add_unique(rest, iname); });
     for (const Symbol iname : rest) {
       const auto names_it = [&](const Origin& origin) { return mentions(origin.value, iname); };
+      // A statement inside the loop of a later reduction refills a temporary in step with it.
+      const auto is_in_step = [&] {
+        return std::ranges::none_of(first_.origins, names_it) ||
+               (pair_.home != nullptr && pair_.first.is_write && !reads_only_written_values());
+      };
       if (!kernel_.loop(iname).tag.is_hardware() && !is_filled_along(iname) &&
-          (is_derived || (std::ranges::none_of(first_.origins, names_it) &&
-                          std::ranges::none_of(second_.origins, names_it)))) {
+          (is_derived || (std::ranges::none_of(second_.origins, names_it) && is_in_step()))) {
         add_loop(clock, iname);
       }
     }

@@ -115,6 +115,18 @@ def test_a_statement_that_lacks_an_axis_takes_effect_once(queue):
         agree(queue, spread(plain), plain, a=numbers(n), count=numbers(1))
 
 
+@pytest.mark.parametrize("tags", ["", "i:l.0, p:l.0"])
+@pytest.mark.parametrize("tiles", [3, "n"])
+def test_a_statement_inside_a_reductions_loop_runs_in_step_with_it(queue, tags, tiles):
+    knl = tr.make_kernel(
+        f"{{[i, k, j, p]: 0 <= i < 8 and 0 <= k < {tiles} and 0 <= j, p < 4}}",
+        ["<> t[p] = x[k, p]", "y[i] = sum((k, j), a[i, k, j]*t[j])"],
+    )
+    a, x = numbers(8, 3, 4), numbers(3, 4)
+    _, (y,) = tr.tag_inames(knl, tags)(queue, a=a, x=x)
+    assert_array_equal(y, (a * x).sum(axis=(1, 2)))
+
+
 def test_a_stale_prefetch_is_refused():
     knl = tr.make_kernel(LINE, "a[i + 1] = a[i] + 1", [ints("a", "n + 1"), ...])
     with pytest.raises(tr.Error, match=r"a\b"):

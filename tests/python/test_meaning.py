@@ -139,7 +139,8 @@ REFUSED = {
     "tiled_skewed_stencil": (
         SQUARE,
         "y[i + 1, j] = y[i, j + 1] + 1",
-        'split_iname("i", 4); split_iname("j", 4); prioritize_loops("i_outer,j_outer,i_inner,j_inner")',
+        'split_iname("i", 4); split_iname("j", 4); '
+        'prioritize_loops("i_outer,j_outer,i_inner,j_inner")',
     ),
     "ilp_across_a_dependence": (
         SQUARE,

@@ -69,7 +69,7 @@ struct For {
 struct If {
   Expr condition;
   Block then_body;
-  Block else_body{};
+  Block else_body;
 };
 
 /// All work items of the group meet here. The loops and conditions around it are the same for all.
