@@ -34,10 +34,12 @@ def address(array: np.ndarray) -> ctypes.c_void_p:
     return array.ctypes.data_as(ctypes.c_void_p)
 
 
-def libxsmm(a: np.ndarray, b: np.ndarray, c: np.ndarray, *, stream: bool = False) -> Call:
+def libxsmm(
+    a: np.ndarray, b: np.ndarray, c: np.ndarray, *, stream: bool = False, threads: bool = True
+) -> Call:
     """As PyFR calls it: on 48 columns at a time, of a row-major b or of each block in a batch."""
     real, letter = ("double", "d") if a.dtype == np.float64 else ("float", "s")
-    flags = [f"-DREAL={real}", f"-DNAME(x)=libxsmm_{letter}fsspmdm_##x", "-fopenmp"]
+    flags = [f"-DREAL={real}", f"-DNAME(x)=libxsmm_{letter}fsspmdm_##x"] + ["-fopenmp"] * threads
     library = build_library(LIBXSMM, [*flags, "-lxsmm", "-lxsmmnoblas", "-lm", "-ldl"])
     library.create.restype = ctypes.c_void_p
     width = b.shape[-1]

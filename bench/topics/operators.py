@@ -1,7 +1,7 @@
 """Constant operators and chains of them, beside GiMMiK, libxsmm, OpenBLAS and cuBLAS.
 
 Rows are named KIND/OPERATOR. The kinds are f64 and f32 (row-major, past the caches), cache (blocks
-of 48 columns), chain (gradient, flux and divergence) and cold (the time to the first result).
+of 48 columns, on one thread), chain (gradient, flux and divergence) and cold (the time to the first result).
 """
 
 import ctypes
@@ -133,12 +133,18 @@ def contenders_on(
     return {name: functools.partial(make, name) for name in calls}
 
 
-def our_calls(bench: Bench, kernel: Callable[[], Any], **arrays: Any) -> dict[str, Any]:
+def our_calls(
+    bench: Bench,
+    kernel: Callable[[], Any],
+    schedule: Callable[[Any], Any] = lambda knl: knl,
+    **arrays: Any,
+) -> dict[str, Any]:
+    def call(knl: Any) -> peers.Call:
+        return functools.partial(schedule(knl), bench.queue, **arrays)
+
     return {
-        "treadle": lambda: functools.partial(kernel(), bench.queue, **arrays),
-        "treadle sym": lambda: functools.partial(
-            tr.factor_symmetries(kernel()), bench.queue, **arrays
-        ),
+        "treadle": lambda: call(kernel()),
+        "treadle sym": lambda: call(tr.factor_symmetries(kernel())),
     }
 
 
@@ -185,9 +191,13 @@ def cached(bench: Bench, memory: Memory, a: np.ndarray) -> tuple[dict[str, Measu
             f"{{[p,e,i,j]: 0<=p<blocks and 0<=e<{peers.CHUNK} and 0<=i<m and 0<=j<k}}",
             "c[p, i, e] = sum(j, A[i, j]*b[p, j, e])",
         )
-        return tr.fix_arrays(knl, A=a)
+        return tr.add_dtypes(tr.fix_arrays(knl, A=a), {"b": a.dtype})
 
-    calls = our_calls(bench, kernel, b=b, c=c) | {"libxsmm": lambda: peers.libxsmm(a, b, c)}
+    def on_one_thread(knl: Any) -> Any:
+        return tr.untag_inames(tr.auto_schedule(knl, bench.queue, blocks=blocks), "p, e_tile")
+
+    calls = our_calls(bench, kernel, on_one_thread, b=b, c=c)
+    calls["libxsmm"] = lambda: peers.libxsmm(a, b, c, threads=False)
     row = bench.measure(contenders_on(bench, c, calls), expected=precise(a, sample(b)))
     return row, 2 * int(np.count_nonzero(a)) * blocks * peers.CHUNK
 

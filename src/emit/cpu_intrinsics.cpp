@@ -169,7 +169,14 @@ class Intrinsics {
                         printer_.text(piece)));
       }
     }
-    return call_helper(printer_, "stream", expr_, type, body + "} else {\n  *($T*)a = b;\n}", true);
+    // Rows of an odd length have no alignment, and one plain store among streams stalls them all.
+    body += R"(} else {
+  typedef long long __attribute__((aligned(1), may_alias)) word;
+  const union { $T whole; long long words[sizeof b / 8]; } parts = {b};
+  _Pragma("GCC unroll 8") for (unsigned k = 0; k < sizeof b / 8; ++k)
+    __asm__("movnti %1, %0" : "=m"(((word*)a)[k]) : "r"(parts.words[k]));
+})";
+    return call_helper(printer_, "stream", expr_, type, body, true);
   }
 
   [[nodiscard]] bool has_indexed_instruction(DType type, DType offsets) const {
@@ -203,12 +210,14 @@ class Intrinsics {
     }
     const bool has_bits = masking(type) == Masking::avx512;
     const std::size_t each = 16 / type.element().bytes();
-    const std::string_view loads =
-        each == 2 ? "vmovsd %2, %x1; vmovhpd %3, %x1, %x1"
-                  : "vmovss %2, %x1; vinsertps $16, %3, %x1, %x1; vinsertps $32, %4, %x1, %x1; vinsertps $48, %5, %x1, %x1";
+    const std::string_view loads = each == 2
+                                       ? "vmovsd %2, %x1; vmovhpd %3, %x1, %x1"
+                                       : "vmovss %2, %x1; vinsertps $16, %3, %x1, %x1; vinsertps "
+                                         "$32, %4, %x1, %x1; vinsertps $48, %5, %x1, %x1";
     std::string text = name + " r, t;\n";
     for (std::size_t first = 0; first < elements.size(); first += each) {
-      const std::string insert = fmt::format("; vinsertf{} ${}, %x1, %0, %0", has_bits ? "32x4" : "128", first / each);
+      const std::string insert =
+          fmt::format("; vinsertf{} ${}, %x1, %0, %0", has_bits ? "32x4" : "128", first / each);
       text += fmt::format("__asm__(\"{}{}\" : {} : \"m\"({}));\n", loads, first == 0 ? "" : insert,
                           first == 0 ? R"("=v"(t), "=v"(r))" : R"("+v"(r), "=&v"(t))",
                           fmt::join(std::span(elements).subspan(first, each), "), \"m\"("));
@@ -220,7 +229,7 @@ class Intrinsics {
   Code pick() {
     const DType type = expr_->type;
     const Expr& offsets = expr_.operand(1);
- const DType number = offsets->type.element();
+    const DType number = offsets->type.element();
     const std::int64_t scale = expr_.operand(2)->integer;
     const std::string offset_type = printer_.type_name(number);
     // Hides how `a` was made, or the compiler adds its offset again for each lane.
@@ -228,22 +237,32 @@ class Intrinsics {
     const bool in_pairs = number.bytes() <= 4 && std::endian::native == std::endian::little;
     if (in_pairs) {
       body += fmt::format("typedef unsigned {} pair __attribute__((aligned(1), may_alias));\n",
-                          number.bytes() == 4 ? "long" : number.bytes() == 2 ? "int" : "short");
+                          number.bytes() == 4   ? "long"
+                          : number.bytes() == 2 ? "int"
+                                                : "short");
     }
     std::vector<std::string> lanes;
     for (int lane = 0; lane < type.lanes; ++lane) {
-      const std::string offset = in_pairs ? fmt::format("({})(((const pair*)b)[{}] >> {})", offset_type, lane / 2, lane % 2 * 8 * number.bytes())
-                                          : fmt::format("b[{}]", lane);
+      const std::string offset = in_pairs
+                                     ? fmt::format("({})(((const pair*)b)[{}] >> {})", offset_type,
+                                                   lane / 2, lane % 2 * 8 * number.bytes())
+                                     : fmt::format("b[{}]", lane);
       lanes.push_back(fmt::format("a[{}l * {}]", scale, offset));
     }
     body += packing(type, lanes);
-    const std::string function = printer_.helper(
-        fmt::format("pick_{}_{}_{}", mangled(type), mangled(number), printer_.number_of(std::to_string(scale))), type,
-        fmt::format("const {}* a, const {}* b", printer_.type_name(expr_.operand(0)->type), offset_type), body);
+    const std::string function =
+        printer_.helper(fmt::format("pick_{}_{}_{}", mangled(type), mangled(number),
+                                    printer_.number_of(std::to_string(scale))),
+                        type,
+                        fmt::format("const {}* a, const {}* b",
+                                    printer_.type_name(expr_.operand(0)->type), offset_type),
+                        body);
     // A later pass may have put the offsets in a variable.
-    const std::string place = cpu::is(offsets, Intrinsic::load)
-        ? printer_.address(offsets.operand(0))
-        : fmt::format("(const {}*)({}[]){{{}}}", offset_type, printer_.type_name(offsets->type), printer_.text(offsets));
+    const std::string place =
+        cpu::is(offsets, Intrinsic::load)
+            ? printer_.address(offsets.operand(0))
+            : fmt::format("(const {}*)({}[]){{{}}}", offset_type, printer_.type_name(offsets->type),
+                          printer_.text(offsets));
     return {fmt::format("{}({}, {})", function, printer_.address(expr_.operand(0)), place)};
   }
 

@@ -3,11 +3,14 @@
 #include "schedule/fixed_arrays.hpp"
 
 #include <algorithm>
+#include <array>
+#include <map>
 
 #include "transform/fixed/phases.hpp"
 #include "transform/fixed/straight.hpp"
 #include "treadle/analysis/iteration.hpp"
 #include "treadle/ir/linear.hpp"
+#include "treadle/ir/matrix_instruction.hpp"
 #include "treadle/support/error.hpp"
 #include "treadle/transform/fixed_arrays.hpp"
 
@@ -24,6 +27,7 @@ struct Survey {
   std::int64_t width = 0;    ///< Those of `iname`, if constant.
   std::int64_t element_bytes = 1;
   std::int64_t operations = 0;
+  std::int64_t input_bytes = 0;
   std::int64_t moved_bytes = 0;
   std::int64_t live_bytes = 0;  ///< In straight-line code.
 };
@@ -69,6 +73,7 @@ std::optional<Survey> survey_of(const Problem& problem) {
     const Node& node = column.nodes[id];
     const std::int64_t bytes = node.type.bytes();
     survey.moved_bytes += bytes * (node.kind == Node::Kind::load ? 1 : std::ssize(node.stores));
+    survey.input_bytes += node.kind == Node::Kind::load ? bytes : 0;
     if (node.kind == Node::Kind::row) {
       survey.element_bytes = std::max(survey.element_bytes, bytes);
       survey.operations += std::ssize(node.operands);
@@ -82,74 +87,174 @@ std::optional<Survey> survey_of(const Problem& problem) {
   return survey;
 }
 
-/// The values that one column passes between blocks at once, in bytes.
-std::int64_t passed_bytes(const Survey& survey, const OperatorTiling& tiling) {
+/// What a tiling makes of the column.
+struct Blocking {
+  std::int64_t passed_bytes = 0;  ///< Between blocks at once, for one column.
+  std::int64_t looped_terms = 0;
+  std::int64_t widest_level = 1;  ///< In tasks.
+  /// For each level, its looped blocks and the most rows and terms that one has.
+  std::map<int, std::array<std::int64_t, 3>> looped;
+};
+
+Blocking blocking_of(const Survey& survey, OperatorTiling tiling) {
+  tiling.instruction.clear();
   fixed::Column column = survey.column;
-  const auto tasks = fixed::cut_into_tasks(column, tiling);
-  std::int64_t bytes = 0;
-  for (const auto& [type, slots] : fixed::group_into_phases(column, tasks).slots) {
-    bytes += slots * DType{type}.bytes();
+  const std::vector<fixed::Task> tasks = fixed::cut_into_tasks(column, tiling);
+  Blocking blocking;
+  for (const auto& [type, slots] : fixed::group_into_phases(column, tasks, tiling).slots) {
+    blocking.passed_bytes += slots * DType{type}.bytes();
   }
-  return bytes;
+  std::map<int, std::int64_t> widths;
+  for (const fixed::Task& task : tasks) {
+    blocking.widest_level = std::max(blocking.widest_level, ++widths[task.level]);
+    if (!task.loop_rows.empty()) {
+      auto& [blocks, rows, terms] = blocking.looped[task.level];
+      ++blocks;
+      rows = std::max(rows, std::ssize(task.loop_rows));
+      terms = std::max(terms, std::ssize(task.loop_operands));
+      blocking.looped_terms += std::ssize(task.loop_rows) * std::ssize(task.loop_operands);
+    }
+  }
+  return blocking;
+}
+
+/// With `vectors` vectors of columns in a block's registers, beside a coefficient for each row.
+OperatorTiling register_blocks(const Survey& survey, const Target& target, int vectors) {
+  return {.lanes = std::max(1, target.vector_bytes / static_cast<int>(survey.element_bytes)),
+          .lane_tag = "vec",
+          .columns = vectors,
+          .rows = (target.vector_registers - 1) / (vectors + 1)};
+}
+
+/// For arrays that come from memory. Long runs along each row keep the streaming stores whole,
+/// whatever their alignment, unless the arithmetic needs the tile in the nearest cache.
+std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target& target,
+                                              OperatorTiling narrow) {
+  constexpr int longest_run_bytes = 1024;
+  narrow.prefetch = std::max(1, 256 / (narrow.columns * target.vector_bytes));
+  narrow.stream = survey.columns * survey.moved_bytes > target.l3_bytes;
+  OperatorTiling wide = narrow;
+  wide.prefetch = 1;
+  wide.pack_from = 8;
+  wide.register_columns = narrow.columns;
+  const std::int64_t column_bytes = 2 * survey.input_bytes + blocking_of(survey, wide).passed_bytes;
+  while (wide.columns * target.vector_bytes < longest_run_bytes &&
+         2 * column_bytes * wide.columns * wide.lanes <= target.l2_bytes * 3 / 4) {
+    wide.columns *= 2;
+  }
+  const bool is_arithmetic = survey.operations * survey.element_bytes > 16 * survey.moved_bytes;
+  return is_arithmetic ? std::vector{narrow, wide} : std::vector{wide, narrow};
 }
 
 std::vector<OperatorTiling> cpu_tilings(const Survey& survey, const Target& target) {
-  // Straight-line code takes the C compiler about a third of a millisecond an operation.
-  constexpr std::int64_t most_straight_operations = 400;
-  const int lanes = std::max(1, target.vector_bytes / static_cast<int>(survey.element_bytes));
-  const std::int64_t footprint = survey.columns * survey.moved_bytes;
-  const bool is_streamed = footprint > std::max(target.l3_bytes, target.l2_bytes * target.cores);
-  const bool is_far = footprint > 2 * target.l2_bytes * target.cores && survey.width == 0;
-  constexpr int prefetch_bytes = 256;
-
-  int columns = target.vector_registers >= 32 ? 4 : 2;
-  if (survey.width > 0 && ceil_div(survey.width, lanes) % columns != 0) {
-    columns = ceil_div(survey.width, lanes) % 3 == 0 ? 3 : 2;
+  // Straight-line code takes the C compiler about half a millisecond an operation.
+  constexpr std::int64_t most_straight_operations = 200;
+  OperatorTiling blocked = register_blocks(survey, target, target.vector_registers >= 32 ? 4 : 2);
+  if (const std::int64_t vectors = ceil_div(survey.width, blocked.lanes);
+      vectors % blocked.columns != 0) {
+    const bool has_reuse = survey.operations * survey.element_bytes >= 12 * survey.input_bytes;
+    const bool takes_six = vectors % 6 == 0 && !has_reuse && target.vector_registers >= 32;
+    blocked = register_blocks(survey, target,
+                              takes_six          ? 6
+                              : vectors % 3 == 0 ? 3
+                                                 : std::min<int>(2, static_cast<int>(vectors)));
+    blocked.pack_from = 4096;
   }
-  const auto tiling = [&](int vectors, int rows) {
-    const int ahead = std::max(1, prefetch_bytes / (vectors * target.vector_bytes));
-    return OperatorTiling{.lanes = lanes,
-                          .lane_tag = "vec",
-                          .columns = vectors,
-                          .rows = rows,
-                          .prefetch = is_far ? ahead : 0,
-                          .stream = is_streamed};
-  };
-  const auto blocked = [&](int vectors) {
-    return tiling(vectors, target.vector_registers * 3 / 4 / vectors);
-  };
+  OperatorTiling straight = blocked;
+  straight.rows = 0;
+  std::vector<OperatorTiling> tilings{blocked, straight};
   if (survey.operations <= most_straight_operations) {
-    return {tiling(columns, 0), blocked(columns), tiling(1, 0)};
+    std::ranges::reverse(tilings);
   }
-  return {blocked(columns), blocked(2), blocked(3), tiling(columns, 0)};
+  // Short rows of a constant length follow each other, which the processor prefetches itself.
+  const std::int64_t footprint = survey.columns * survey.moved_bytes;
+  if (footprint > 2 * target.l2_bytes * target.cores &&
+      (survey.width == 0 || survey.width > 1024)) {
+    const auto first = streaming_tilings(
+        survey, target, register_blocks(survey, target, target.vector_registers >= 32 ? 4 : 2));
+    tilings.insert(tilings.begin(), first.begin(), first.end());
+  } else {
+    tilings.front().stream = footprint > target.l3_bytes && target.l3_bytes > 0;
+  }
+  return tilings;
+}
+
+/// The best way to put the large blocks on tensor cores, if that pays.
+std::optional<OperatorTiling> with_tensor_cores(const Survey& survey, const Target& target,
+                                                OperatorTiling tiling) {
+  const auto instructions = matrix_instructions();
+  const auto instruction = std::ranges::find_if(instructions, [&](const MatrixInstruction& row) {
+    return row.operand == float64 && row.runs_on(target.compute_capability);
+  });
+  if (instruction == instructions.end() || survey.element_bytes != float64.bytes()) {
+    return std::nullopt;
+  }
+  const auto padded = [](std::int64_t count, std::int64_t unit) {
+    return ceil_div(count, unit) * unit;
+  };
+  tiling.lanes = MatrixInstruction::lanes;
+  tiling.columns = 1;
+  tiling.instruction = instruction->name;
+  std::optional<OperatorTiling> best;
+  double least = 0;
+  for (const int rows : {16, 24, 32}) {
+    tiling.rows = rows;
+    const Blocking blocking = blocking_of(survey, tiling);
+    for (const int workers : {4, 6, 3, 5, 7, 2}) {
+      double terms = 0;
+      double cost = 0;
+      for (const auto& [level, shape] : blocking.looped) {
+        const auto steps =
+            static_cast<double>(padded(shape[0], workers) * padded(shape[2], instruction->depth));
+        const auto block_rows = static_cast<double>(padded(shape[1], MatrixInstruction::columns));
+        terms += steps * block_rows;
+        // Loading a step's operands takes as long as eight rows do.
+        cost += steps * (block_rows + 8);
+      }
+      const bool pays = 3.0 * static_cast<double>(blocking.looped_terms) > terms &&
+                        3 * blocking.looped_terms > survey.operations &&
+                        blocking.passed_bytes * 36 <= target.local_memory_bytes;
+      if (pays && (!best || cost < least)) {
+        least = cost;
+        best = tiling;
+        best->workers = workers;
+      }
+    }
+  }
+  return best;
 }
 
 std::vector<OperatorTiling> gpu_tilings(const Survey& survey, const Target& target) {
-  constexpr std::int64_t most_live_bytes = 640;
-  constexpr std::int64_t most_straight_operations = 12000;
+  const bool is_narrow = survey.element_bytes <= 4;
   const int warp = std::max(target.warp_size, 32);
-  const int group = std::min(target.max_group_size, 128);
-  const int wide = survey.element_bytes <= 4 ? 2 : 1;
-  const OperatorTiling straight{.lanes = group, .columns = survey.live_bytes <= 128 ? wide : 1};
+  const bool stream = survey.columns * survey.moved_bytes > target.l2_bytes;
+  const OperatorTiling straight{.lanes = std::min(target.max_group_size, 128),
+                                .columns = is_narrow && survey.live_bytes <= 64 ? 2 : 1,
+                                .stream = stream};
 
-  OperatorTiling blocked{.lanes = warp,
-                         .columns = wide,
-                         .rows = 8,
-                         .workers = std::clamp(target.max_group_size / warp, 1, 8)};
-  const std::int64_t passed = passed_bytes(survey, blocked);
-  const auto local_bytes = [&] { return passed * blocked.lanes * blocked.columns; };
-  while (local_bytes() > target.local_memory_bytes / 3 &&
-         blocked.lanes * blocked.columns > warp / 2) {
-    (blocked.columns > 1 ? blocked.columns : blocked.lanes) /= 2;
+  // An input that is read twice is gone from the caches by then, so it waits in local memory.
+  OperatorTiling blocked{.lanes = warp, .rows = 8, .workers = 2, .pack_from = 2, .stream = stream};
+  if (blocking_of(survey, blocked).passed_bytes * warp > target.local_memory_bytes / 3) {
+    blocked.pack_from = 4096;
   }
-  while (local_bytes() > target.local_memory_bytes && blocked.lanes > 1) {
+  const std::optional<OperatorTiling> tensor = with_tensor_cores(survey, target, blocked);
+  const Blocking blocking = blocking_of(survey, blocked);
+  while (blocked.lanes > 1 && blocking.passed_bytes * blocked.lanes >
+                                  target.local_memory_bytes / (blocked.lanes == warp ? 3 : 1)) {
     blocked.lanes /= 2;
   }
-  blocked.workers = blocked.workers * warp / std::max(blocked.lanes, warp / 2);
-  if (survey.live_bytes <= most_live_bytes && survey.operations <= most_straight_operations) {
-    return {straight, blocked};
+  blocked.workers = static_cast<int>(std::clamp<std::int64_t>(
+      std::min(target.max_group_size, 512) / warp, 1, blocking.widest_level));
+
+  // A coefficient of 64 bits takes two more instructions, and the code must fit the cache.
+  const bool fits = survey.live_bytes <= (is_narrow ? 680 : 560) &&
+                    survey.operations <= (is_narrow ? 10000 : 3000);
+  std::vector<OperatorTiling> tilings{blocked};
+  if (tensor) {
+    tilings.insert(tilings.begin(), *tensor);
   }
-  return {blocked, straight};
+  tilings.insert(fits ? tilings.begin() : tilings.end(), straight);
+  return tilings;
 }
 
 /// OpenCL on a CPU makes vectors of work items, which it does best with no loop inside them.
@@ -163,6 +268,8 @@ std::vector<OperatorTiling> opencl_cpu_tilings(const Survey& survey) {
 
 /// The first `most` tilings that apply.
 std::vector<Kernel> schedules(const Problem& problem, std::size_t most) {
+  // Straight-line code past this takes too long to compile to be offered beside other schedules.
+  constexpr std::int64_t most_other_operations = 6000;
   const std::optional<Survey> survey = survey_of(problem);
   if (!survey) {
     return {};
@@ -173,6 +280,10 @@ std::vector<Kernel> schedules(const Problem& problem, std::size_t most) {
                                                         : opencl_cpu_tilings(*survey);
   std::vector<Kernel> kernels;
   for (std::size_t k = 0; k < tilings.size() && kernels.size() < most; ++k) {
+    if (k > 0 && tilings[k].rows == 0 && survey->operations > most_other_operations &&
+        !kernels.empty()) {
+      continue;
+    }
     try {
       kernels.push_back(tile_operators(problem.kernel, survey->iname, tilings[k]));
     } catch (const Error&) {

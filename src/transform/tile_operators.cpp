@@ -29,10 +29,10 @@ void check_instruction(const fixed::Column& column, const OperatorTiling& tiling
   }
   // A multiple of 8 workers would be taken for the lanes of the instruction.
   if (tiling.lanes != MatrixInstruction::lanes || tiling.lane_tag != "l.0" || tiling.rows == 0 ||
-      tiling.prefetch > 0 || tiling.workers % 8 == 0) {
+      tiling.workers % 8 == 0) {
     refuse(column.kernel,
-           "a matrix instruction needs 32 lanes on l.0, blocks of rows, no "
-           "prefetch, and a number of workers that 8 does not divide");
+           "a matrix instruction needs 32 lanes on l.0, blocks of rows, and a number of workers "
+           "that 8 does not divide");
   }
 }
 
@@ -42,6 +42,10 @@ void check_tiling(const Kernel& kernel, const OperatorTiling& tiling) {
   if (!fits(tiling.lanes, 1) || !fits(tiling.columns, 1) || !fits(tiling.workers, 1) ||
       !fits(tiling.rows, 0) || !fits(tiling.pack_from, 0) || !fits(tiling.prefetch, 0)) {
     refuse(kernel, fmt::format("a number of the tiling is too small, or above {}", most));
+  }
+  if (!fits(tiling.register_columns, 0) ||
+      tiling.columns % std::max(tiling.register_columns, 1) != 0) {
+    refuse(kernel, "'register_columns' must divide 'columns'");
   }
   if (tiling.lane_tag != "l.0" && tiling.lane_tag != "vec") {
     refuse(kernel, fmt::format("lanes cannot be tagged '{}'", tiling.lane_tag), "use l.0 or vec");
@@ -68,7 +72,7 @@ Kernel tile(const Kernel& kernel, const Arguments& arguments) {
     tasks.front().nodes = fixed::order_straight(column).nodes;
     std::erase_if(tasks.front().nodes, [&](auto id) { return column.nodes[id].is_leaf(); });
   }
-  fixed::Phases phases = fixed::group_into_phases(column, tasks);
+  fixed::Phases phases = fixed::group_into_phases(column, tasks, arguments);
   if (arguments.prefetch > 0) {
     Exprs inputs;
     for (const fixed::NodeId id : column.needed()) {
@@ -78,7 +82,7 @@ Kernel tile(const Kernel& kernel, const Arguments& arguments) {
         inputs.push_back(node.expr);
       }
     }
-    fixed::add_prefetches(phases.phases, inputs);
+    (arguments.workers > 1 ? fixed::prefetch_first : fixed::add_prefetches)(phases.phases, inputs);
   }
   return fixed::write_tiles(column, phases, iname, arguments);
 }
@@ -92,6 +96,8 @@ const Definition<Arguments> definition{
      {"lanes", &Arguments::lanes},
      {"lane_tag", &Arguments::lane_tag},
      {"columns", &Arguments::columns},
+     {"register_columns", &Arguments::register_columns},
+     {"adjacent", &Arguments::adjacent},
      {"rows", &Arguments::rows},
      {"workers", &Arguments::workers},
      {"pack_from", &Arguments::pack_from},

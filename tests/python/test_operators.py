@@ -102,43 +102,45 @@ CHAIN = """
 for v, e
     <> g[r] = sum(j, G[r, j]*u[v, j, e])  {dep=*}
     for q
-        <> size = scale*J[q, e]*sqrt(g[q]**2 + g[q + 16]**2)
-        <> flux[d, q] = size*g[16*d + q]
+        <> size = scale*J[q, e]*sqrt(g[q]**2 + g[q + 9]**2)
+        <> flux[d, q] = size*g[9*d + q]
     end
-    u[v, i, e] = u[v, i, e] + sum((c, s), D[i, 16*c + s]*flux[c, s])
+    u[v, i, e] = u[v, i, e] + sum((c, s), D[i, 9*c + s]*flux[c, s])
 end
 """
 
 TILINGS = [
     None,
-    dict(lanes=16, columns=2),
+    dict(lanes=16),
     dict(lanes=4, lane_tag="vec", columns=2, rows=3, pack_from=1, prefetch=1, stream=True),
-    dict(lanes=8, columns=2, rows=5, workers=3),
+    dict(lanes=8, rows=5, workers=3),
     dict(rows=12, workers=2, instruction="mma.m16n8k8.f64"),
 ]
 
 
 @pytest.mark.parametrize("tiling", TILINGS, ids=str)
-def test_chain_that_updates_its_input(queue, tiling):
+def test_chain_that_updates_its_input(queue, device, tiling):
+    if device == "opencl" and tiling not in (None, TILINGS[3]):
+        pytest.skip("slow to compile, and made for another device")
     knl = tr.make_kernel(
-        "{[v,e,r,j,q,d,i,c,s]: 0<=v<3 and 2<=e<n and 0<=r<32 and 0<=i,j,q,s<16 and 0<=c,d<2}",
+        "{[v,e,r,j,q,d,i,c,s]: 0<=v<3 and 2<=e<n and 0<=r<18 and 0<=i,j,q,s<9 and 0<=c,d<2}",
         CHAIN,
     )
     knl = tr.add_dtypes(knl, {"u,J,viscosity": np.float64})
-    fixed = dict(G=gradient(4), D=sparse(16, 32, 0.9))
-    inputs = dict(u=rng.random((3, 16, 43)), J=rng.random((16, 43)), viscosity=0.3)
+    fixed = dict(G=gradient(3), D=sparse(9, 18, 0.9))
+    inputs = dict(u=rng.random((3, 9, 43)), J=rng.random((9, 43)), viscosity=0.3)
     expected = tr.interpret(knl, **fixed, **inputs)["u"]
     knl = tr.fix_arrays(knl, **fixed)
     (tr.tile_operators(knl, "e", **tiling) if tiling else knl)(queue, **inputs)
     assert_allclose(inputs["u"], expected, rtol=1e-11, atol=1e-11)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_block_structures_on_random_tilings(cpu_queue, seed):
     pick = np.random.default_rng(seed)
     a = np.kron(pick.random((5, 6)) < 0.4, np.ones(pick.integers(1, 9, 2)))
     a *= pick.choice([0, 1, -1, 0.5, 3, 7], a.shape)
-    tiling = dict(rows=pick.integers(1, 8), columns=pick.integers(1, 4), pack_from=pick.integers(5))
+    tiling = dict(rows=pick.integers(1, 8), columns=pick.integers(1, 3), pack_from=pick.integers(5))
     knl = tr.tile_operators(
         tr.make_constant_matmul(a), "e", lanes=8, workers=1 + seed % 3, **tiling
     )

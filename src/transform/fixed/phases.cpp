@@ -121,8 +121,14 @@ using Loads = std::unordered_map<Expr, NodeId>;
 class Coder {
  public:
   /// The only task's numbers are written in place, where they can be factored.
-  Coder(const Column& column, const Task& task, Slots& slots, const Loads& loads, bool is_only)
-      : column_(column), task_(task), slots_(slots), loads_(loads), is_only_(is_only) {}
+  Coder(const Column& column, const Task& task, Slots& slots, const Loads& loads,
+        const OperatorTiling& tiling)
+      : column_(column),
+        task_(task),
+        slots_(slots),
+        loads_(loads),
+        is_only_(tiling.rows == 0),
+        fuses_(tiling.lane_tag != "vec") {}
 
   Phase run() && {
     slots_.begin(task_);
@@ -195,8 +201,13 @@ class Coder {
       });
     }
     for (const auto& [coefficient, operand] : row.terms) {
-      const Expr term = number(coefficient, type) * operand;
-      total = total.null() ? term : total + term;
+      const Expr factor = number(coefficient, type);
+      // A GPU's compiler would share equal products between rows, and run out of registers.
+      const bool fuses =
+          is_only_ && fuses_ && node.type.is_float() && types_[operand->name] == node.type;
+      total = total.null() ? factor * operand
+              : fuses      ? call("fma", {factor, operand, total})
+                           : total + factor * operand;
     }
     return total;
   }
@@ -264,6 +275,7 @@ class Coder {
   Slots& slots_;
   const Loads& loads_;
   bool is_only_;
+  bool fuses_;
   Code code_;
   Instance instance_;
   std::unordered_map<NodeId, Expr> locals_;
@@ -315,6 +327,17 @@ double work_of(const Phase& phase) {
   return work;
 }
 
+std::vector<Exprs> by_pattern(const Exprs& elements) {
+  std::vector<Exprs> groups;
+  std::unordered_map<Expr, std::size_t> places;
+  for (const Expr& element : elements) {
+    const std::size_t place = places.try_emplace(pattern_of(element), places.size()).first->second;
+    groups.resize(places.size());
+    groups[place].push_back(element);
+  }
+  return groups;
+}
+
 /// Gives each instance `count` of the elements from `next` on, evenly between the lines.
 void prefetch_in(Phase& phase, const Exprs& elements, std::size_t& next, std::size_t count) {
   Exprs accesses(count);
@@ -340,7 +363,8 @@ Symbol local_name(std::size_t index) { return fmt::format("#local{}", index); }
 Symbol hole_name(std::size_t index) { return fmt::format("#hole{}", index); }
 Symbol scratch_name(Scalar type) { return fmt::format("#scratch_{}", DType{type}); }
 
-Phases group_into_phases(const Column& column, const std::vector<Task>& tasks) {
+Phases group_into_phases(const Column& column, const std::vector<Task>& tasks,
+                         const OperatorTiling& tiling) {
   Loads loads;
   for (NodeId id = 0; id < column.nodes.size(); ++id) {
     if (column.nodes[id].kind == Node::Kind::load) {
@@ -351,8 +375,7 @@ Phases group_into_phases(const Column& column, const std::vector<Task>& tasks) {
   std::vector<Phase> phases;
   std::unordered_map<std::size_t, std::vector<std::size_t>> by_hash;
   for (const Task& task : tasks) {
-    Phase phase =
-        Coder(column, task, slots, loads, tasks.size() == 1 && task.loop_rows.empty()).run();
+    Phase phase = Coder(column, task, slots, loads, tiling).run();
     std::vector<std::size_t>& like = by_hash[hash_of(phase)];
     const auto found = std::ranges::find_if(like, [&](std::size_t k) {
       return phases[k].level == phase.level && may_share(phases[k], phase);
@@ -378,14 +401,7 @@ void add_prefetches(std::vector<Phase>& phases, const Exprs& elements) {
     total += busiest.emplace_back(work_of(phase), &phase).first;
   }
   std::ranges::stable_sort(busiest, std::greater(), &std::pair<double, Phase*>::first);
-  std::vector<Exprs> by_pattern;
-  std::unordered_map<Expr, std::size_t> places;
-  for (const Expr& element : elements) {
-    const std::size_t place = places.try_emplace(pattern_of(element), places.size()).first->second;
-    by_pattern.resize(places.size());
-    by_pattern[place].push_back(element);
-  }
-  for (const Exprs& like : by_pattern) {
+  for (const Exprs& like : by_pattern(elements)) {
     std::size_t next = 0;
     for (const auto& [work, phase] : busiest) {
       if (next < like.size()) {
@@ -394,6 +410,16 @@ void add_prefetches(std::vector<Phase>& phases, const Exprs& elements) {
         prefetch_in(*phase, like, next, static_cast<std::size_t>(std::ceil(share)));
       }
     }
+  }
+}
+
+void prefetch_first(std::vector<Phase>& phases, const Exprs& elements) {
+  for (const Exprs& like : by_pattern(elements)) {
+    Phase phase{.level = phases.front().level};
+    for (const Expr& element : like) {
+      phase.code.lines = {{{}, with_holes(phase.instances.emplace_back(), {element}, false)}};
+    }
+    phases.insert(phases.begin(), std::move(phase));
   }
 }
 

@@ -56,9 +56,13 @@ struct Phases {
 [[nodiscard]] Symbol scratch_name(Scalar type);
 
 /// Throws Error if one task would overwrite an element before another has read it.
-[[nodiscard]] Phases group_into_phases(const Column& column, const std::vector<Task>& tasks);
+[[nodiscard]] Phases group_into_phases(const Column& column, const std::vector<Task>& tasks,
+                                       const OperatorTiling& tiling);
 
 /// Spreads a prefetch of each element in `elements` over the phases, in step with their work.
 void add_prefetches(std::vector<Phase>& phases, const Exprs& elements);
+
+/// Prefetches them all in phases of their own, before the others.
+void prefetch_first(std::vector<Phase>& phases, const Exprs& elements);
 
 }  // namespace treadle::fixed

@@ -197,11 +197,20 @@ class Writer {
       count /= lane.first;
     }
     Domain domain;
-    place.column = add_loop(domain, fmt::format("{}_run", iname_), count, runs);
-    for (const auto& [length, tag] : lanes) {
-      const Expr lane = add_loop(domain, fmt::format("{}_lane", iname_), length, tag);
-      place.column = simplify_index(length * place.column + lane);
+    const auto split = [&](std::string_view part, std::int64_t length, Tag tag) {
+      const Expr loop = add_loop(domain, fmt::format("{}_{}", iname_, part), length, tag);
+      place.column = simplify_index(length * place.column + loop);
+    };
+    if (runs.kind == TagKind::ilp && tiling_.register_columns > 0) {
+      const std::int64_t parts = tiling_.columns / tiling_.register_columns;
+      split("part", parts, {TagKind::sequential});
+      count /= parts;
     }
+    split("run", tiling_.adjacent ? 1 : count, runs);
+    for (const auto& [length, tag] : lanes) {
+      split("lane", length, tag);
+    }
+    split("run", tiling_.adjacent ? count : 1, runs);
     for (const Expr& bound : bounds_) {
       domain.constraints.push_back(simplify_condition(substitute(bound, iname_, column_at(place))));
     }
@@ -229,7 +238,7 @@ class Writer {
     };
     Place place;
     add_task_loops(place, std::ssize(counts),
-                   unrolled(most > 0 ? 1 : 24 / std::ssize(phase.code.lines)));
+                   unrolled(most > 0 ? 1 : 48 / std::ssize(phase.code.lines)));
     Domain steps;
     place.step = most > 0 ? add_loop(steps, "term", std::max(most, 2), unrolled(4)) : 0;
     if (Expr count = count_at(place, counts); !count.is(Op::integer)) {
@@ -268,7 +277,7 @@ class Writer {
 
     Domain steps;
     const std::int64_t terms = blocks.phase.instances.front().steps;
-    const Expr chunk = add_loop(steps, "term_chunk", terms / depth, {TagKind::unroll_hint, 2});
+    const Expr chunk = add_loop(steps, "term_chunk", terms / depth, {TagKind::unroll_hint, 3});
     place.step = depth * chunk + add_loop(steps, "term", depth, {TagKind::unroll});
     enter(place.step_loops, std::move(steps));
     write(phase.code, place, fill_holes(blocks, place.task, row, place.step, tables_));
