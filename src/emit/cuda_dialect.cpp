@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "emit/dialects.hpp"
 #include "emit/parts.hpp"
@@ -197,11 +196,6 @@ class CudaDialect final : public Printer {
 
   Code intrinsic(const Expr& expr) override {
     return is_memory_intrinsic(expr) ? memory_intrinsic(*this, expr) : ptx_intrinsic(*this, expr);
-  }
-
-  Code non_finite(double value, DType type) override {
-    return {
-        fmt::format("({0}.0{1} / 0.0{1})", std::isnan(value) ? 0 : 1, type == float32 ? "f" : "")};
   }
 
   Code lane(Code vector, DType /*type*/, int index) override {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "emit/parts.hpp"
@@ -144,11 +143,5 @@ Code Printer::read_image(const Expr& element) {
 }
 
 bool Printer::has_vector_operator(Op /*op*/, DType /*type*/) { return false; }
-
-Code Printer::non_finite(double value, DType type) {
-  const char* suffix = type == float32 ? "f" : "";
-  return {std::isnan(value) ? fmt::format("__builtin_nan{}(\"\")", suffix)
-                            : fmt::format("__builtin_huge_val{}()", suffix)};
-}
 
 }  // namespace treadle::printing

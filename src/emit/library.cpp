@@ -210,7 +210,8 @@ std::string filled_in(Printer& printer, std::string_view text, DType type) {
     if (letter == 'W') {
       result += std::to_string(8 * type.bytes());
     } else if (letter == 'I') {
-      result += printer.non_finite(std::numeric_limits<double>::infinity(), type.real_part()).text;
+      result +=
+          literal(printer, real(std::numeric_limits<double>::infinity(), type.real_part())).text;
     } else if (std::isupper(letter) != 0) {
       result += printer.type_name(type_for(letter, type));
     } else {

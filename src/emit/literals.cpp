@@ -39,13 +39,18 @@ Code integer_literal(std::int64_t value, DType type) {
 }
 
 /// The shortest digits that read back as the same number.
-Code real_literal(Printer& printer, double value, DType type) {
+Code real_literal(double value, DType type) {
   const bool is_single = type == float32;
   if (is_single) {
     value = static_cast<float>(value);
   }
   if (!std::isfinite(value)) {
-    return with_sign((value < 0 ? "-" : "") + printer.non_finite(value, type).text);
+    // The only spelling that every compiler takes as a constant.
+    return {fmt::format("({0}.0{1} / 0.0{1})",
+                        std::isnan(value) ? 0
+                        : value < 0       ? -1
+                                          : 1,
+                        is_single ? "f" : "")};
   }
   std::string digits =
       is_single ? fmt::to_string(static_cast<float>(value)) : fmt::to_string(value);
@@ -75,22 +80,21 @@ std::int64_t load_integer(DType type, const std::byte* data) {
   }
 }
 
-std::string element_initializer(Printer& printer, DType type, const std::byte* data) {
+std::string element_initializer(DType type, const std::byte* data) {
   std::vector<std::string> parts;
   if (type.is_record()) {
     for (const RecordPart& part : parts_of(*type.record)) {
-      parts.push_back(part.field == nullptr ? "{0}"
-                                            : element_initializer(printer, part.field->type,
-                                                                  data + part.field->offset));
+      parts.push_back(part.field == nullptr
+                          ? "{0}"
+                          : element_initializer(part.field->type, data + part.field->offset));
     }
   } else if (type.is_vector() || type.is_complex()) {
     const DType part = type.is_vector() ? type.element() : type.real_part();
     for (int k = 0; k < (type.is_vector() ? type.lanes : 2); ++k) {
-      parts.push_back(element_initializer(printer, part, data + k * part.bytes()));
+      parts.push_back(element_initializer(part, data + k * part.bytes()));
     }
   } else if (type == float32 || type == float64) {
-    return real_literal(printer, type == float32 ? load<float>(data) : load<double>(data), type)
-        .text;
+    return real_literal(type == float32 ? load<float>(data) : load<double>(data), type).text;
   } else {
     return integer_literal(load_integer(type, data), type).text;
   }
@@ -118,7 +122,7 @@ Code literal(Printer& printer, const Expr& expr) {
         {real(value.real(), type.real_part()), real(value.imag(), type.real_part())});
   }
   if (type == float32 || type == float64) {
-    return real_literal(printer, value.real(), type);
+    return real_literal(value.real(), type);
   }
   const bool fits_single = static_cast<float>(value.real()) == value.real();
   return printer.expression(
@@ -126,7 +130,7 @@ Code literal(Printer& printer, const Expr& expr) {
                       fits_single || !printer.program().target.has_float64 ? float32 : float64)));
 }
 
-std::string initializer(Printer& printer, const HostArray& values) {
+std::string initializer(const HostArray& values) {
   constexpr std::int64_t per_line = 8;
   const DType type = values.dtype();
   std::string text = values.size() == 0 ? "0" : "";
@@ -134,7 +138,7 @@ std::string initializer(Printer& printer, const HostArray& values) {
     if (k > 0) {
       text += k % per_line == 0 ? ",\n  " : ", ";
     }
-    text += element_initializer(printer, type, values.data() + k * type.bytes());
+    text += element_initializer(type, values.data() + k * type.bytes());
   }
   return text;
 }

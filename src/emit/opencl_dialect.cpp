@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "emit/dialects.hpp"
 #include "emit/parts.hpp"
@@ -149,10 +148,6 @@ class OpenClDialect final : public Printer {
         to == float16 ? "ushort bits;\nvstore_half_rte(a, 0, (__private half*)&bits);\nreturn bits;"
                       : "return vload_half(0, (const __private half*)&a);");
     return {fmt::format("{}({})", function, value.text)};
-  }
-
-  Code non_finite(double value, DType type) override {
-    return {fmt::format("(({}){})", type_name(type), std::isnan(value) ? "NAN" : "INFINITY")};
   }
 
   std::string builtin(std::string_view function, DType type) override {

@@ -18,7 +18,7 @@ namespace treadle::printing {
 /// A literal with every bit.
 [[nodiscard]] Code literal(Printer& printer, const Expr& expr);
 /// The elements of `values` as an initialiser.
-[[nodiscard]] std::string initializer(Printer& printer, const HostArray& values);
+[[nodiscard]] std::string initializer(const HostArray& values);
 
 /// A lane, several lanes, a part of a complex number or a field of a record.
 [[nodiscard]] Code member_of(Printer& printer, const Expr& expr);

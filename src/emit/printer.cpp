@@ -304,7 +304,7 @@ std::string Printer::declaration(const lowered::Storage& storage) {
     result += fmt::format(" __attribute__((aligned({})))", storage.alignment);
   }
   if (storage.initializer) {
-    const std::string values = initializer(*this, storage.initializer);
+    const std::string values = initializer(storage.initializer);
     result += storage.size.null() ? " = " + values : " = {" + values + "}";
   }
   return result;
@@ -327,7 +327,7 @@ void Printer::tables() {
     if (!storage.initializer) {
       continue;
     }
-    const std::string values = initializer(*this, storage.initializer);
+    const std::string values = initializer(storage.initializer);
     const std::string type = type_name(storage.type);
     const std::string shape = storage.size.null() ? "" : "[]";
     const std::string key = fmt::format("table{}", number_of(type + shape + values));

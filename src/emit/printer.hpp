@@ -107,8 +107,6 @@ class Printer {
   [[nodiscard]] virtual Code reinterpret(Code value, DType from, DType to) = 0;
   /// Between float16 and float32, and from float64 to float16.
   [[nodiscard]] virtual Code convert_half(Code value, DType from, DType to) = 0;
-  /// Positive infinity, or else a NaN, as a constant expression.
-  [[nodiscard]] virtual Code non_finite(double value, DType type);
   /// The name of a function of C's or OpenCL's library on `type`; empty if the dialect lacks it.
   [[nodiscard]] virtual std::string builtin(std::string_view function, DType type) = 0;
 

@@ -1,5 +1,6 @@
 #include "emit/ptx.hpp"
 
+#include <algorithm>
 #include <span>
 
 #include "lower/gpu/work.hpp"
@@ -13,9 +14,8 @@ using gpu::Intrinsic;
 using Texts = std::vector<std::string>;
 
 /// An instruction that also orders the accesses to memory around it.
-Code ordered(std::string_view instruction, std::string_view outputs = {}) {
-  return {fmt::format(R"(asm volatile("{}" :{}{} :: "memory"))", instruction,
-                      outputs.empty() ? "" : " ", outputs)};
+Code ordered(std::string_view instruction) {
+  return {fmt::format(R"(asm volatile("{}" ::: "memory"))", instruction)};
 }
 
 std::string shared_address(std::string_view pointer) {
@@ -42,6 +42,28 @@ std::string updated(Printer& printer, std::span<const Expr> accumulators) {
 
 const MatrixInstruction& instruction_of(const Expr& call) {
   return matrix_instructions()[static_cast<std::size_t>(call.operand(0)->integer)];
+}
+
+Code load_if(Printer& printer, const Expr& call) {
+  const DType type = call->type;
+  const auto words = static_cast<std::size_t>(std::max<std::int64_t>(type.bytes() / 4, 1));
+  const bool is_short = type.bytes() == 2;
+  Texts outputs;
+  for (std::size_t k = 0; k < words; ++k) {
+    outputs.push_back(fmt::format(R"("+{}"(bits[{}]))", is_short ? 'h' : 'r', k));
+  }
+  const std::string function = printer.helper(
+      "load_" + mangled(type), type, "const void* from, bool exists",
+      fmt::format("unsigned{0} bits[{1}] = {{}};\n"
+                  "asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{1}, 0; @p ld.global.nc{2}.b{3} "
+                  "{4}, [%{5}]; }}\"\n"
+                  "    : {6} : \"r\"((int)exists), \"l\"(from));\n"
+                  "{7} value;\nmemcpy(&value, bits, sizeof value);\nreturn value;",
+                  is_short ? " short" : "", words, words > 1 ? fmt::format(".v{}", words) : "",
+                  is_short ? 16 : 32, words > 1 ? registers(0, words) : "%0", words + 1,
+                  fmt::join(outputs, ", "), printer.type_name(type)));
+  const std::string from = printer.address(call.operand(0));
+  return {fmt::format("{}({}, {})", function, from, printer.condition(call.operand(1)).text)};
 }
 
 Code copy(Printer& printer, const Expr& call) {
@@ -116,6 +138,8 @@ Code warpgroup_product(Printer& printer, const Expr& call) {
 
 Code ptx_intrinsic(Printer& printer, const Expr& expr) {
   switch (gpu::kind_of(expr)) {
+    case Intrinsic::load_if:
+      return load_if(printer, expr);
     case Intrinsic::copy:
       return copy(printer, expr);
     case Intrinsic::commit_copies:
@@ -130,14 +154,15 @@ Code ptx_intrinsic(Printer& printer, const Expr& expr) {
       return descriptor(printer, expr);
     case Intrinsic::warpgroup_product:
       return warpgroup_product(printer, expr);
-    // Naming the accumulators keeps the compiler from moving their uses among the products.
     case Intrinsic::begin_products:
-      return ordered("wgmma.fence.sync.aligned;", updated(printer, expr->operands));
+      return ordered("wgmma.fence.sync.aligned;");
     case Intrinsic::commit_products:
       return ordered("wgmma.commit_group.sync.aligned;");
     case Intrinsic::await_products:
-      return ordered(fmt::format("wgmma.wait_group.sync.aligned {};", expr.operand(0)->integer),
-                     updated(printer, std::span(expr->operands).subspan(1)));
+      return ordered(fmt::format("wgmma.wait_group.sync.aligned {};", expr.operand(0)->integer));
+    case Intrinsic::pin:
+      return {
+          fmt::format(R"(asm volatile("" : {} :: "memory"))", updated(printer, expr->operands))};
     case Intrinsic::publish_stores:
       return ordered("fence.proxy.async.shared::cta;");
     default:

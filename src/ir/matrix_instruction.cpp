@@ -16,8 +16,8 @@ namespace {
 using Unit = MatrixInstruction::Unit;
 
 constexpr auto table = std::to_array<MatrixInstruction>({
-    {"mma.m16n8k8.f64", Unit::warp, 16, 8, float64, float64, "f64", 90},
     {"mma.m16n8k4.f64", Unit::warp, 16, 4, float64, float64, "f64", 90},
+    {"mma.m16n8k8.f64", Unit::warp, 16, 8, float64, float64, "f64", 90},
     {"mma.m16n8k16.f64", Unit::warp, 16, 16, float64, float64, "f64", 90},
     {"mma.m8n8k4.f64", Unit::warp, 8, 4, float64, float64, "f64", 80},
     {"mma.m16n8k8.tf32", Unit::warp, 16, 8, float32, float32, "tf32", 80},

@@ -99,6 +99,7 @@ class Splitter {
                          .kind = VariableKind::temporary,
                          .dtype = type,
                          .axes = axes_of(extents),
+                         .alignment = space == AddressSpace::global ? 16 : 0,
                          .address_space = space});
     return fresh;
   }
@@ -108,15 +109,14 @@ class Splitter {
   }
 
   /// Each statement of a launch follows the one before.
-  void add(const Exprs& loops, const Expr& target, const Expr& value, bool is_atomic = false) {
-    Statement statement{.id = editor_.fresh_id("set_" + target->name.str()),
-                        .targets = {target},
-                        .value = value,
-                        .within = free_names(all_of(loops)),
-                        .depends_on = launch_,
-                        .atomic = is_atomic,
-                        .derived = true,
-                        .line = owner_.line};
+  void add(const Exprs& loops, const Expr& target, const Expr& value, Statement statement = {}) {
+    statement.id = editor_.fresh_id("set_" + target->name.str());
+    statement.targets = {target};
+    statement.value = value;
+    statement.within = free_names(all_of(loops));
+    statement.depends_on = launch_;
+    statement.derived = true;
+    statement.line = owner_.line;
     launch_ = {statement.id};
     editor_.insert_before(kernel_.statements().front()->id, std::move(statement));
   }
@@ -153,12 +153,15 @@ class Splitter {
     const Symbol shifts = add_array(stem + "_shifts", int32, {all_rows}, AddressSpace::global);
     const Symbol smalls = add_array(stem + "_smalls", int32, {all_rows}, AddressSpace::global);
 
-    const std::int64_t group_rows = std::gcd<std::int64_t>(tile_rows, runs_along_terms ? 4 : 16);
+    // Few rows are under way at once, so that the second pass finds them in the cache.
+    const std::int64_t group_rows = runs_along_terms ? 1 : std::gcd<std::int64_t>(tile_rows, 16);
+    const std::int64_t lanes = runs_along_terms ? 256 : 32;
+    const std::int64_t batch = runs_along_terms ? 4 : 8;
     const Expr group = add_loop(stem + "_rows", {TagKind::group}, group_rows, all_rows);
     const Expr own_row =
         add_loop(stem + "_row", {TagKind::local, runs_along_terms ? 1 : 0}, 1, group_rows);
     const Expr lane =
-        add_loop(stem + "_term", {TagKind::local, runs_along_terms ? 0 : 1}, 1, tile_depth);
+        add_loop(stem + "_term", {TagKind::local, runs_along_terms ? 0 : 1}, 1, lanes);
     const Expr row = simplify_index(group_rows * group + own_row);
     const Exprs in_row{group, own_row};
     const Exprs in_item{group, own_row, lane};
@@ -169,13 +172,16 @@ class Splitter {
       Expr entry;
     };
     const auto pass = [&](const char* suffix) {
-      const Expr step = add_loop(stem + suffix, {TagKind::unroll_hint, 8}, tile_depth, terms);
-      const Expr term = simplify_index(tile_depth * step + lane);
+      const Expr step = add_loop(stem + suffix, {}, lanes * batch, all_terms);
+      const Expr load = add_loop(stem + suffix + "_load", {TagKind::ilp}, 1, batch);
+      const Expr term = simplify_index(lanes * (batch * step + load) + lane);
       const Expr entry = simplify_subscripts(
           substitute(operand, {{own, first_row + row}, {summed, first_term + term}}));
       const Expr exists = row < rows && term < terms;
-      return Pass{
-          {group, own_row, lane, step}, term, exists, select(exists, cast(float32, entry), 0)};
+      return Pass{{group, own_row, lane, step, load},
+                  term,
+                  exists,
+                  select(exists, cast(float32, entry), 0)};
     };
 
     const Expr exponent = subscript(
@@ -192,7 +198,7 @@ class Splitter {
     add(in_item, exponent,
         maximum(exponent, select(equal(largest, 0), least_exponent - 1,
                                  select(call("isfinite", {largest}), own_exponent, not_finite))),
-        true);
+        {.atomic = true});
 
     const Expr scale = add_scalar(stem + "_scale", float32);
     const Expr scaled = add_scalar(stem + "_scaled", float32);
@@ -200,13 +206,23 @@ class Splitter {
     add(in_item, scale, call("ldexp", {real(1, float32), top_exponent - exponent}));
     add(in_item, small, 0);
     const Pass store = pass("_store");
-    add(store.loops, scaled, store.entry * scale);
-    add(store.loops, subscript(high, oriented(row, store.term)), scaled);
+    // A loop of their own puts all the loads of a batch before its stores.
+    const Expr entries =
+        subscript(add_array(stem + "_entries", float32, {batch}, AddressSpace::private_),
+                  {store.loops.back()});
+    const Expr load = add_loop(stem + "_load", {TagKind::ilp}, 1, batch);
+    const auto in_load = [&](const Expr& expr) {
+      return substitute(expr, store.loops.back()->name, load);
+    };
+    add({in_load(all_of(store.loops))}, in_load(entries), in_load(store.entry));
+    add(store.loops, scaled, entries * scale);
+    add(store.loops, subscript(high, oriented(row, store.term)), scaled,
+        {.predicates = {store.term < all_terms}});
     add(store.loops, subscript(low, oriented(row, store.term)),
-        scaled - cast(float32, cast(float16, scaled)));
+        scaled - cast(float32, cast(float16, scaled)), {.predicates = {store.term < all_terms}});
     add(store.loops, small,
         small + cast(int32, store.exists && call("abs", {scaled}) < least_large_entry));
-    add(in_item, row_smalls, row_smalls + small, true);
+    add(in_item, row_smalls, row_smalls + small, {.atomic = true});
     add(in_row, subscript(shifts, {row}), top_exponent - exponent);
     // A row of zeros is exact.
     add(in_row, subscript(smalls, {row}),

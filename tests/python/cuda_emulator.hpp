@@ -198,6 +198,12 @@ inline void ptx(const char* text, const Operands& operands) {
     wgmma(a, std::strstr(text, "bf16") ? "bf16" : "f16", std::strchr(text, '}'), operands);
   } else if (std::sscanf(text, "cp.async.c%*c.shared.global [%%0], [%%1], %d", &a) == 1) {
     copy(a, operands);
+  } else if (std::strstr(text, "@p ld.global")) {
+    const std::size_t words = operands.size() - 2, bytes = std::strstr(text, ".b16") ? 2 : 4;
+    for (std::size_t k = 0; k < words && operands[words].bits != 0; ++k) {
+      std::memcpy(operands[k].place, bits_as<const char*>(operands[words + 1].bits) + k * bytes,
+                  bytes);
+    }
   } else if (starts("cvt")) {
     std::sscanf(std::strchr(text + (starts("cvt.rn") ? 4 : 0), '.'), ".%7[^.].%7s", to, from);
     convert(to, from, operands);
@@ -209,7 +215,7 @@ inline void ptx(const char* text, const Operands& operands) {
     (starts("cp") ? self.copies : self.products).commit();
   } else if (std::strstr(text, "wait_group")) {
     (starts("cp") ? self.copies : self.products).await(std::atoi(std::strchr(text, ' ')));
-  } else if (!std::strstr(text, "fence") && !starts("prefetch")) {
+  } else if (*text != 0 && !std::strstr(text, "fence") && !starts("prefetch")) {
     std::fprintf(stderr, "not emulated: %s\n", text);
     std::abort();
   }

@@ -13,7 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from test_arithmetic import compiles_as_cuda
 
 LINE = "{[i]: 0<=i<n}"
-AWKWARD_NAMES = ["kernel", "local", "global", "new", "class", "this", "register", "restrict", "half", "float4", "uint", "size_t", "linux", "unix", "I", "NULL", "M_PI_F_", "FLT_RADIX", "CLK_sRGB", "cl_khr_fp64", "threadIdx", "warpSize", "barrier", "sqrtf", "exp", "max", "printf", "memcpy", "atomicAdd", "get_local_id", "as_float", "_x", "__x", "tr_fault", "tr_group0", "tr_modulo_int32", "kernel_", "x_", "y1"]
+AWKWARD_NAMES = """
+    kernel local global new class this register restrict half float4 uint size_t linux unix I NULL
+    M_PI_F_ FLT_RADIX CLK_sRGB cl_khr_fp64 threadIdx warpSize barrier sqrtf exp max printf memcpy
+    atomicAdd get_local_id as_float _x __x tr_fault tr_group0 tr_modulo_int32 kernel_ x_ y1
+"""
 
 
 def spread(knl, width=32):
@@ -29,10 +33,10 @@ def run(queue, knl, **arguments):
 
 
 def test_any_name_works(queue):
-    terms = " + ".join(f"{name}[i]" for name in AWKWARD_NAMES)
+    terms = " + ".join(f"{name}[i]" for name in AWKWARD_NAMES.split())
     body = f"out[i] = sqrt({terms}) + table[keys[i] % 3]"
     knl = spread(tr.make_kernel(LINE, body, name="main"))
-    inputs = {name: np.full(5, k, np.float32) for k, name in enumerate(AWKWARD_NAMES)}
+    inputs = {name: np.full(5, k, np.float32) for k, name in enumerate(AWKWARD_NAMES.split())}
     got = run(queue, knl, keys=np.arange(5, dtype=np.int32), table=np.zeros(3), **inputs)
     assert_allclose(got, np.sqrt(sum(inputs.values())), rtol=1e-6)
 

@@ -147,7 +147,7 @@ def test_buffers_and_swizzles_on_every_device(queue):
     ("schedule", "target", "condition"),
     [
         (lambda: tr.tensorize(by_hand("float32"), "k_inner"), "sm_90", "float32"),
-        (lambda: tr.tensorize(by_hand("float64"), "k_outer"), "sm_90", "constant multiple of 8"),
+        (lambda: tr.tensorize(by_hand("float64"), "k_outer"), "sm_90", "constant multiple of 4"),
         (lambda: tr.tensorize(by_hand("float64", 3), "k_inner"), "sm_90", "2 columns"),
         (lambda: tr.tensorize(by_hand("float64"), "k_inner"), "sm_80", "needs sm_90"),
         (lambda: tr.tensorize(by_hand("float64"), "k_inner", "mma.m16n8k8.f46"), "sm_90", "k8.f64"),

@@ -13,6 +13,7 @@ enum class Intrinsic : std::uint8_t {
   is_aligned,  ///< `(array, bytes)`
 
   // CUDA alone has the rest.
+  load_if,        ///< `(global element, condition)`: zeros where it fails, with no branch.
   copy,           ///< `(local element, global element, bytes, condition)`: zeros where it fails.
   commit_copies,  ///< `()`: the copies since the last one become a batch.
   await_copies,   ///< `(count)`: until this work item has at most so many batches under way.
@@ -23,9 +24,10 @@ enum class Intrinsic : std::uint8_t {
   descriptor,     ///< `(element, leading bytes, stride bytes)`: a tile, as `wgmma` takes it.
   /// `(instruction, left, right, left is transposed, right is transposed, adds, accumulators...)`
   warpgroup_product,
-  begin_products,   ///< `(accumulators...)`
+  begin_products,   ///< `()`
   commit_products,  ///< `()`
-  await_products,   ///< `(count, accumulators...)`: as `await_copies`.
+  await_products,   ///< `(count)`: as `await_copies`.
+  pin,              ///< `(accumulators...)`: the compiler moves no use of them past this.
   publish_stores,   ///< `()`: shows this work item's stores in local memory to `wgmma`.
 };
 

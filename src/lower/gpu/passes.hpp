@@ -46,7 +46,7 @@ void rotate_buffers(Work& work);
 
 /// Takes the branches out of the fills that are left as plain loads, so that many can be under way:
 ///
-///   t[j] = a[i] if i < n else 0  =>  x = a[i if i < n else 0];  t[j] = x if i < n else 0
+///   t[j] = a[i] if i < n else 0  =>  t[j] = load_if(a[i], i < n)
 void unguard_loads(Work& work);
 
 }  // namespace treadle::gpu

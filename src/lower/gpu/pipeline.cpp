@@ -41,6 +41,8 @@ void optimize(Work& work) {
   swizzle_local_arrays(work);
   if (has_fills) {
     rotate_buffers(work);
+  }
+  if (has_fills && work.target().backend == Backend::cuda) {
     unguard_loads(work);
   }
   if (has_products || has_fills) {

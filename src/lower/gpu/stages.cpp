@@ -95,7 +95,7 @@ class Pipeline {
     // Products that are all that an iteration does may run on into the next, and keep their stage.
     const Block& uses = loop_.uses;
     const bool overlaps = loop_.stages > 3 && std::ranges::count_if(uses, is_wait) == 1 &&
-                          is_wait(uses.back()) && is(uses.front(), Intrinsic::begin_products);
+                          is(uses.front(), Intrinsic::pin) && is(uses.back(), Intrinsic::pin);
     ahead_ = loop_.stages - (overlaps ? 2 : 1);
     start();
     if (can_interleave()) {
@@ -176,9 +176,10 @@ class Pipeline {
     await_stage(steady.body);
     Block uses = in_stage(loop_.uses, read_);
     if (overlaps) {
-      Exprs operands = as<Effect>(uses.back())->call->operands;
-      operands[0] = 1;
-      uses.back() = effect(Intrinsic::await_products, std::move(operands));
+      uses.pop_back();
+      uses.back() = effect(Intrinsic::await_products, {1});
+      result_.push_back(uses.front());
+      uses.erase(uses.begin());
     }
     // Where products run by themselves, they start first.
     const auto wait = std::ranges::find_if(uses, is_wait);
@@ -187,10 +188,14 @@ class Pipeline {
     uses.insert(wait == uses.end() ? uses.begin() : wait, next.begin(), next.end());
     append(steady.body, std::move(uses));
     advance(steady.body);
-    result_.emplace_back(std::move(steady));
+    Block whole = block_of(std::move(steady));
     if (overlaps) {
-      result_.push_back(loop_.uses.back());
+      // If the path around an empty loop joined before the last wait, ptxas would read the
+      // accumulators there, and so wait for every product.
+      whole.insert(whole.end(), loop_.uses.end() - 2, loop_.uses.end());
+      whole = guarded({loop_.head.begin < loop_.head.end}, std::move(whole));
     }
+    append(result_, std::move(whole));
   }
 
   /// Whether the uses are an even number of steps that each load fragments from the buffers and

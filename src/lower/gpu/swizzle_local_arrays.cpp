@@ -27,7 +27,7 @@ Expr swizzled(const Work& work, const Storage& array, const Expr& index) {
   whole.constant = floor_div(rest.constant, period) * period;
   rest.constant -= whole.constant;
 
-  const Expr inside = cast(work.index_type(), to_expr(rest));
+  const Expr inside = to_expr(rest);
   const Expr line =
       binary(Op::shift_right, inside,
              work.index(std::countr_zero<std::uint64_t>(bank_row_bytes / widest_bytes)));

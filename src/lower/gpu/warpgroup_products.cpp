@@ -185,10 +185,10 @@ Block warpgroup_products(Work& work, const std::vector<Product>& products) {
   for (const Product& product : products) {
     Issuer(work, product, work.warpgroup()).issue(block, accumulators);
   }
-  block.insert(block.begin(), effect(Intrinsic::begin_products, accumulators));
-  block.push_back(effect(Intrinsic::commit_products));
-  accumulators.insert(accumulators.begin(), 0);
-  block.push_back(effect(Intrinsic::await_products, std::move(accumulators)));
+  const Node pin = effect(Intrinsic::pin, std::move(accumulators));
+  block.insert(block.begin(), {pin, effect(Intrinsic::begin_products)});
+  block.insert(block.end(),
+               {effect(Intrinsic::commit_products), effect(Intrinsic::await_products, {0}), pin});
   return block;
 }
 

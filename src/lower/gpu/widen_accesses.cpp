@@ -23,22 +23,76 @@ struct Stream {
   std::int64_t lanes = 1;
 };
 
+/// Code that does the same where `conditions` hold, and code for everywhere else.
+struct Versions {
+  Exprs conditions;
+  Block fast;
+  Block general;
+  bool is_nest = false;
+
+  [[nodiscard]] Block joined() const {
+    return conditions.empty() ? fast : block_of(If{all_of(conditions), fast, general});
+  }
+};
+
+/// A loop's body without the conditions on indices that all its work lies under.
+struct Unguarded {
+  Block declarations;
+  Exprs guards;
+  Block work;
+};
+
+Unguarded take_apart(const For& loop) {
+  NameSet written;
+  for (const Node& node : loop.body) {
+    cpu::add_written_names(node, written);
+  }
+  Unguarded parts{.work = loop.body};
+  while (true) {
+    const auto first = std::ranges::find_if(parts.work, [](const Node& node) {
+      return as<Declare>(node) == nullptr || !as<Declare>(node)->value.null();
+    });
+    parts.declarations.insert(parts.declarations.end(), parts.work.begin(), first);
+    parts.work.erase(parts.work.begin(), first);
+    const If* branch = parts.work.size() == 1 ? as<If>(parts.work[0]) : nullptr;
+    if (branch == nullptr || !branch->else_body.empty() || reads_memory(branch->condition) ||
+        mentions_any(branch->condition, written)) {
+      return parts;
+    }
+    add_conditions(parts.guards, conjuncts(branch->condition));
+    parts.work = Block(branch->then_body);
+  }
+}
+
+/// What makes `conditions` hold in every iteration. An inequality does if it holds at one end.
+std::optional<Exprs> throughout(const Work& work, const For& loop, const Exprs& conditions) {
+  Exprs at_ends;
+  for (const Expr& part : conditions) {
+    const bool is_upper = part.is(Op::less) || part.is(Op::less_equal);
+    std::optional<std::int64_t> stride = 0;
+    if (mentions(part, loop.iname)) {
+      const bool is_inequality = is_upper || part.is(Op::greater) || part.is(Op::greater_equal);
+      stride = is_inequality && part.operand(0)->type.is_signed()
+                   ? stride_along(part.operand(0) - part.operand(1), loop.iname)
+                   : std::nullopt;
+    }
+    if (!stride) {
+      return {};
+    }
+    const std::int64_t end = (*stride > 0) == is_upper ? *trip_count(loop) - 1 : 0;
+    add_conditions(at_ends, {substitute(part, loop.iname, work.index(end))});
+  }
+  return at_ends;
+}
+
 class Widener {
  public:
   Widener(Work& work, const For& loop) : work_(work), loop_(loop), count_(*trip_count(loop)) {}
 
   /// Nothing if the loop has no access to widen.
-  std::optional<Block> run() {
-    Block body = loop_.body;
-    const auto is_blank = [](const Node& node) {
-      return as<Declare>(node) != nullptr && as<Declare>(node)->value.null();
-    };
-    while (!body.empty() && std::all_of(body.begin(), body.end() - 1, is_blank) &&
-           as<If>(body.back()) != nullptr && take_guard(*as<If>(body.back()))) {
-      Block inner = std::move(as<If>(body.back())->then_body);
-      body.pop_back();
-      append(body, std::move(inner));
-    }
+  std::optional<Versions> run(Unguarded parts) {
+    Block body = std::move(parts.declarations);
+    append(body, std::move(parts.work));
     for (const Node& node : body) {
       if (const auto* declared = as<Declare>(node)) {
         changing_.insert(declared->storage.name);
@@ -50,41 +104,17 @@ class Widener {
       }
     }
     std::erase_if(streams_, [&](Stream& stream) { return !can_widen(stream, body); });
-    if (streams_.empty()) {
+    const auto guards = throughout(work_, loop_, parts.guards);
+    if (streams_.empty() || !guards) {
       return {};
     }
-    Block wide = widened(body);
-    return conditions_.empty() ? wide : block_of(If{all_of(conditions_), std::move(wide), {loop_}});
+    add_conditions(conditions_, *guards);
+    return Versions{conditions_, widened(body), {loop_}};
   }
 
  private:
   [[nodiscard]] Expr at(const Expr& expr, std::int64_t iteration) const {
     return substitute(expr, loop_.iname, work_.index(iteration));
-  }
-
-  /// An inequality between indices holds throughout if it does at both ends.
-  bool take_guard(const If& branch) {
-    Exprs at_ends;
-    for (const Expr& part : conjuncts(branch.condition)) {
-      const bool is_monotonic = is_comparison(part->op) && !part.is(Op::not_equal) &&
-                                part.operand(0)->type.is_signed() &&
-                                stride_along(part.operand(0) - part.operand(1), loop_.iname);
-      if (!branch.else_body.empty() || reads_memory(part) || is_assigned(part) ||
-          (mentions(part, loop_.iname) && !is_monotonic)) {
-        return false;
-      }
-      add_conditions(at_ends, {at(part, 0), at(part, count_ - 1)});
-    }
-    add_conditions(conditions_, at_ends);
-    return true;
-  }
-
-  [[nodiscard]] bool is_assigned(const Expr& expr) const {
-    NameSet written;
-    for (const Node& node : loop_.body) {
-      cpu::add_written_names(node, written);
-    }
-    return mentions_any(expr, written);
   }
 
   Stream& stream_of(const Expr& element) {
@@ -183,21 +213,49 @@ class Widener {
   Exprs conditions_;
 };
 
-}  // namespace
+/// A whole nest of unrolled loops is tested at once, so that no branch keeps its loads apart.
+std::optional<Versions> versions_of(Work& work, const Node& node) {
+  const auto* loop = as<For>(node);
+  if (loop == nullptr || !cpu::is_tile(*loop) || as_integer(loop->begin) != 0 || loop->step != 1 ||
+      trip_count(*loop) < 2 || trip_count(*loop) > most_iterations ||
+      has_assignment(node, is_asynchronous)) {
+    return {};
+  }
+  Unguarded parts = take_apart(*loop);
+  if (parts.work.size() != 1 || as<For>(parts.work[0]) == nullptr) {
+    return Widener(work, *loop).run(std::move(parts));
+  }
+  const auto inner = versions_of(work, parts.work[0]);
+  Exprs conditions = parts.guards;
+  add_conditions(conditions, inner ? inner->conditions : Exprs{});
+  const auto at_ends = inner ? throughout(work, *loop, conditions) : std::nullopt;
+  if (!inner || !at_ends) {
+    return {};
+  }
+  const auto around = [&](Block body) {
+    body.insert(body.begin(), parts.declarations.begin(), parts.declarations.end());
+    return block_of(For{loop->iname, loop->begin, loop->end, std::move(body), loop->tag});
+  };
+  return Versions{*at_ends, around(inner->fast),
+                  around(guarded(parts.guards, inner->is_nest ? inner->general : inner->joined())),
+                  true};
+}
 
-void widen_accesses(Work& work) {
-  map_nodes(work.body(), [&](Node&& node, Block& result) {
-    const auto* loop = as<For>(node);
-    const bool is_candidate = loop != nullptr && cpu::is_tile(*loop) &&
-                              as_integer(loop->begin) == 0 && loop->step == 1 &&
-                              trip_count(*loop) > 1 && trip_count(*loop) <= most_iterations &&
-                              !has_assignment(node, is_asynchronous);
-    if (auto wide = is_candidate ? Widener(work, *loop).run() : std::nullopt) {
-      append(result, std::move(*wide));
+void widen_in(Work& work, Block& block) {
+  Block result;
+  for (Node& node : block) {
+    if (const auto versions = versions_of(work, node)) {
+      append(result, versions->joined());
     } else {
+      for_each_body(node, [&](Block& body) { widen_in(work, body); });
       result.push_back(std::move(node));
     }
-  });
+  }
+  block = std::move(result);
 }
+
+}  // namespace
+
+void widen_accesses(Work& work) { widen_in(work, work.body()); }
 
 }  // namespace treadle::gpu
