@@ -3,35 +3,61 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <memory>
 #include <mutex>
 #include <numeric>
 #include <unordered_map>
 
 namespace treadle::ops {
+namespace {
 
-Kernel remembered_kernel(const std::string& key, const std::function<Kernel()>& make) {
-  constexpr std::size_t most = 1024;
-  static std::mutex mutex;
+struct KeyHash {
+  std::size_t operator()(const KernelKey& key) const {
+    const std::hash<std::string_view> hash;
+    return hash(key.kind) + 31 * hash(key.formula) + static_cast<std::size_t>(key.types[0].scalar);
+  }
+};
+
+struct Entry {
+  std::string kind;  ///< What the key's views point to.
+  std::string formula;
+  Kernel kernel;
+};
+
+std::mutex mutex;
+
+auto& entries() {
   // Never destroyed: at exit, a driver may be gone before the code that it compiled.
-  static auto& kernels = *new std::unordered_map<std::string, Kernel>;
-  std::unique_lock lock(mutex);
-  if (const auto found = kernels.find(key); found != kernels.end()) {
-    return found->second;
+  static auto& all = *new std::unordered_map<KernelKey, std::unique_ptr<const Entry>, KeyHash>;
+  return all;
+}
+
+}  // namespace
+
+std::optional<Kernel> find_kernel(const KernelKey& key) {
+  const std::lock_guard lock(mutex);
+  const auto found = entries().find(key);
+  return found != entries().end() ? std::optional(found->second->kernel) : std::nullopt;
+}
+
+void remember_kernel(const KernelKey& key, const Kernel& kernel) {
+  constexpr std::size_t most = 1024;
+  auto entry =
+      std::make_unique<const Entry>(Entry{std::string(key.kind), std::string(key.formula), kernel});
+  const KernelKey own{entry->kind, entry->formula, key.types, key.numbers};
+  const std::lock_guard lock(mutex);
+  if (entries().size() >= most) {
+    entries().clear();
   }
-  lock.unlock();
-  Kernel kernel = make();
-  lock.lock();
-  if (kernels.size() >= most) {
-    kernels.erase(kernels.begin());
-  }
-  return kernels.emplace(key, std::move(kernel)).first->second;
+  entries().emplace(own, std::move(entry));
 }
 
 void merge_axes(std::span<Array> arrays, Layout leader) {
   std::vector<std::size_t> axes(leader.shape.size());
   std::iota(axes.begin(), axes.end(), 0);
   std::erase_if(axes, [&](std::size_t axis) { return leader.shape[axis] == 1; });
-  std::ranges::stable_sort(axes, std::greater(), [&](auto axis) { return std::abs(leader.strides[axis]); });
+  std::ranges::stable_sort(axes, std::greater(),
+                           [&](auto axis) { return std::abs(leader.strides[axis]); });
 
   // A merged axis is known by the fastest of its parts.
   Shape shape;
@@ -40,7 +66,8 @@ void merge_axes(std::span<Array> arrays, Layout leader) {
     const auto continues = [&](const Layout& layout) {
       return layout.strides[kept.back()] == layout.strides[axis] * leader.shape[axis];
     };
-    if (!kept.empty() && continues(leader) && std::ranges::all_of(arrays, continues, &Array::layout)) {
+    if (!kept.empty() && continues(leader) &&
+        std::ranges::all_of(arrays, continues, &Array::layout)) {
       shape.back() *= leader.shape[axis];
       kept.back() = axis;
     } else {

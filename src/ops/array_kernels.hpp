@@ -1,6 +1,7 @@
 #pragma once
 
-#include <functional>
+#include <array>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,8 +12,27 @@
 /// What the operations on arrays share.
 namespace treadle::ops {
 
+/// All that an operation's kernel depends on. Making and comparing one allocates nothing.
+struct KernelKey {
+  std::string_view kind;
+  std::string_view formula{};
+  std::array<DType, 2> types{};
+  std::array<std::int64_t, 2> numbers{};
+  friend bool operator==(const KernelKey&, const KernelKey&) = default;
+};
+
+[[nodiscard]] std::optional<Kernel> find_kernel(const KernelKey& key);
+void remember_kernel(const KernelKey& key, const Kernel& kernel);
+
 /// The kernel that `make` gave for this key, which keeps its compiled code.
-[[nodiscard]] Kernel remembered_kernel(const std::string& key, const std::function<Kernel()>& make);
+template <class Make>
+[[nodiscard]] Kernel remembered_kernel(const KernelKey& key, const Make& make) {
+  std::optional<Kernel> kernel = find_kernel(key);
+  if (!kernel) {
+    remember_kernel(key, kernel.emplace(make()));
+  }
+  return *std::move(kernel);
+}
 
 /// Turns arrays of the shape of `leader` into views with as few axes as they and it allow, at
 /// least one, in its order from slowest to fastest. Elements keep their partners.

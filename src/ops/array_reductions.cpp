@@ -1,10 +1,14 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+
 #include "ops/array_kernels.hpp"
 #include "runtime/driver.hpp"
 #include "support/format.hpp"
 #include "treadle/parse/make_kernel.hpp"
 #include "treadle/support/error.hpp"
+#include "treadle/transform/loops.hpp"
 
 namespace treadle {
 namespace {
@@ -12,49 +16,77 @@ namespace {
 struct Reduction {
   std::string_view operation;
   std::string_view term;  ///< With {0} and {1} for the elements of the arrays.
-  DType work;             ///< The type that the elements are converted to.
   DType result;
 };
 
-Kernel make_reduction(const Reduction& reduction, std::span<const Array> arrays) {
-  const ops::Box box(arrays.front().ndim());
+/// A running sum loses more of each term the longer it runs. This many keep each one short.
+constexpr std::int64_t block_length = 1 << 14;
+
+/// How a reduction runs.
+struct Method {
+  DType work;              ///< The type that the elements are converted to.
+  std::int64_t lanes = 0;  ///< Of the sums in each block. With 0, `auto_schedule` chooses.
+};
+
+Method method_for(const Reduction& reduction, const Array& array) {
+  const DType result = reduction.result;
+  const Target& target = array.queue().target();
+  const bool rounds = reduction.operation == "sum" && (result.is_float() || result.is_complex());
+  const DType work = rounds ? promote(result, float32) : result.is_bool() ? array.dtype() : result;
+  if (target.is_gpu || array.size() <= block_length) {
+    return {work};  // A GPU keeps so many sums that each stays short.
+  }
+  if (target.backend == Backend::cpu && array.ndim() == 1 && !work.is_vector() &&
+      !work.is_complex() && !result.is_bool()) {
+    return {work, std::min<std::int64_t>(4 * target.vector_bytes / work.bytes(), 64)};
+  }
+  return {rounds && target.has_float64 ? promote(work, float64) : work};
+}
+
+Kernel make_reduction(const Reduction& reduction, const Method& method, std::size_t rank) {
+  const ops::Box box(rank);
   const auto element = [&](std::string_view name) {
-    return fmt::format("{}({}[{}])", reduction.work, name, box.indices);
+    return fmt::format("{}({}[{}])", method.work, name, box.indices);
   };
   const std::string term = fmt::format(fmt::runtime(reduction.term), element("a"), element("b"));
-  return make_kernel(
+  Kernel kernel = make_kernel(
       box.domain, fmt::format("result[0] = {}(({}), {})", reduction.operation, box.indices, term),
       {global_arg("result", reduction.result, {1})},
       {.name = fmt::format("array_{}", reduction.operation)});
+  if (method.lanes == 0) {
+    return kernel;
+  }
+  kernel = split_iname(kernel, "i0", block_length, {.outer_tag = "g.0"});
+  return split_iname(kernel, "i0_inner", method.lanes, {.inner_tag = "vec", .slabs = {0, 1}});
 }
 
 Array reduce_all(const Reduction& reduction, std::vector<Array> arrays,
                  const ArrayOptions& options) {
-  ops::merge_axes(arrays, arrays.front().layout());
-  const std::string key = fmt::format("{}:{}:{}:{}:{}", reduction.operation, reduction.term,
-                                      reduction.work, reduction.result, arrays.front().ndim());
+  if (arrays.front().ndim() != 1) {
+    ops::merge_axes(arrays, arrays.front().layout());
+  }
+  const CommandQueue queue = arrays.front().queue();
+  const std::size_t rank = arrays.front().ndim();
+  const Method method = method_for(reduction, arrays.front());
   const Kernel kernel =
-      ops::remembered_kernel(key, [&] { return make_reduction(reduction, arrays); });
-  Arguments arguments{{"a", arrays.front()}};
-  if (arrays.size() > 1) {
-    arguments.emplace_back("b", arrays.back());
+      ops::remembered_kernel({reduction.operation,
+                              reduction.term,
+                              {method.work, reduction.result},
+                              {static_cast<std::int64_t>(rank), method.lanes}},
+                             [&] { return make_reduction(reduction, method, rank); });
+  static const std::array<Symbol, 2> names{"a", "b"};
+  Arguments arguments;
+  arguments.reserve(arrays.size());
+  for (Array& array : arrays) {
+    arguments.emplace_back(names.at(arguments.size()), std::move(array));
   }
-  const Array result =
-      Executor(kernel, options.executor)(arrays.front().queue(), arguments)["result"].reshape({});
-  if (options.out != nullptr) {
-    fill(*options.out, result, options.executor);
+  const Results results = Executor(kernel, options.executor)(queue, arguments);
+  Array result = results.outputs.front().second.with_layout({reduction.result});
+  if (options.out == nullptr) {
+    return result;
   }
-  return options.out != nullptr ? *options.out : result;
-}
-
-/// A running sum loses more of each term the longer it runs. A GPU keeps so many that each stays
-/// short; a processor keeps few, but has time to spare for wider ones while it waits for memory.
-Reduction summation(std::string_view term, DType result, const Array& array) {
-  constexpr std::int64_t short_sum = 1 << 14;
-  const Target& target = array.queue().target();
-  const bool is_long = !target.is_gpu && target.has_float64 && array.size() > short_sum;
-  const bool rounds = result.is_float() || result.is_complex();
-  return {"sum", term, rounds ? promote(result, is_long ? float64 : float32) : result, result};
+  fill(*options.out, result, options.executor);
+  return *options.out;
 }
 
 Array product_sum(std::string_view term, const Array& a, const Array& b,
@@ -66,17 +98,18 @@ Array product_sum(std::string_view term, const Array& a, const Array& b,
                             fmt::join(a.shape(), ", "), fmt::join(b.shape(), ", ")));
   }
   const DType type = options.dtype.known() ? options.dtype : promote(a.dtype(), b.dtype());
-  return reduce_all(
-      summation(type.is_complex() ? term : "{0}*{1}", type.is_bool() ? int64 : type, a), {a, b},
-      options);
+  return reduce_all({"sum", type.is_complex() ? term : "{0}*{1}", type.is_bool() ? int64 : type},
+                    {a, b}, options);
 }
 
 Array extreme(std::string_view operation, const Array& array, const ArrayOptions& options) {
   if (array.size() == 0) {
     throw Error(ErrorCode::argument_value, fmt::format("an empty array has no {}", operation));
   }
-  const DType type = array.dtype();
-  return reduce_all({operation, "{0}", type.is_bool() ? int32 : type, type}, {array}, options);
+  if (array.dtype().is_bool()) {
+    return operation == "max" ? any(array, options) : all(array, options);
+  }
+  return reduce_all({operation, "{0}", array.dtype()}, {array}, options);
 }
 
 }  // namespace
@@ -87,7 +120,7 @@ Array sum(const Array& array, const ArrayOptions& options) {
                       : own.is_unsigned()                ? uint64
                       : own.is_signed() || own.is_bool() ? int64
                                                          : own;
-  return reduce_all(summation("{0}", options.dtype.known() ? options.dtype : usual, array), {array},
+  return reduce_all({"sum", "{0}", options.dtype.known() ? options.dtype : usual}, {array},
                     options);
 }
 
@@ -108,11 +141,11 @@ Array max(const Array& array, const ArrayOptions& options) {
 }
 
 Array any(const Array& array, const ArrayOptions& options) {
-  return reduce_all({"any", "{0} != 0", array.dtype(), boolean}, {array}, options);
+  return reduce_all({"any", "{0} != 0", boolean}, {array}, options);
 }
 
 Array all(const Array& array, const ArrayOptions& options) {
-  return reduce_all({"all", "{0} != 0", array.dtype(), boolean}, {array}, options);
+  return reduce_all({"all", "{0} != 0", boolean}, {array}, options);
 }
 
 }  // namespace treadle

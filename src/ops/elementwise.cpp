@@ -108,9 +108,7 @@ class Operation {
 
   Array run(std::string_view formula, const ArrayOptions& options) && {
     const std::size_t rank = arrays_.front().ndim();
-    const std::string key =
-        fmt::format("{}:{}:{}:{}", roles_, rank,
-                    options.dtype.known() ? to_string(options.dtype) : "", formula);
+    const ops::KernelKey key{roles_, formula, {options.dtype}, {static_cast<std::int64_t>(rank)}};
     const Kernel kernel = ops::remembered_kernel(
         key, [&] { return make_elementwise(formula, roles_, rank, options.dtype); });
     const CommandQueue queue = arrays_.front().queue();
@@ -215,7 +213,7 @@ Array astype(const Array& array, DType dtype, const ExecutorOptions& options) {
 
 Array arange(const CommandQueue& queue, std::int64_t count, const Number& start, const Number& step,
              DType dtype, const ExecutorOptions& options) {
-  const Kernel kernel = ops::remembered_kernel("arange", [] {
+  const Kernel kernel = ops::remembered_kernel({"arange"}, [] {
     return make_kernel("{[i]: 0 <= i < n}", "result[i] = start + i*step", {}, {.name = "arange"});
   });
   const DType wide = dtype.is_integer()           ? int64

@@ -16,14 +16,16 @@ constexpr std::int64_t block_bytes = 16;
 
 /// Random bits for entry `k` of a block, as an unsigned number of the entry's size.
 std::string bits(DType type, int k) {
-  return type.bytes() == 4 ? fmt::format("words.s{}", k)
-                           : fmt::format("(uint64(words.s{}) << 32 | uint64(words.s{}))", 2 * k, 2 * k + 1);
+  return type.bytes() == 4
+             ? fmt::format("words.s{}", k)
+             : fmt::format("(uint64(words.s{}) << 32 | uint64(words.s{}))", 2 * k, 2 * k + 1);
 }
 
 /// A multiple of the type's precision in [0, 1), which every device computes exactly.
 std::string fraction(DType type, int k) {
   const int digits = type == float32 ? 24 : 53;
-  return fmt::format("({0}({1} >> {2})*{0}({3}))", type, bits(type, k), 8 * type.bytes() - digits, std::ldexp(1.0, -digits));
+  return fmt::format("({0}({1} >> {2})*{0}({3}))", type, bits(type, k), 8 * type.bytes() - digits,
+                     std::ldexp(1.0, -digits));
 }
 
 std::string uniform_entry(DType type, int k) {
@@ -73,16 +75,18 @@ std::uint64_t wrapped(const Number& number) {
 }
 
 /// `shift`, `scale` and `last` for uniform numbers of type `own`, computed in type `work`.
-std::array<Number, 3> uniform_constants(DType own, DType work, const Number& low, const Number& high) {
+std::array<Number, 3> uniform_constants(DType own, DType work, const Number& low,
+                                        const Number& high) {
   const double from = low.to_complex().real();
   const double to = high.to_complex().real();
   if (!(from < to)) {
     throw Error(ErrorCode::argument_value, fmt::format("no number lies in [{}, {})", from, to));
   }
   if (work.is_float()) {
-    const double last = own == float64   ? std::nextafter(to, from)
-                        : own == float32 ? std::nextafter(static_cast<float>(to), static_cast<float>(from))
-                                         : std::max(from, to - std::abs(to) / (own == float16 ? 1024 : 128));
+    const double last = own == float64 ? std::nextafter(to, from)
+                        : own == float32
+                            ? std::nextafter(static_cast<float>(to), static_cast<float>(from))
+                            : std::max(from, to - std::abs(to) / (own == float16 ? 1024 : 128));
     return {Number(from).as(work), Number(to - from).as(work), Number(last).as(work)};
   }
   const std::uint64_t shift = wrapped(low);
@@ -90,7 +94,8 @@ std::array<Number, 3> uniform_constants(DType own, DType work, const Number& low
   // These throw if the type does not hold both ends.
   const std::uint64_t last = shift + scale - 1;
   static_cast<void>(low.as(own));
-  static_cast<void>((own.is_signed() ? Number(static_cast<std::int64_t>(last)) : Number(last)).as(own));
+  static_cast<void>(
+      (own.is_signed() ? Number(static_cast<std::int64_t>(last)) : Number(last)).as(own));
   if (work == uint64) {
     return {shift, scale, last};
   }
@@ -100,28 +105,37 @@ std::array<Number, 3> uniform_constants(DType own, DType work, const Number& low
 
 }  // namespace
 
-void PhiloxGenerator::fill(const Array& array, Distribution distribution, const Number& first, const Number& second) {
+void PhiloxGenerator::fill(const Array& array, Distribution distribution, const Number& first,
+                           const Number& second) {
   const bool is_normal = distribution == Distribution::normal;
   const DType own = array.dtype().element().real_part();
   if (!own.is_float() && (is_normal || !own.is_integer())) {
     throw Error(ErrorCode::argument_type,
-                fmt::format("there are no {} random numbers of type {}", is_normal ? "normal" : "uniform", array.dtype()));
+                fmt::format("there are no {} random numbers of type {}",
+                            is_normal ? "normal" : "uniform", array.dtype()));
   }
   const bool is_wide = own.bytes() == 8;
   const DType work = own.is_float() ? (is_wide ? float64 : float32) : (is_wide ? uint64 : uint32);
-  const auto [shift, scale, last] = is_normal ? std::array{first.as(work), second.as(work), first.as(work)}
-                                              : uniform_constants(own, work, first, second);
-  const Kernel kernel = ops::remembered_kernel(fmt::format("random:{}:{}", work, is_normal), [&] {
+  const auto [shift, scale, last] =
+      is_normal ? std::array{first.as(work), second.as(work), first.as(work)}
+                : uniform_constants(own, work, first, second);
+  const Kernel kernel = ops::remembered_kernel({is_normal ? "normal" : "uniform", {}, {work}}, [&] {
     return make_generator(work, is_normal ? normal_entry : uniform_entry);
   });
 
   const Array parts = by_parts(array);
   const std::int64_t entries = block_bytes / work.bytes();
   const std::int64_t blocks = (parts.size() + entries - 1) / entries;
-  const bool is_direct = own.bytes() == work.bytes() && parts.layout().is_contiguous() && parts.size() % entries == 0;
-  const Array result = is_direct ? parts.view_as(work).reshape({blocks, entries}) : Array(array.queue(), {blocks, entries}, work);
-  Executor(kernel, options_)(array.queue(), {{"result", result}, {"shift", shift}, {"scale", scale}, {"last", last},
-                                             {"first", next_block_.fetch_add(blocks)}, {"seed", seed_}});
+  const bool is_direct =
+      own.bytes() == work.bytes() && parts.layout().is_contiguous() && parts.size() % entries == 0;
+  const Array result = is_direct ? parts.view_as(work).reshape({blocks, entries})
+                                 : Array(array.queue(), {blocks, entries}, work);
+  Executor(kernel, options_)(array.queue(), {{"result", result},
+                                             {"shift", shift},
+                                             {"scale", scale},
+                                             {"last", last},
+                                             {"first", next_block_.fetch_add(blocks)},
+                                             {"seed", seed_}});
   if (!is_direct) {
     const Array drawn = result.reshape({-1}).slice(0, 0, parts.size()).reshape(parts.shape());
     treadle::fill(parts, own.bytes() == work.bytes() ? drawn.view_as(own) : drawn, options_);
@@ -136,13 +150,15 @@ void PhiloxGenerator::fill_normal(const Array& array, double mean, double deviat
   fill(array, Distribution::normal, mean, deviation);
 }
 
-Array PhiloxGenerator::uniform(const CommandQueue& queue, Shape shape, DType dtype, const Number& low, const Number& high) {
+Array PhiloxGenerator::uniform(const CommandQueue& queue, Shape shape, DType dtype,
+                               const Number& low, const Number& high) {
   Array array(queue, std::move(shape), dtype);
   fill_uniform(array, low, high);
   return array;
 }
 
-Array PhiloxGenerator::normal(const CommandQueue& queue, Shape shape, DType dtype, double mean, double deviation) {
+Array PhiloxGenerator::normal(const CommandQueue& queue, Shape shape, DType dtype, double mean,
+                              double deviation) {
   Array array(queue, std::move(shape), dtype);
   fill_normal(array, mean, deviation);
   return array;
