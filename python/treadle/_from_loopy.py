@@ -13,8 +13,8 @@ from loopy.kernel import data as loop_tags
 
 import treadle
 
-from . import _core, _creation, _statements, _variables
-from ._core import Expr, Kernel
+from . import _creation, _statements, _variables
+from ._core import Expr, Kernel, reduce, select
 from .diagnostic import error
 
 _FOLDS: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -118,7 +118,7 @@ class Converter:
             case "BitwiseNot":
                 return ~self.expression(node.child)
             case "If":
-                return _core.select(*self.expressions([node.condition, node.then, node.else_]))
+                return select(*self.expressions([node.condition, node.then, node.else_]))
             case "CommonSubexpression":
                 return self.expression(node.child)
             case "TaggedExpression":
@@ -129,7 +129,7 @@ class Converter:
                 return Expr((node.data_type or float)("nan"))
             case "Reduction":
                 operation = ("simul " * node.allow_simultaneous) + str(node.operation)
-                return _core.reduce(operation, node.inames, *self.expressions(node.expr))
+                return reduce(operation, node.inames, *self.expressions(node.expr))
             case "SubArrayRef":
                 return self.expression(node.subscript).swept([i.name for i in node.swept_inames])
             case "Call":

@@ -3,14 +3,13 @@
 import functools
 from typing import Any
 
-from . import _core
-from ._core import Kernel
+from ._core import Kernel, apply_step, transformation_names, transformation_signature
 from .diagnostic import error
 
 # What loopy calls the first parameter, in one function or another.
 _KERNEL_NAMES = ("kernel", "t_unit", "prog", "program", "knl", "prog_or_kernel")
 
-names = functools.cache(_core.transformation_names)
+names = functools.cache(transformation_names)
 
 
 class Transformation:
@@ -28,11 +27,11 @@ class Transformation:
                 f"{self.__name__}() takes a kernel first, not {type(kernel).__name__}; "
                 "convert one of loopy's with from_loopy",
             )
-        return _core.apply_step(kernel, self.__name__, args, kwargs)
+        return apply_step(kernel, self.__name__, args, kwargs)
 
     @property
     def __doc__(self) -> str:  # type: ignore[override]
-        summary, _ = _core.transformation_signature(self.__name__)
+        summary, _ = transformation_signature(self.__name__)
         return f"{self.__name__}{self.__signature__}\n\n{summary}"
 
     @property
@@ -40,7 +39,7 @@ class Transformation:
         from inspect import Parameter, Signature
 
         parameters = [Parameter("kernel", Parameter.POSITIONAL_OR_KEYWORD, annotation="Kernel")]
-        for name, annotation, is_optional, default, collects in _core.transformation_signature(
+        for name, annotation, is_optional, default, collects in transformation_signature(
             self.__name__
         )[1]:
             if collects:
