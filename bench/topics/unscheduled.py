@@ -7,10 +7,10 @@ import numpy as np
 import treadle as tr
 
 from bench.harness import Bench, kernel_contender
-from bench.unscheduled import peers, studied
+from bench.unscheduled import held_out, peers, studied
 from bench.unscheduled.case import Case, Draw
 
-GROUPS = {"studied": studied}
+GROUPS = {"studied": studied, "held out": held_out}
 
 
 def cases_of(module: Any) -> list[type[Case]]:

@@ -1,4 +1,4 @@
-"""A case as each peer runs it."""
+"""A case as each peer runs it. All are timed by the host's clock, calls from Python included."""
 
 import functools
 import os
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.harness import build_folder, cupy_contender
+from bench.harness import build_folder
 from bench.timing import Contender, Missing
 from bench.unscheduled.case import Case
 
@@ -38,7 +38,7 @@ def import_halide() -> Any:
 def with_halide(case: type[Case], inputs: Inputs, expected: Any, scheduler: str) -> Contender:
     hl = import_halide()
     if case.halide is None:
-        raise Missing("Halide has no loop around a pipeline")
+        raise Missing("not written for Halide")
     result = hl.Func()
     made = case.halide(hl, **{name: hl.Buffer(value) for name, value in inputs.items()})
     axes = [hl.Var() for _ in expected.shape]
@@ -60,7 +60,7 @@ def with_cupy(case: type[Case], inputs: Inputs) -> Contender:
     import cupy
 
     placed = {name: cupy.asarray(value) for name, value in inputs.items()}
-    return cupy_contender(functools.partial(case.arrays, cupy, **placed))
+    return Contender(functools.partial(case.arrays, cupy, **placed), cupy.cuda.Device().synchronize)
 
 
 def with_torch(case: type[Case], inputs: Inputs, *, compiled: bool) -> Contender:
@@ -75,7 +75,7 @@ def with_torch(case: type[Case], inputs: Inputs, *, compiled: bool) -> Contender
     if compiled:
         torch.compiler.reset()
     function = torch.compile(run, dynamic=False) if compiled else run
-    return cupy_contender(functools.partial(function, **placed))
+    return Contender(functools.partial(function, **placed), torch.cuda.synchronize)
 
 
 def on_cpu(case: type[Case], inputs: Inputs, expected: Any) -> dict[str, Callable[[], Contender]]:

@@ -353,7 +353,27 @@ class Matcher {
     }
   }
 
+  /// A weak integer would wrap around in a type that cannot hold it, so it keeps its own type if
+  /// the kernel has such a one.
+  void strengthen_large_integers() {
+    for (std::size_t k = 0; k < declared_.size(); ++k) {
+      const CallArgument& argument = call_.arguments[k];
+      if (types_[k].is_weak && argument.value.dtype().is_integer()) {
+        const auto fits = [&](DType type) {
+          return !type.is_integer() || argument.value.fits(type.element());
+        };
+        types_[k].is_weak =
+            std::ranges::all_of(
+                types_,
+                [&](const GivenType& other) { return other.is_weak || fits(other.dtype); }) &&
+            std::ranges::all_of(kernel_.variables(),
+                                [&](const Variable* other) { return fits(other->dtype); });
+      }
+    }
+  }
+
   void give_types() {
+    strengthen_large_integers();
     call_.kernel = typed_for_call(kernel_, types_);
     for (CallArgument& argument : call_.arguments) {
       const DType type = call_.kernel.variable(argument.name).dtype;

@@ -1,6 +1,7 @@
 #include "python/call.hpp"
 
 #include <algorithm>
+#include <exception>
 #include <numeric>
 #include <optional>
 #include <string_view>
@@ -169,7 +170,7 @@ bool reserve(Reserved& reserved, const Kernel& kernel, Symbol name, nb::handle v
   return true;
 }
 
-nb::object call(const Kernel& kernel, const nb::args& positional, const nb::kwargs& keywords) {
+nb::object call(const Kernel& kernel, const nb::tuple& positional, const nb::dict& keywords) {
   if (positional.size() > 1) {
     throw Error(ErrorCode::argument_type,
                 fmt::format("kernel '{}' takes only the queue by position", kernel.name()),
@@ -220,6 +221,31 @@ struct PythonExecutor {
   Kernel kernel;
 };
 
+const Kernel& kernel_of(const Kernel& kernel) { return kernel; }
+const Kernel& kernel_of(const PythonExecutor& executor) { return executor.kernel; }
+
+/// Makes `object(...)` skip the look-up of `__call__` and the repacking of its arguments, which
+/// cost as much as a small kernel.
+template <class Callable>
+PyObject* call_directly(PyObject* self, PyObject* positional, PyObject* keywords) noexcept {
+  try {
+    return call(kernel_of(*nb::inst_ptr<Callable>(self)), nb::borrow<nb::tuple>(positional),
+                keywords != nullptr ? nb::borrow<nb::dict>(keywords) : nb::dict())
+        .release()
+        .ptr();
+  } catch (...) {
+    // nanobind translates an exception only as it leaves one of its functions.
+    const nb::object rethrow =
+        nb::cpp_function([error = std::current_exception()] { std::rethrow_exception(error); });
+    return PyObject_CallNoArgs(rethrow.ptr());
+  }
+}
+
+template <class Callable>
+void call_without_lookup() {
+  reinterpret_cast<PyTypeObject*>(nb::type<Callable>().ptr())->tp_call = call_directly<Callable>;
+}
+
 constexpr const char* call_text =
     "Runs the kernel and returns ``(event, outputs)``.\n\n"
     "Arguments go by keyword. ``wait_for`` lists events to wait for, and ``out_host`` chooses\n"
@@ -251,6 +277,8 @@ const Bindings bindings(Stage::features, [](nb::module_& module) {
           nb::sig(
               "def executor(self, context: Any = None, entrypoint: str | None = None) -> Executor"),
           "An object that is called as the kernel is, on any queue. The two share their caches.");
+  call_without_lookup<Kernel>();
+  call_without_lookup<PythonExecutor>();
 });
 
 }  // namespace

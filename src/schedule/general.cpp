@@ -58,8 +58,10 @@ Kernel schedule_with(const Problem& given, const Knobs& knobs) {
     mapped.push_back(map(steps, problem, nest, lanes, knobs));
     append(streamed, mapped.back().streamed);
   }
-  // A temporary is read again soon, or else shares its room with one that is.
-  std::erase_if(streamed, [&](Symbol name) { return !kernel.variable(name).is_argument(); });
+  // Every store to such an array streams, so it must be the array's only use.
+  std::erase_if(streamed, [&](Symbol name) {
+    return !kernel.variable(name).is_argument() || problem.kernel.users_of(name).size() > 1;
+  });
   kernel = place_temporaries(kernel, problem, parts, mapped);
   for (const Nest& nest : parts.nests) {
     kernel = with_scans(kernel, nest);

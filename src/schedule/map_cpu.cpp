@@ -46,6 +46,13 @@ class CpuMapper {
     }
     share_reduction();
     order_loops();
+    for (const NestLoop* loop : lanes) {
+      // The back end finds the lanes of the other reductions itself.
+      if (loop->is_paired && loop->trips >= 4 * width_) {
+        steps_.split(steps_.kernel().parts_of(loop->name).back(), scaled(2 * width_, knobs_.width),
+                     "", "vec");
+      }
+    }
     stage_loads();
     fetch_walked_rows();
     fetch_next_rows(lanes);
@@ -110,7 +117,7 @@ class CpuMapper {
   void slide(const NestLoop* rows) {
     constexpr std::int64_t tile_rows = 8;
     is_sliding_ = true;
-    tile(rows, std::min(scaled(tile_rows, knobs_.depth), rows->trips), tiles_, "ilp", {0, 1});
+    tile(rows, std::min(scaled(tile_rows, knobs_.depth), rows->trips), tiles_, "ilp");
     Symbols order;
     Symbol unrolled;
     for (const NestLoop& loop : nest_.loops) {

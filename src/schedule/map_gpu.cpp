@@ -167,9 +167,15 @@ class GpuMapper {
 
   /// The band is too short to fill the device, so its work items also share a reduction.
   void split_reduction(const NestLoop* lanes, const NestLoop* reduction) {
-    const std::int64_t width = items_for(lanes, 32);
+    // Wide groups waste less at the ends of unaligned rows; tall ones shorten a small problem.
+    const bool is_large =
+        nest_.parallelism() * static_cast<double>(reduction->trips) > 64 * capacity_;
+    const std::int64_t width =
+        items_for(lanes, is_large && lanes->trips >= 16 * warp ? 4 * warp : warp);
+    const std::int64_t group =
+        is_large ? group_ : std::min<std::int64_t>(4 * group_, problem_.target.max_group_size);
     const std::int64_t height =
-        std::min(power_above(group_ / width), power_above(reduction->trips / 8));
+        std::min(power_above(group / power_above(width)), power_above(reduction->trips / 8));
     tile(lanes, width, 0);
     const double items = nest_.parallelism() * static_cast<double>(height);
     const Symbol block = across_groups(reduction, height, items);

@@ -203,6 +203,7 @@ class Builder {
       for (const Symbol iname : node->inames) {
         loop = enter(iname, loop);
         loop->reduces = true;
+        loop->is_paired |= reduction::Operation::has_two_results(node->name);
         loop->is_ordered |= node->name.str().starts_with("segmented");
       }
     }

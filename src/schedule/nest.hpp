@@ -22,6 +22,7 @@ struct NestLoop {
 
   bool holds_statements = false;
   bool reduces = false;
+  bool is_paired = false;   ///< A reduction over it has two results.
   bool is_ordered = false;  ///< A reduction over it does not commute.
   bool is_sweep = false;    ///< Of a scan, whose own loop is not listed.
   bool is_static = true;    ///< Its bounds do not come from data.

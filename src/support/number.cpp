@@ -127,6 +127,13 @@ std::complex<double> Number::to_complex() const {
   }
 }
 
+bool Number::fits(DType type) const {
+  return dtype_.is_integer() && with_integer(type, [&]<class To>(To) {
+           return with_integer(
+               dtype_, [&]<class From>(From) { return std::in_range<To>(load<From>(data())); });
+         });
+}
+
 std::int64_t Number::to_integer() const {
   return load<std::int64_t>(dtype_ == int64 ? data() : as(int64).data());
 }

@@ -41,6 +41,8 @@ class Number {
   /// The same value in another type; a scalar fills a vector. Floats are rounded. Throws Error
   /// if an integer type cannot hold it, or if it would lose an imaginary part.
   [[nodiscard]] Number as(DType type) const;
+  /// Whether this is an integer that the integer type can hold.
+  [[nodiscard]] bool fits(DType type) const;
   [[nodiscard]] std::int64_t to_integer() const;
   [[nodiscard]] std::complex<double> to_complex() const;
 

@@ -1,6 +1,7 @@
 #include "treadle/runtime/executor.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <mutex>
 #include <optional>
@@ -228,7 +229,11 @@ class Preparer {
         std::memcpy(&signature.emplace_back(0), number->data(),
                     static_cast<std::size_t>(type.bytes()));
       } else if (use.is_untyped && number->is_weak() && type == int64) {
-        signature.push_back(std::in_range<std::int32_t>(number->to_integer()) ? 0 : 1);
+        // The types that can hold it follow from its sign and its bits.
+        const std::int64_t value = number->to_integer();
+        const auto bits = static_cast<int>(
+            std::bit_width(static_cast<std::uint64_t>(value < 0 ? ~value : value)));
+        signature.push_back((value < 0 ? -1 : 1) * (1 + bits / 8 + (bits + 7) / 8));
       }
     } else if (const auto* array = std::get_if<Array>(&argument.value)) {
       signature.push_back(static_cast<std::int64_t>(array->ndim()));

@@ -121,6 +121,11 @@ Expr Expansion::decide(const Expr& condition, const Site& site, Symbols& after) 
   if (!has_reduction(condition)) {
     return condition;
   }
+  if (condition.is(Op::logical_and)) {
+    // The parts that compare indices stay in sight of the checks of bounds.
+    const Expr first = decide(condition.operand(0), site, after);
+    return first && decide(condition.operand(1), guarded(site, first, after), after);
+  }
   Values value{{}, after};
   value.parts = {expand(condition, site, value.after)};
   const Operation flag("any", {boolean});
