@@ -50,7 +50,8 @@ std::optional<Code> half_conversion(Printer& printer, const Expr& expr) {
 }
 
 bool widens_integers(DType from, DType to) {
-  return from.is_integer() && to.is_integer() && from.is_vector() && from.element().bytes() < to.element().bytes();
+  return from.is_integer() && to.is_integer() && from.is_vector() &&
+         from.element().bytes() < to.element().bytes();
 }
 
 /// One instruction on x86, where gcc would go through every size between, or lane by lane.
@@ -64,11 +65,15 @@ std::optional<Code> integer_widening(Printer& printer, const Expr& expr) {
   if (value.is(Op::cast) && from.is_signed() && widens_integers(value.operand(0)->type, from)) {
     return integer_widening(printer, cast(to, value.operand(0)));
   }
-  const auto letter = [](DType type) { return "bwdq"[std::countr_zero(static_cast<unsigned>(type.element().bytes()))]; };
+  const auto letter = [](DType type) {
+    return "bwdq"[std::countr_zero(static_cast<unsigned>(type.element().bytes()))];
+  };
   // A vector of a few bytes has no register class of its own.
-  return call_helper(printer, "widen", expr, to,
-                     fmt::format("$T r;\n__asm__(\"vpmov{}x{}{} %1, %0\" : \"=v\"(r) : \"{}\"(a));\nreturn r;",
-                                 from.is_signed() ? 's' : 'z', letter(from), letter(to), from.bytes() < 8 ? "m" : "v"));
+  return call_helper(
+      printer, "widen", expr, to,
+      fmt::format("$T r;\n__asm__(\"vpmov{}x{}{} %1, %0\" : \"=v\"(r) : \"{}\"(a));\nreturn r;",
+                  from.is_signed() ? 's' : 'z', letter(from), letter(to),
+                  from.bytes() < 8 ? "m" : "v"));
 }
 
 std::optional<Code> vector_cast(Printer& printer, const Expr& expr) {
@@ -97,8 +102,8 @@ std::optional<Code> vector_cast(Printer& printer, const Expr& expr) {
         printer, cast((to.element() == uint32 ? int64 : int32).with_lanes(to.lanes), value), to);
   }
   if (auto code = integer_widening(printer, expr)) {
- return code;
- }
+    return code;
+  }
   return conversion(printer, value, to);
 }
 
@@ -169,6 +174,16 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
               expr.is(Op::minimum) ? "min" : "max", type.is_signed() ? "s" : "u"));
     }
     return choosing(printer, name_of(expr->op), expr, expr.is(Op::minimum) ? "a < b" : "a > b");
+  }
+  if (expr.is(Op::call) && expr->name.str() == "mul_hi" && type.element() == uint32 &&
+      fits_x86_register(printer.program().target, type)) {
+    return call_helper(printer, "mul_hi", expr, type,
+                       fmt::format("{0} even, odd;\n__asm__(\"vpmuludq %2, %1, %0\" : \"=v\"(even) "
+                                   ": \"v\"(a), \"v\"(b));\n"
+                                   "__asm__(\"vpmuludq %2, %1, %0\" : \"=v\"(odd) : \"v\"(({0})a "
+                                   ">> 32), \"v\"(({0})b >> 32));\n"
+                                   "return ($T)(even >> 32 | (odd & 0xffffffff00000000));",
+                                   printer.type_name(uint64.with_lanes(type.lanes / 2))));
   }
   if (expr.is(Op::call) && expr->name.str() == "abs" && type.is_signed()) {
     return call_helper(printer, "abs", expr, type, "const $T k = a < 0;\nreturn (a ^ k) - k;");

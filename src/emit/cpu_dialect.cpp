@@ -19,6 +19,14 @@ using lowered::Storage;
 
 constexpr std::int64_t scratch_alignment = 64;
 
+/// gcc's default allocator spills inside the hot loops of a long function, at up to half the speed.
+/// Before version 12 the pragma would also undo flags of the command line.
+constexpr std::string_view register_allocation = R"(#if __GNUC__ >= 12 && !defined __clang__
+#pragma GCC optimize("ira-algorithm=priority")
+#endif
+
+)";
+
 /// The work is in a function of its own, since compilers heed `restrict` only on parameters.
 class CpuDialect final : public CDialect {
  public:
@@ -32,7 +40,9 @@ class CpuDialect final : public CDialect {
 
   [[nodiscard]] std::string parameter(const Storage& storage) {
     const bool is_array = !storage.size.null();
-    return fmt::format("{}{}{} {}", !is_array || storage.read_only ? "const " : "", type_name(storage.type), is_array ? "* __restrict__" : "", name(storage.name));
+    return fmt::format("{}{}{} {}", !is_array || storage.read_only ? "const " : "",
+                       type_name(storage.type), is_array ? "* __restrict__" : "",
+                       name(storage.name));
   }
 
   void print_parts() {
@@ -41,7 +51,8 @@ class CpuDialect final : public CDialect {
       for (const Storage& storage : parts()[number].parameters) {
         parameters.push_back(parameter(storage));
       }
-      open(fmt::format("__attribute__((noinline)) static void {}_part{}({})", function_name_, number, fmt::join(parameters, ", ")));
+      open(fmt::format("__attribute__((noinline)) static void {}_part{}({})", function_name_,
+                       number, fmt::join(parameters, ", ")));
       body(parts()[number].body);
       close();
       line("");
@@ -58,8 +69,13 @@ class CpuDialect final : public CDialect {
     for (const Parameter& each : launch.parameters) {
       const bool is_value = each.kind == Parameter::Kind::value;
       const bool is_faults = each.kind == Parameter::Kind::faults;
-      parameters.push_back(parameter({.name = each.name, .type = is_faults ? int32 : each.type, .size = is_value ? Expr{} : Expr(0), .read_only = !each.is_written && !is_faults}));
-      arguments.push_back(fmt::format("{}tr_arguments[{}]", is_value ? fmt::format("*(const {}*)", type_name(each.type)) : "", arguments.size() - 2));
+      parameters.push_back(parameter({.name = each.name,
+                                      .type = is_faults ? int32 : each.type,
+                                      .size = is_value ? Expr{} : Expr(0),
+                                      .read_only = !each.is_written && !is_faults}));
+      arguments.push_back(fmt::format(
+          "{}tr_arguments[{}]", is_value ? fmt::format("*(const {}*)", type_name(each.type)) : "",
+          arguments.size() - 2));
     }
     std::int64_t scratch_bytes = 0;
     for (Storage storage : launch.storage) {
@@ -67,14 +83,18 @@ class CpuDialect final : public CDialect {
         storage.size = storage.size.null() ? Expr(1) : storage.size;
         parameters.push_back(parameter(storage));
         arguments.push_back(fmt::format("(void*)((char*)tr_scratch + {})", scratch_bytes));
-        scratch_bytes += cpu::round_up(storage.size->integer * storage.type.bytes(), scratch_alignment);
+        scratch_bytes +=
+            cpu::round_up(storage.size->integer * storage.type.bytes(), scratch_alignment);
       }
     }
-    open(fmt::format("static inline void {}_groups({})", function_name, fmt::join(parameters, ", ")));
+    open(fmt::format("static inline void {}_groups({})", function_name,
+                     fmt::join(parameters, ", ")));
     body(launch.body);
     close();
     line("");
-    open(fmt::format("void {}(void* const* tr_arguments, long tr_first, long tr_last, void* tr_scratch)", function_name));
+    open(fmt::format(
+        "void {}(void* const* tr_arguments, long tr_first, long tr_last, void* tr_scratch)",
+        function_name));
     line(fmt::format("{}_groups({});", function_name, fmt::join(arguments, ", ")));
     if (streams_) {
       line(R"(__asm__ volatile("sfence" ::: "memory");)");
@@ -110,12 +130,15 @@ class CpuDialect final : public CDialect {
     }
     if (is(expr, Intrinsic::part)) {
       std::vector<std::string> arguments;
-      for (const Storage& storage : parts()[static_cast<std::size_t>(expr.operand(0)->integer)].parameters) {
+      for (const Storage& storage :
+           parts()[static_cast<std::size_t>(expr.operand(0)->integer)].parameters) {
         arguments.push_back(name(storage.name));
       }
-      return {fmt::format("{}_part{}({})", function_name_, expr.operand(0)->integer, fmt::join(arguments, ", "))};
+      return {fmt::format("{}_part{}({})", function_name_, expr.operand(0)->integer,
+                          fmt::join(arguments, ", "))};
     }
-    streams_ = streams_ || (is(expr, Intrinsic::stream) && fits_x86_register(program().target, expr.operand(1)->type));
+    streams_ = streams_ || (is(expr, Intrinsic::stream) &&
+                            fits_x86_register(program().target, expr.operand(1)->type));
     return cpu_intrinsic(*this, expr);
   }
 
@@ -129,7 +152,9 @@ class CpuDialect final : public CDialect {
 Source emit_cpu(const lowered::Program& program) {
   lowered::Program optimized = program;
   auto parts = cpu::optimize(optimized);
-  return CpuDialect(optimized, std::move(parts)).print();
+  Source source = CpuDialect(optimized, std::move(parts)).print();
+  source.text.insert(0, register_allocation);
+  return source;
 }
 
 }  // namespace treadle::printing

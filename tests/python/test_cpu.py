@@ -213,6 +213,12 @@ def test_functions_are_within_four_units(cpu, dtype):
     np.testing.assert_array_max_ulp(out["power"], (exact**exact).astype(dtype), 4)
 
 
+def test_random_numbers(cpu):
+    body = "<> w, <> next = philox4x32(make_uint4(i, 7, k[i], 0), make_uint2(k[i], 2))\ny[i] = w"
+    knl, k = kernel("{[i]: 0<=i<n}", body), RNG.integers(0, 2**32, 37, np.uint32)
+    assert run(cpu, on_items(knl), k=k)["y"].tobytes() == tr.interpret(knl, k=k)["y"].tobytes()
+
+
 def test_atomic_sums_in_small_and_large_arrays(cpu):
     bins = tr.GlobalArg("h", f64, shape="m", for_atomic=True)
     knl = on_items(kernel("{[i]: 0<=i<n}", "h[k[i]] = h[k[i]] + x[i]  {atomic}", [bins]))

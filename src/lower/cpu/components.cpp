@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "lower/cpu/passes.hpp"
+#include "lower/cpu/philox.hpp"
 #include "lower/cpu/vectors.hpp"
 #include "support/format.hpp"
 #include "treadle/analysis/functions.hpp"
@@ -17,7 +18,11 @@ DType part_type(DType type) { return type.real_part().element(); }
 
 Expr member_at(const Expr& whole, int number) {
   const DType type = whole->type;
-  return member(whole, type.is_vector() ? fmt::format("s{:x}", number) : number == 0 ? "real" : "imag", part_type(type));
+  return member(whole,
+                type.is_vector() ? fmt::format("s{:x}", number)
+                : number == 0    ? "real"
+                                 : "imag",
+                part_type(type));
 }
 
 /// The one part that a member names; nothing if it names several.
@@ -30,7 +35,8 @@ std::optional<std::size_t> part_number(const Expr& selection) {
   if (!is_numbered && text.size() != 1) {
     return std::nullopt;
   }
-  return std::string_view(is_numbered ? "0123456789abcdef" : "xyzw").find(static_cast<char>(text.back() | ' '));
+  return std::string_view(is_numbered ? "0123456789abcdef" : "xyzw")
+      .find(static_cast<char>(text.back() | ' '));
 }
 
 bool is_real(const Expr& expr) { return expr.is(Op::cast) && !expr.operand(0)->type.is_complex(); }
@@ -47,20 +53,23 @@ class Splitter {
 
   void run() {
     bool is_needed = false;
-    visit_parts(context_.body(), [&](const Expr& part) { is_needed = is_needed || has_parts(part->type); });
+    visit_parts(context_.body(),
+                [&](const Expr& part) { is_needed = is_needed || has_parts(part->type); });
     if (!is_needed) {
       return;
     }
     lowered::visit(context_.body(), [this](const Node& node) {
       const auto* assign = as<Assign>(node);
       const Expr& target = assign != nullptr ? assign->target : Expr{};
-      const bool is_swizzle = target.is(Op::member) && has_parts(target.operand(0)->type) && !part_number(target);
+      const bool is_swizzle =
+          target.is(Op::member) && has_parts(target.operand(0)->type) && !part_number(target);
       if (assign != nullptr && (is_swizzle || (assign->atomic && !is_sum_into(*assign)))) {
         whole_.insert(written_name(node));
       }
     });
     for (lowered::Parameter& parameter : context_.launch().parameters) {
-      if (parameter.kind == lowered::Parameter::Kind::array && splits(parameter.name, parameter.type)) {
+      if (parameter.kind == lowered::Parameter::Kind::array &&
+          splits(parameter.name, parameter.type)) {
         arrays_[parameter.name] = {parameter.type.bytes() / part_type(parameter.type).bytes(), 1};
         parameter.type = part_type(parameter.type);
       }
@@ -73,10 +82,13 @@ class Splitter {
 
  private:
   static bool is_sum_into(const Assign& assign) {
-    return assign.value.is(Op::add) && assign.value.operand(0) == assign.target && !mentions(assign.value.operand(1), base_access(assign.target)->name);
+    return assign.value.is(Op::add) && assign.value.operand(0) == assign.target &&
+           !mentions(assign.value.operand(1), base_access(assign.target)->name);
   }
 
-  [[nodiscard]] bool splits(Symbol name, DType type) const { return has_parts(type) && !whole_.contains(name); }
+  [[nodiscard]] bool splits(Symbol name, DType type) const {
+    return has_parts(type) && !whole_.contains(name);
+  }
 
   /// Each part of a thread's own array gets a plane, so that no shuffle is needed.
   void split_array(Storage& storage) {
@@ -98,7 +110,8 @@ class Splitter {
   Expr bind(const Expr& value) { return VectorBuilder(context_, *out_).bind(value); }
 
   Exprs bound(Exprs values) {
-    std::ranges::transform(values, values.begin(), [this](const Expr& value) { return bind(value); });
+    std::ranges::transform(values, values.begin(),
+                           [this](const Expr& value) { return bind(value); });
     return values;
   }
 
@@ -130,7 +143,9 @@ class Splitter {
       out_->emplace_back(std::move(node));
       return;
     }
-    const Exprs values = node.value.null() ? Exprs(static_cast<std::size_t>(part_count(storage.type))) : parts(node.value);
+    const Exprs values = node.value.null()
+                             ? Exprs(static_cast<std::size_t>(part_count(storage.type)))
+                             : parts(node.value);
     Exprs& own = variables_[storage.name];
     for (const Expr& value : values) {
       own.push_back(variable(context_.fresh(storage.name), part_type(storage.type)));
@@ -139,12 +154,14 @@ class Splitter {
   }
 
   [[nodiscard]] bool is_split(const Expr& access) const {
-    return is_access(access) && (variables_.contains(access->name) || arrays_.contains(access->name));
+    return is_access(access) &&
+           (variables_.contains(access->name) || arrays_.contains(access->name));
   }
 
   /// `total + a*b - c*d` as `(total + a*b) - c*d`, which is two multiply-adds.
   static Expr regrouped(const Expr& update) {
-    const bool has_sum = update.is(Op::add) && (update.operand(1).is(Op::add) || update.operand(1).is(Op::subtract));
+    const bool has_sum =
+        update.is(Op::add) && (update.operand(1).is(Op::add) || update.operand(1).is(Op::subtract));
     if (!has_sum) {
       return update;
     }
@@ -174,7 +191,8 @@ class Splitter {
     for (std::size_t k = 0; k < targets.size(); ++k) {
       node.target = targets[k];
       node.value = is_sum ? targets[k] + values[k] : values[k];
-      node.value = is_sum && !node.atomic && context_.is_accumulator(name) ? regrouped(node.value) : node.value;
+      node.value = is_sum && !node.atomic && context_.is_accumulator(name) ? regrouped(node.value)
+                                                                           : node.value;
       out_->emplace_back(node);
     }
   }
@@ -187,7 +205,8 @@ class Splitter {
     Exprs results;
     if (branch.then_body.empty() && branch.else_body.empty()) {
       const Expr shared = values[0].size() > 1 ? bind(test) : test;
-      std::ranges::transform(values[0], values[1], std::back_inserter(results), [&](const Expr& a, const Expr& b) { return select(shared, a, b); });
+      std::ranges::transform(values[0], values[1], std::back_inserter(results),
+                             [&](const Expr& a, const Expr& b) { return select(shared, a, b); });
       return results;
     }
     for (std::size_t k = 0; k < values[0].size(); ++k) {
@@ -209,10 +228,13 @@ class Splitter {
       return assemble(expr->type, parts(expr));
     }
     if (expr.is(Op::select) && !expr.operand(0)->type.is_vector()) {
-      return choose(expr.operand(0), [&](std::size_t side) { return Exprs{whole(expr.operand(side + 1))}; })[0];
+      return choose(expr.operand(0),
+                    [&](std::size_t side) { return Exprs{whole(expr.operand(side + 1))}; })[0];
     }
     if ((expr.is(Op::logical_and) || expr.is(Op::logical_or)) && !expr->type.is_vector()) {
-      return whole(expr.is(Op::logical_and) ? select(expr.operand(0), expr.operand(1), truth(false)) : select(expr.operand(0), truth(true), expr.operand(1)));
+      return whole(expr.is(Op::logical_and)
+                       ? select(expr.operand(0), expr.operand(1), truth(false))
+                       : select(expr.operand(0), truth(true), expr.operand(1)));
     }
     if (const Expr part = has_parts(expr->type) ? Expr{} : from_parts(expr); !part.null()) {
       return part;
@@ -228,7 +250,9 @@ class Splitter {
     const Expr& operand = expr.operand(0);
     if (expr.is(Op::member)) {
       const auto number = part_number(expr);
-      return number && (is_split(operand) || !is_access(base_access(operand))) ? parts(operand)[*number] : Expr{};
+      return number && (is_split(operand) || !is_access(base_access(operand)))
+                 ? parts(operand)[*number]
+                 : Expr{};
     }
     const std::string& function = expr->name.str();
     if (!expr.is(Op::call) || !operand->type.is_complex() || find_builtin(expr->name) == nullptr) {
@@ -268,21 +292,29 @@ class Splitter {
       const Layout layout = arrays_.at(expr->name);
       const Expr first = index_literal(layout.spacing) * whole(expr.operand(0));
       return for_each_part(type, [&](int k) {
-        return flat(expr->name, context_.indices().simplify(first + index_literal(k * layout.distance)), part_type(type));
+        return flat(expr->name,
+                    context_.indices().simplify(first + index_literal(k * layout.distance)),
+                    part_type(type));
       });
     }
     if (is_literal(expr) && (type.is_vector() || !expr.is(Op::integer))) {
       return for_each_part(type, [&](int k) {
-        return type.is_vector() ? with_type(expr, type.element()) : real(k == 0 ? expr->number.real() : expr->number.imag(), part_type(type));
+        return type.is_vector()
+                   ? with_type(expr, type.element())
+                   : real(k == 0 ? expr->number.real() : expr->number.imag(), part_type(type));
       });
     }
     if (expr.is(Op::select) && !expr.operand(0)->type.is_vector()) {
-      return choose(expr.operand(0), [&](std::size_t side) { return parts(expr.operand(side + 1)); });
+      return choose(expr.operand(0),
+                    [&](std::size_t side) { return parts(expr.operand(side + 1)); });
     }
-    if (Exprs result = type.is_vector() ? vector_parts(expr) : complex_parts(expr); !result.empty()) {
+    if (Exprs result = type.is_vector() ? vector_parts(expr) : complex_parts(expr);
+        !result.empty()) {
       return result;
     }
-    const Expr value = is_access(base_access(expr)) && !is_split(base_access(expr)) ? whole(expr) : bind(whole(expr));
+    const Expr value = is_access(base_access(expr)) && !is_split(base_access(expr))
+                           ? whole(expr)
+                           : bind(whole(expr));
     return for_each_part(type, [&](int k) { return member_at(value, k); });
   }
 
@@ -291,18 +323,31 @@ class Splitter {
     if (function != nullptr && function->typing == Typing::vector) {
       return map_operands(expr, [this](const Expr& operand) { return whole(operand); })->operands;
     }
-    const bool is_lane_wise = expr.is(Op::call) ? function != nullptr && function->typing != Typing::random
-                                                : expr.is(Op::cast) || (expr->op >= Op::select && expr->op <= Op::logical_or);
-    if (!is_lane_wise || std::ranges::any_of(expr->operands, [](const Expr& operand) { return operand->type.is_complex(); })) {
+    if (function != nullptr && function->name == "philox4x32") {
+      Exprs counter = parts(expr.operand(0));
+      Exprs key = parts(expr.operand(1));
+      VectorBuilder builder(context_, *out_);
+      return philox4x32(builder, std::move(counter), std::move(key));
+    }
+    const bool is_lane_wise =
+        expr.is(Op::call)
+            ? function != nullptr && function->typing != Typing::random
+            : expr.is(Op::cast) || (expr->op >= Op::select && expr->op <= Op::logical_or);
+    if (!is_lane_wise || std::ranges::any_of(expr->operands, [](const Expr& operand) {
+          return operand->type.is_complex();
+        })) {
       return {};
     }
     std::vector<Exprs> operands;
     for (const Expr& operand : expr->operands) {
-      operands.push_back(operand->type.is_vector() ? parts(operand) : Exprs(expr->type.lanes, bind(whole(operand))));
+      operands.push_back(operand->type.is_vector() ? parts(operand)
+                                                   : Exprs(expr->type.lanes, bind(whole(operand))));
     }
     return for_each_part(expr->type, [&](int k) {
       Exprs own;
-      std::ranges::transform(operands, std::back_inserter(own), [&](const Exprs& lanes) { return lanes[static_cast<std::size_t>(k)]; });
+      std::ranges::transform(operands, std::back_inserter(own), [&](const Exprs& lanes) {
+        return lanes[static_cast<std::size_t>(k)];
+      });
       return with_type(with_operands(expr, std::move(own)), expr->type.element());
     });
   }
@@ -340,7 +385,9 @@ class Splitter {
 
   Exprs complex_parts(const Expr& expr) {
     const DType type = part_type(expr->type);
-    const auto is_call = [&](std::string_view name) { return expr.is(Op::call) && expr->name.str() == name; };
+    const auto is_call = [&](std::string_view name) {
+      return expr.is(Op::call) && expr->name.str() == name;
+    };
     if (is_real(expr)) {
       return {cast(type, whole(expr.operand(0))), zero_of(type)};
     }
@@ -350,7 +397,8 @@ class Splitter {
     if (expr.is(Op::divide)) {
       return ratio(expr.operand(0), expr.operand(1));
     }
-    if (expr.is(Op::power) && is_literal(expr.operand(1)) && (expr.operand(1)->number == 2.0 || expr.operand(1)->integer == 2)) {
+    if (expr.is(Op::power) && is_literal(expr.operand(1)) &&
+        (expr.operand(1)->number == 2.0 || expr.operand(1)->integer == 2)) {
       const Exprs a = bound(parts(expr.operand(0)));
       return {a[0] * a[0] - a[1] * a[1], real(2, type) * a[0] * a[1]};
     }
@@ -362,13 +410,15 @@ class Splitter {
     if (is_call("exp")) {
       const Exprs a = bound(parts(expr.operand(0)));
       const Expr length = bind(call("exp", {a[0]}, type));
-      return {length * call("cos", {a[1]}, type), select(equal(a[1], zero_of(type)), a[1], length * call("sin", {a[1]}, type))};
+      return {length * call("cos", {a[1]}, type),
+              select(equal(a[1], zero_of(type)), a[1], length * call("sin", {a[1]}, type))};
     }
     if (!expr.is(Op::cast) && !expr.is(Op::negate) && !is_call("conj")) {
       return {};
     }
     const Exprs a = parts(expr.operand(0));
-    return expr.is(Op::cast) ? Exprs{cast(type, a[0]), cast(type, a[1])} : Exprs{expr.is(Op::negate) ? -a[0] : a[0], -a[1]};
+    return expr.is(Op::cast) ? Exprs{cast(type, a[0]), cast(type, a[1])}
+                             : Exprs{expr.is(Op::negate) ? -a[0] : a[0], -a[1]};
   }
 
   Context& context_;

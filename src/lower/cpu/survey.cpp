@@ -20,8 +20,8 @@ bool is_division(const Expr& expr) {
 }
 
 Work cost_of(const Expr& expr) {
-  static const NameSet cheap{"fabs", "fmin",  "fmax", "fma",      "abs",  "floor",
-                             "ceil", "trunc", "rint", "copysign", "isnan"};
+  static const NameSet cheap{"fabs", "fmin",  "fmax", "fma",      "abs",   "floor",
+                             "ceil", "trunc", "rint", "copysign", "isnan", "mul_hi"};
   static const NameSet roots{"sqrt", "rsqrt"};
   if (expr.is(Op::divide) || (expr.is(Op::call) && roots.contains(expr->name))) {
     return {.scalar = 3, .vector = 5};
