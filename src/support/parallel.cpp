@@ -1,6 +1,6 @@
 #include "treadle/support/parallel.hpp"
 
-#include <oneapi/tbb/parallel_for.h>
+
 #include <oneapi/tbb/task_arena.h>
 #include <oneapi/tbb/task_scheduler_observer.h>
 #include <sched.h>
@@ -8,7 +8,11 @@
 #include <algorithm>
 #include <atomic>
 #include <fstream>
+#include <chrono>
+#include <exception>
 #include <future>
+#include <mutex>
+#include <utility>
 #include <memory>
 #include <thread>
 #include <vector>
@@ -92,6 +96,87 @@ class Shares {
   std::vector<Share> shares_;
 };
 
+/// Spins until `is_done` or for about `patience`, and tells which.
+template <class Test>
+bool spin_until(const Test& is_done, std::chrono::microseconds patience) {
+  constexpr int tests_between_yields = 2000;
+  for (const auto end = std::chrono::steady_clock::now() + patience;; std::this_thread::yield()) {
+    for (int k = 0; k < tests_between_yields; ++k) {
+      if (is_done()) {
+        return true;
+      }
+    }
+    if (std::chrono::steady_clock::now() > end) {
+      return false;
+    }
+  }
+}
+
+/// Where a caller's helpers wait a moment for its next call. Starting and joining TBB's tasks
+/// takes over 2 microseconds, which is a third of a small kernel.
+class Meeting {
+ public:
+  explicit Meeting(int threads) : seats_(threads) {}
+
+  /// Whether the seat was free. Whoever takes it must see that `help` runs for it.
+  bool take_seat(int thread) { return !seats_[thread].load() && !seats_[thread].exchange(true); }
+
+  void help(int thread) {
+    std::uint64_t seen = 0;
+    const auto is_new = [&] { return calls_.load() != seen; };
+    do {
+      while (spin_until(is_new, patience)) {
+        seen = calls_.load();
+        ++inside_;
+        work(thread);
+        --inside_;
+        inside_.notify_one();
+      }
+      seats_[thread].store(false);
+    } while (is_new() && take_seat(thread));
+  }
+
+  [[nodiscard]] bool is_open() const { return shares_.load(std::memory_order_relaxed) != nullptr; }
+  void open(Shares& shares) {
+    shares_.store(&shares);
+    ++calls_;
+  }
+
+  /// Does the caller's part and whatever no helper comes for, and waits for those at work.
+  void finish() {
+    work(0);
+    shares_.store(nullptr);
+    spin_until([&] { return inside_.load() == 0; }, patience);
+    for (int count = inside_.load(); count != 0; count = inside_.load()) {
+      inside_.wait(count);
+    }
+    if (failure_) {
+      std::rethrow_exception(std::exchange(failure_, nullptr));
+    }
+  }
+
+ private:
+  static constexpr std::chrono::microseconds patience{100};
+
+  void work(int thread) {
+    try {
+      if (Shares* shares = shares_.load(); shares != nullptr && thread < shares->threads) {
+        shares->work(thread);
+      }
+    } catch (...) {
+      const std::scoped_lock lock(failure_mutex_);
+      failure_ = std::current_exception();
+    }
+  }
+
+  alignas(64) std::atomic<Shares*> shares_ = nullptr;
+  std::atomic<std::uint64_t> calls_ = 0;
+  std::atomic<int> inside_ = 0;  ///< Helpers that may be reading `shares_`.
+  alignas(64) std::vector<std::atomic<bool>> seats_;
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+};
+
 /// The workers of one calling thread. Having its own lets callers run side by side, and keeps the
 /// application's own TBB tasks off a thread that is in the middle of a launch.
 class Team {
@@ -99,14 +184,26 @@ class Team {
   Team() : arena_(thread_count()), spreader_(arena_) {}
 
   void run(Shares& shares) {
+    if (meeting_->is_open()) {
+      shares.work(0);  // A call from inside another.
+      return;
+    }
     if (const int cpu = sched_getcpu();
         spreader_.callers_cpu.load(std::memory_order_relaxed) != cpu) {
       spreader_.callers_cpu.store(cpu, std::memory_order_relaxed);
     }
-    arena_.execute([&] {
-      tbb::parallel_for(
-          0, shares.threads, [&](int share) { shares.work(share); }, tbb::static_partitioner());
-    });
+    meeting_->open(shares);
+    bool has_woken = false;
+ for (int thread = 1; thread < shares.threads; ++thread) {
+ if (meeting_->take_seat(thread)) {
+ has_woken = true;
+        arena_.enqueue([meeting = meeting_, thread] { meeting->help(thread); });
+      }
+    }
+    if (has_woken) {
+ std::this_thread::yield();  // A worker that woke on this core must run to move itself.
+ }
+ meeting_->finish();
   }
 
  private:
@@ -132,6 +229,7 @@ class Team {
 
   tbb::task_arena arena_;
   Spreader spreader_;
+ std::shared_ptr<Meeting> meeting_ = std::make_shared<Meeting>(thread_count());
 };
 
 /// TBB's workers do not survive a fork, and its locks may have been held across it.
