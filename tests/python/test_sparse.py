@@ -126,6 +126,12 @@ def test_product_and_special_values(queue):
     assert_allclose(stored @ x, MIXED @ x, atol=1e-11)
 
 
+def test_infinite_values_stay_in_their_rows(queue):
+    matrix = banded(100)
+    matrix.data[matrix.data == -2] = np.inf
+    assert_array_equal(tr.sparse.Matrix(queue, matrix) @ np.ones(100), matrix @ np.ones(100))
+
+
 @pytest.mark.parametrize("copies", [1, 12])
 def test_a_gpus_schedule_runs_anywhere(queue, copies):
     matrix = sp.vstack([MIXED] * copies, "csr")

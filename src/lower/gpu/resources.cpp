@@ -64,6 +64,41 @@ std::int64_t bytes_of(const Storage& array) {
   return as_integer(array.size).value_or(1) * array.type.bytes();
 }
 
+/// Left to itself, the compiler saves registers by making a batch of gathers one after the other.
+std::int64_t groups_for_gathers(const lowered::Launch& launch) {
+  const std::int64_t other_registers = getenv("REGS") ? atoi(getenv("REGS")) : 20;
+  constexpr std::int64_t items_of_a_core = 2048;
+  NameSet in_subscripts;
+  visit_parts(launch.body, [&](const Expr& part) {
+    for (const Symbol name : part.is(Op::flat) ? free_names(part.operand(0)) : Symbols{}) {
+      in_subscripts.insert(name);
+    }
+  });
+  std::int64_t most_bytes = 0;
+  lowered::visit(launch.body, [&](const Node& node) {
+    const auto* loop = as<lowered::For>(node);
+    if (loop == nullptr) {
+      return;
+    }
+    std::int64_t bytes = 0;
+    bool gathers = false;
+    for (const Node& inner : loop->body) {
+      if (const auto* array = as<Declare>(inner);
+          array != nullptr && as_integer(array->storage.size) > 1) {
+        bytes += bytes_of(array->storage);
+        gathers = gathers || in_subscripts.contains(array->storage.name);
+      }
+    }
+    most_bytes = std::max(most_bytes, gathers ? bytes : 0);
+  });
+  const std::int64_t items = launch.group_size[0] * launch.group_size[1] * launch.group_size[2];
+  const std::int64_t registers = cpu::round_up(other_registers + most_bytes / 4, 8);
+  const std::int64_t resident = std::min(registers_of_a_core / registers, items_of_a_core);
+  return most_bytes == 0 || other_registers == 0
+             ? 0
+             : std::max<std::int64_t>(resident / std::max<std::int64_t>(items, 64), 1);
+}
+
 }  // namespace
 
 LocalMemory lay_out_local_memory(const lowered::Launch& launch) {
@@ -104,7 +139,7 @@ std::int64_t resident_groups(const lowered::Launch& launch, const Target& target
     }
   });
   if (!is_buffered) {
-    return 0;
+    return groups_for_gathers(launch);
   }
   std::int64_t registers = working_registers;
   for (const auto& [name, bytes] : private_bytes) {

@@ -18,8 +18,9 @@ struct LocalMemory {
 
 [[nodiscard]] LocalMemory lay_out_local_memory(const lowered::Launch& launch);
 
-/// How many groups of a multi-buffered launch should fit a multiprocessor at once, which tells the
-/// compiler how many registers it may take. 0 for any other launch.
+/// How many groups of a launch that is multi-buffered or gathers in batches should fit a
+/// multiprocessor at once, which tells the compiler how many registers it may take. 0 for any other
+/// launch.
 [[nodiscard]] std::int64_t resident_groups(const lowered::Launch& launch, const Target& target);
 
 }  // namespace treadle::gpu

@@ -34,7 +34,7 @@ Tuning tuning_for(const Target& target, DType type, const SortedRows& rows) {
             .longest_row = 1024,
             .table_size = is_cached ? std::min(held, 256) : 256,
             .padding = padding,
-            .share_steps = getenv("SHARE") ? atoi(getenv("SHARE")) : 512};
+            .share_steps = rows.entries() < 16384 ? 4096 : 256};
   }
   // A slice far longer than the others would still run when they have ended, unless the matrix is
   // so small that a team shares each slice.

@@ -23,8 +23,12 @@ Array dense_on_host(const Array& array, std::string_view name) {
   if (array.ndim() != 1) {
     refuse(fmt::format("{} has {} axes", name, array.ndim()), "give an array with one axis");
   }
-  return array.is_host() && array.layout().is_contiguous() ? array
-                                                           : to_device(CommandQueue::host(), array);
+  const bool is_aligned = reinterpret_cast<std::intptr_t>(array.address()) %
+                              std::min<std::int64_t>(array.dtype().bytes(), 8) ==
+                          0;
+  return array.is_host() && is_aligned && array.layout().is_contiguous()
+             ? array
+             : to_device(CommandQueue::host(), array);
 }
 
 void check_shape(std::int64_t rows, std::int64_t columns) {

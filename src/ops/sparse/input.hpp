@@ -19,29 +19,27 @@ template <class T>
 /// Uninitialised, on the host.
 [[nodiscard]] Array host_array(Shape shape, DType dtype);
 
-/// A value of which only the bits matter.
-template <std::size_t bytes>
-struct Word {
-  unsigned char bits[bytes];  // NOLINT(*-avoid-c-arrays): compares faster than std::array.
-  friend bool operator==(const Word& a, const Word& b) {
-    return __builtin_memcmp(&a, &b, bytes) == 0;
-  }
+/// The bits of a complex128.
+struct DoubleWord {
+  std::uint64_t low;
+  std::uint64_t high;
+  friend bool operator==(const DoubleWord&, const DoubleWord&) = default;
 };
 
-/// Calls `action` with a Word of the size of `type`.
+/// Calls `action` with a value that holds the bits of one of `type`.
 template <class Action>
 auto with_word(DType type, const Action& action) {
   switch (type.bytes()) {
     case 1:
-      return action(Word<1>{});
+      return action(std::uint8_t{});
     case 2:
-      return action(Word<2>{});
+      return action(std::uint16_t{});
     case 4:
-      return action(Word<4>{});
+      return action(std::uint32_t{});
     case 8:
-      return action(Word<8>{});
+      return action(std::uint64_t{});
     default:
-      return action(Word<16>{});
+      return action(DoubleWord{});
   }
 }
 

@@ -197,7 +197,11 @@ template <class Column>
 class ColumnWriter {
  public:
   ColumnWriter(Pattern& pattern, const Column* column)
-      : pattern_(pattern), walker_(pattern), column_(column), height_(pattern.tuning.height) {}
+      : pattern_(pattern),
+        walker_(pattern),
+        column_(column),
+        height_(pattern.tuning.height),
+        common_firsts_(walker_.count(), -1) {}
 
   void write() {
     for_each_slice([&](std::int64_t number, std::vector<std::int32_t>& firsts) {
@@ -245,8 +249,12 @@ class ColumnWriter {
   }
 
   /// Whether each step's columns lie near a first one. These start `firsts`.
-  bool find_firsts(std::int64_t number, std::vector<std::int32_t>& firsts) const {
+  bool find_firsts(std::int64_t number, std::vector<std::int32_t>& firsts) {
     const std::size_t steps = walker_[number].steps();
+    if (common_firsts_[number] >= 0) {
+      firsts.assign(steps, common_firsts_[number]);
+      return true;
+    }
     std::int64_t lowest = INT32_MAX;
     std::int64_t highest = 0;
     for (int lane = 0; lane < height_ && highest - lowest <= near_span; ++lane) {
@@ -257,7 +265,8 @@ class ColumnWriter {
       }
     }
     if (highest - lowest <= near_span) {
-      firsts.assign(steps, static_cast<std::int32_t>(lowest));
+      common_firsts_[number] = static_cast<std::int32_t>(lowest);
+      firsts.assign(steps, common_firsts_[number]);
       return true;
     }
     // The lowest column of each step, then the highest.
@@ -287,15 +296,19 @@ class ColumnWriter {
   Walker walker_;
   const Column* column_;
   std::int64_t height_;
+  std::vector<std::int32_t> common_firsts_;  ///< Of the slices whose steps can all share one.
 };
 
-Array shares_of(const Pattern& pattern) {
+/// A share ends with a window of sorted rows, unless that is far off, so that threads seldom write
+/// to the same cache lines.
+Array shares_of(const Pattern& pattern, const std::vector<bool>& starts_window) {
   constexpr int steps_for_the_store = 2;
+  constexpr int longest_wait = 512;
   const Walker walker(pattern);
   std::vector<std::int32_t> firsts;
-  std::int64_t room = 0;
+  std::int64_t room = -longest_wait;
   for (std::int32_t number = 0; number < walker.count(); ++number) {
-    if (room <= 0) {
+    if (room <= (starts_window[number] ? 0 : -longest_wait)) {
       firsts.push_back(number);
       room = pattern.tuning.share_steps;
     }
@@ -303,6 +316,19 @@ Array shares_of(const Pattern& pattern) {
   }
   firsts.push_back(static_cast<std::int32_t>(walker.count()));
   return Array::view(HostArray(firsts));
+}
+
+/// For each slice, whether no row of its block was sorted past it.
+std::vector<bool> window_starts(const std::vector<Block>& blocks, int height) {
+  std::vector<bool> starts;
+  for (const Block& block : blocks) {
+    int sorted_rows = 0;
+    for (const Slice& slice : block.slices) {
+      starts.push_back(block.window == 0 || sorted_rows % block.window == 0);
+      sorted_rows += slice.columns() == ColumnKind::diagonal ? 0 : height;
+    }
+  }
+  return starts;
 }
 
 }  // namespace
@@ -350,12 +376,13 @@ Pattern make_pattern(const SortedRows& rows, const Tuning& tuning, std::int64_t 
       cut.insert(cut.end(), block.cut.begin(), block.cut.end());
     }
     blocks.front() = cut_into_pieces(pattern, std::move(cut), rows.entries());
+    const std::vector<bool> starts_window = window_starts(blocks, tuning.height);
     join_blocks(pattern, std::move(blocks));
     ColumnWriter(pattern, column).write();
+    if (tuning.share_steps > 0) {
+      pattern.shares = shares_of(pattern, starts_window);
+    }
   });
-  if (tuning.share_steps > 0) {
-    pattern.shares = shares_of(pattern);
-  }
   return pattern;
 }
 

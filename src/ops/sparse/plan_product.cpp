@@ -39,9 +39,12 @@ void plan_batches(const Target& target, const Pattern& pattern, const Values& va
   const std::int64_t longest = std::ssize(pattern.slices_by_steps) - 1;
   const auto fits = [&](int team) {
     return team <= knob("TEAM", largest_team) && team * product.height <= target.max_group_size &&
-           !fills_gpu(target, lanes * team / 2);
+           !fills_gpu(target, lanes * team * knob("ROOM", 1) / 2);
   };
-  while (longest > knob("EACH", 4) * product.team && fits(2 * product.team)) {
+  while (longest >
+             (lanes * product.team < knob("FEW", 20000) && product.team < 4 ? 2 : knob("EACH", 4)) *
+                 product.team &&
+         fits(2 * product.team)) {
     product.team *= 2;
   }
   product.batch = fills_gpu(target, lanes)
@@ -49,7 +52,7 @@ void plan_batches(const Target& target, const Pattern& pattern, const Values& va
                       : static_cast<int>(std::clamp<std::int64_t>(ceil_div(longest, product.team),
                                                                   1, longest_batch));
   product.batched_forms = product.forms;
-  product.resident_groups = getenv("MINB") ? knob("MINB", 0) : 0;
+
   if (fills_gpu(target, lanes)) {
     // Batches take registers from all forms, and gain nothing for rare ones or for those that
     // read only the cache.
@@ -77,6 +80,7 @@ Product plan_product(const Target& target, const Pattern& pattern, const Values&
   product.destinations = pattern.destinations;
   product.height = pattern.tuning.height;
   product.table_size = static_cast<int>(values.table.size());
+  product.has_finite_padding = values.has_finite_padding;
   product.is_gpu = target.is_gpu;
   product.tag = knob("TAG", 0);
   const std::int64_t streamed =

@@ -12,6 +12,7 @@ namespace treadle::sparse {
 namespace {
 
 constexpr int gpu_group_size = 256;
+constexpr int prefetched_bytes = 2048;
 
 Expr shift_right(const Expr& a, const Expr& b) { return binary(Op::shift_right, a, b); }
 Expr bit_and(const Expr& a, const Expr& b) { return binary(Op::bit_and, a, b); }
@@ -21,15 +22,10 @@ int knob(const char* n, int d) {
   return v ? atoi(v) : d;
 }
 
-KernelOptions options_of(const Product& product) {
+KernelOptions options_of() {
   KernelOptions options{.name = "sparse_product", .seq_dependencies = true};
   // Conversion checked every column, and gave every row to one lane.
   options.options.enforce_array_accesses_within_bounds = false;
-  if (product.resident_groups > 0) {
-    // Otherwise the assembler saves registers by making a batch's loads one after the other.
-    options.options.build_options = {
-        fmt::format("--ptxas-options=--minnctapersm={}", product.resident_groups)};
-  }
   options.silenced_warnings = {"write_race(*)"};
   return options;
 }
@@ -45,7 +41,7 @@ KernelOptions options_of(const Product& product) {
 class ProductWriter {
  public:
   explicit ProductWriter(const Product& product)
-      : product_(product), type_{product.y}, builder_(options_of(product)) {}
+      : product_(product), type_{product.y}, builder_(options_of()) {}
 
   Kernel write() {
     const ArrayName slices = input("slices", int32.with_lanes(4), {size("slice_count")});
@@ -98,8 +94,8 @@ class ProductWriter {
     const ArrayName array = input(name, type, {size(name.str() + "_steps"), product_.height});
     if (!product_.is_gpu && product_.is_large && product_.width == 0) {
       // The processor's own prefetcher falls behind among the scattered reads of x.
-      const std::int64_t ahead = std::max<std::int64_t>(
-          knob("AHEAD", 32), knob("BYTES", 0) / product_.height / type.bytes());
+      const std::int64_t ahead =
+          std::max<std::int64_t>(32, prefetched_bytes / product_.height / type.bytes());
       prefetch(array(step + ahead, lane_));
     }
     return array(step, lane_);
@@ -252,35 +248,32 @@ class ProductWriter {
     return input("diagonals", int32.with_lanes(2), {size("diagonal_steps")});
   }
 
-  /// The entry's element of x; anything for padding, whose column exists except on a diagonal.
+  /// The entry's element of x, and zero for padding.
   Expr factor_of(const Entry& entry) {
-    const Expr x = x_at(entry.column);
+    const Expr zero = cast(type_, 0);
+    Expr x = x_at(entry.column);
     if (!is_diagonal()) {
-      return define("factor", x);
+      // The column of padding exists, and a load with no mask is the faster.
+      x = define("loaded", x);
+    } else if (type_.is_complex() && !product_.is_gpu) {
+      // Under a mask, a processor would gather the real and the imaginary parts.
+      const Expr first = substitute(entry.column, lane_->name, 0);
+      const Expr is_inside = first >= 0 && first <= size("columns") - product_.height;
+      x = define("loaded", select(is_inside, x, select(entry.exists, x, zero)));
     }
-    const Expr guarded = select(entry.exists, x, cast(type_, 0));
-    if (product_.is_gpu) {
-      return define("factor", guarded);
-    }
-    if (!type_.is_complex()) {
-      return x;
-    }
-    // Under a mask, a processor would gather the real and the imaginary parts.
-    const Expr first = substitute(entry.column, lane_->name, 0);
-    return define("factor",
-                  select(first >= 0 && first <= size("columns") - product_.height, x, guarded));
+    return define("factor", select(entry.exists, x, zero));
   }
 
   void add_steps() {
     // Lanes that are a vector keep in step; otherwise each stops at its own end.
     const bool stops = !is_diagonal() && (product_.is_gpu || product_.width > 0);
     const Entry entry = entry_at(begin_form("step", stops ? length() : steps()));
-    if (is_diagonal() && !product_.is_gpu && product_.has_large_result && product_.width == 0 &&
-        knob("XAHEAD", 256)) {
-      prefetch(x_element(entry.column + knob("XAHEAD", 256)));
+    if (is_diagonal() && !product_.is_gpu && product_.has_large_result && product_.width == 0) {
+      prefetch(x_element(entry.column + prefetched_bytes / DType{product_.x}.bytes()));
     }
-    const Expr sum = total_ + entry.value * factor_of(entry);
-    builder_.assign(total_, stops ? sum : select(entry.exists, sum, total_));
+    const Expr sum = total_ + entry.value * (stops ? x_at(entry.column) : factor_of(entry));
+    builder_.assign(total_,
+                    stops || product_.has_finite_padding ? sum : select(entry.exists, sum, total_));
     builder_.end();
   }
 

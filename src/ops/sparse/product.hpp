@@ -33,9 +33,9 @@ struct Product : Request {
   int height = 0;
   int table_size = 0;
   unsigned batched_forms = 0;
-  int batch = 0;  ///< On a GPU, the steps whose loads are made together.
-  int team = 1;   ///< On a GPU, the work items that share a lane's steps.
-  int resident_groups = 0;
+  int batch = 0;                   ///< On a GPU, the steps whose loads are made together.
+  int team = 1;                    ///< On a GPU, the work items that share a lane's steps.
+  bool has_finite_padding = true;  ///< No shared value and none in the table is an Inf or a NaN.
   int tag = 0;
   bool has_many_pieces = false;   ///< Some row has more pieces than one work item should add.
   bool is_large = false;          ///< The matrix does not fit in the cores' own caches.

@@ -127,6 +127,7 @@ struct Values {
   Array codes;
   Array own;
   int table_values = 0;
+  bool has_finite_padding = true;
   std::array<std::int64_t, std::size_t{kinds} * kinds> steps_by_form{};
 };
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <random>
 #include <span>
@@ -151,6 +152,7 @@ class ValueWriter {
             host_array({coded, height_}, uint8),
             host_array({steps[static_cast<int>(ValueKind::own)], height_}, type_),
             used,
+            true,
             by_form};
   }
 
@@ -159,7 +161,7 @@ class ValueWriter {
     const std::int64_t height = height_;
     const Value* value = value_;
     slots += walker_[number].values_at * height;
-    std::memset(slots, 0, walker_[number].steps() * height * sizeof(Stored));
+    std::fill_n(slots, walker_[number].steps() * height, Stored{});
     walker_.for_each_entry(number, [=](int step, int lane, std::int64_t position) {
       slots[step * height + lane] = encode(value[position]);
     });
@@ -172,11 +174,24 @@ class ValueWriter {
   Numbering<Value> table_;
 };
 
+bool is_finite(const Array& values) {
+  const DType part = values.dtype().real_part();
+  const auto all_finite = [&](const auto* first) {
+    return std::all_of(first, first + values.nbytes() / part.bytes(),
+                       [](auto x) { return std::isfinite(x); });
+  };
+  return part == float64 ? all_finite(data_of<double>(values))
+                         : part != float32 || all_finite(data_of<float>(values));
+}
+
 }  // namespace
 
 Values make_values(const Pattern& pattern, const Array& values) {
-  return with_word(values.dtype(),
-                   [&]<class Value>(Value) { return ValueWriter<Value>(pattern, values).write(); });
+  Values stored = with_word(values.dtype(), [&]<class Value>(Value) {
+    return ValueWriter<Value>(pattern, values).write();
+  });
+  stored.has_finite_padding = is_finite(stored.shared) && is_finite(stored.table);
+  return stored;
 }
 
 }  // namespace treadle::sparse
