@@ -29,7 +29,7 @@ struct Shape {
   std::int64_t terms = 1;
   std::int64_t batches = 1;
   DType type;
-  DType operand;  ///< Narrower than `type` if both factors are conversions of halves.
+  DType operand;  ///< Of a product. Narrower than `type` if both factors are conversions of halves.
 
   [[nodiscard]] std::int64_t groups(const TileOptions& tile) const {
     return batches * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
@@ -43,7 +43,7 @@ DType stored_type(const Kernel& typed, const Expr& factor) {
 
 std::optional<Shape> shape_of(const Problem& problem) {
   const auto contraction = problem.target.is_gpu ? find_contraction(problem.typed) : std::nullopt;
-  if (!contraction || !contraction->is_product) {
+  if (!contraction) {
     return std::nullopt;
   }
   Shape shape{*contraction,
@@ -53,7 +53,12 @@ std::optional<Shape> shape_of(const Problem& problem) {
               1,
               type_of(problem.typed, contraction->sum)};
   const DType left = stored_type(problem.typed, contraction->left[0]);
-  shape.operand = left == stored_type(problem.typed, contraction->right[0]) ? left : DType{};
+  if (contraction->is_product) {
+    shape.operand =
+        left == stored_type(problem.typed, contraction->right[0]) && shape.type != float64
+            ? left
+            : shape.type;
+  }
   for (const Symbol iname : problem.typed.statement(contraction->statement).within) {
     if (iname != contraction->rows.back() && iname != contraction->columns.back()) {
       shape.batches = std::min(shape.batches * problem.trip_count(iname), std::int64_t{1} << 30);
@@ -145,9 +150,10 @@ TileOptions tile_for_small(const Shape& shape) {
 std::optional<TileOptions> fitted(const Target& target, const Shape& shape, TileOptions tile) {
   const DType stored = shape.operand.known() ? shape.operand : shape.type;
   const std::int64_t padding = tile.instruction.starts_with("wgmma") ? 0 : 8;
-  const std::int64_t stage_bytes = (tile.rows + tile.columns + 2 * padding) *
-                                   (tile.depth + (tile.instruction.empty() ? 0 : padding)) *
-                                   stored.bytes();
+  const std::int64_t stage_bytes =
+      ((tile.rows + padding) * std::ssize(shape.contraction.left) +
+       (tile.columns + padding) * std::ssize(shape.contraction.right)) *
+      (tile.depth + (tile.instruction.empty() ? 0 : padding)) * stored.bytes();
   const int useful = target.compute_capability >= 80 ? tile.stages : 2;
   tile.stages = static_cast<int>(std::min<std::int64_t>(
       {useful, target.local_memory_bytes / stage_bytes, ceil_div(shape.terms, tile.depth) + 1}));
@@ -209,9 +215,8 @@ std::optional<TileOptions> tile_for_halves(const Problem& problem, Shape shape) 
   using Unit = MatrixInstruction::Unit;
   const Contraction& loops = shape.contraction;
   if (problem.kernel.options().matmul_precision != MatmulPrecision::split ||
-      shape.type != float32 || shape.operand == float16 || shape.operand == bfloat16 ||
-      !is_typed(problem, shape) || !loops.batch.empty() ||
-      loops.rows.size() + loops.columns.size() + loops.summed.size() > 3 ||
+      shape.type != float32 || shape.operand != float32 || !is_typed(problem, shape) ||
+      !loops.batch.empty() || loops.rows.size() + loops.columns.size() + loops.summed.size() > 3 ||
       std::min({shape.rows, shape.columns, shape.terms}) < least_split_size) {
     return std::nullopt;
   }

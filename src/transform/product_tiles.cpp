@@ -74,6 +74,9 @@ class Tiler {
       refuse(kernel_, "a matrix instruction needs the types of the operands",
              "call add_dtypes first");
     }
+    if (instruction_ != nullptr && !sum_.contraction.is_product) {
+      refuse(kernel_, owner_, "a matrix instruction sums only left*right");
+    }
     cut_loops();
     const Expr total = accumulate();
     rewrite_statements(uses_warpgroups() && type_.bytes() == 2 ? exchanged(total) : total);
@@ -319,6 +322,58 @@ class Tiler {
     return type_ == float16 || type_ == bfloat16 ? float32 : type_;
   }
 
+  /// A statement for each term to add, with only its value and conditions.
+  [[nodiscard]] std::vector<Statement> updates(const Exprs& lefts, const Exprs& rights) const {
+    const auto widened = [&](const Expr& factor) {
+      return sum_type() != type_ || sum_.adds_by_tiles ? cast(sum_type(), factor) : factor;
+    };
+    std::vector<Statement> all;
+    if (sum_.contraction.is_product) {
+      for (const auto& [left, right] : sum_.products) {
+        all.push_back({.value = widened(lefts[left]) * widened(rights[right]),
+                       .instruction = options_.instruction});
+      }
+      return all;
+    }
+    const std::function<Expr(const Expr&)> from_tiles = [&](const Expr& part) {
+      for (const auto& [operands, tiles] :
+           {std::pair(&sum_.left, &lefts), std::pair(&sum_.right, &rights)}) {
+        if (const auto found = std::ranges::find(*operands, part); found != operands->end()) {
+          return (*tiles)[static_cast<std::size_t>(found - operands->begin())];
+        }
+      }
+      return map_operands(part, from_tiles);
+    };
+    // Zeros past the end do not make any other summand zero.
+    const Expr summand = from_tiles(sum_.contraction.sum.operand(0));
+    Statement& update = all.emplace_back();
+    update.value = widened(
+        simplify_subscripts(substitute(summand, values_of({&batch_, &rows_, &columns_, &terms_}))));
+    update.predicates = bounds_of({&batch_, &terms_});
+    return all;
+  }
+
+  /// The loops as first written, in terms of the present ones.
+  static Substitution values_of(std::initializer_list<const Side*> sides) {
+    Substitution values;
+    for (const Side* side : sides) {
+      if (!side->iname.empty()) {
+        values[side->iname] = side->value(side->place);
+      }
+    }
+    return values;
+  }
+
+  static Exprs bounds_of(std::initializer_list<const Side*> sides) {
+    Exprs conditions;
+    for (const Side* side : sides) {
+      if (!side->iname.empty()) {
+        conditions.push_back(side->exists(side->place));
+      }
+    }
+    return conditions;
+  }
+
   /// Gives the total, which the statement `last_` completes.
   Expr accumulate() {
     const auto [total, start] = start_sum("total", joined({groups_, items_}));
@@ -336,15 +391,12 @@ class Tiler {
     if (sum_.adds_by_tiles) {
       std::tie(sum, last_) = start_sum("tile_total", in_step);
     }
-    const auto widened = [&](const Expr& factor) {
-      return sum_type() != type_ || sum_.adds_by_tiles ? cast(sum_type(), factor) : factor;
-    };
-    for (const auto& [left, right] : sum_.products) {
-      last_ = add_statement("update", {.targets = {sum},
-                                       .value = sum + widened(lefts[left]) * widened(rights[right]),
-                                       .within = joined({in_step, terms_.inner}),
-                                       .depends_on = joined({fills_, {last_}}),
-                                       .instruction = options_.instruction});
+    for (Statement& update : updates(lefts, rights)) {
+      update.targets = {sum};
+      update.value = sum + update.value;
+      update.within = joined({in_step, terms_.inner});
+      update.depends_on = joined({fills_, {last_}});
+      last_ = add_statement("update", std::move(update));
     }
     if (sum_.adds_by_tiles) {
       last_ = add_statement("add_tile", {.targets = {total},
@@ -388,14 +440,8 @@ class Tiler {
   }
 
   void rewrite_statements(const Expr& total) {
-    Substitution values;
-    Exprs exist;
-    for (const Side* side : {&batch_, &rows_, &columns_}) {
-      if (!side->iname.empty()) {
-        values[side->iname] = side->value(side->place);
-        exist.push_back(side->exists(side->place));
-      }
-    }
+    const Substitution values = values_of({&batch_, &rows_, &columns_});
+    const Exprs exist = bounds_of({&batch_, &rows_, &columns_});
     const Expr result = sum_.result ? sum_.result(total) : total;
     for (const Symbol id : sum_.statements) {
       Statement statement = map_expressions(kernel_.statement(id), [&](const Expr& expr) {

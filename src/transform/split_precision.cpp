@@ -304,7 +304,7 @@ Kernel split(const Kernel& kernel, const Arguments& arguments) {
     refuse(kernel, "only a product that is known to be of float32 can be split",
            "call add_dtypes first");
   }
-  if (!contraction.batch.empty() ||
+  if (!contraction.is_product || !contraction.batch.empty() ||
       contraction.rows.size() + contraction.columns.size() + contraction.summed.size() != 3) {
     refuse(kernel, "only a product with one loop each for rows, columns and terms can be split");
   }

@@ -76,7 +76,7 @@ void check_tile(const Kernel& kernel, const TileOptions& tile) {
 
 ProductSum find_product(const Kernel& kernel) {
   const auto contraction = kernel.rules().empty() ? find_contraction(kernel) : std::nullopt;
-  if (!contraction || !contraction->is_product) {
+  if (!contraction) {
     refuse(kernel, "it is not a matrix product",
            "it needs one sum(k, left*right) over loops with bounds of their own, in which each "
            "factor lacks a loop of the other; call expand_subst first if it has rules");

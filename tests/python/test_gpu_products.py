@@ -112,6 +112,15 @@ def test_batches_with_work_before_and_after(queue):
     assert_close(knl(queue, a=a, b=b, bias=bias, c=c)[1][0], want)
 
 
+def test_a_summand_that_is_no_product(queue):
+    knl = tr.make_kernel(BOX, "c[i, j] = sum(k, w[k]*(a[i, k] - b[k, j] + 1)**2)")
+    knl = tr.tile_product(knl, 8, 8, 4, item_rows=2, item_columns=2, stages=2)
+    inputs, _ = operands("float64", 11, 9, 7)
+    w = np.arange(7.0)
+    want = ((inputs["a"][:, :, None] - inputs["b"] + 1) ** 2 * w[:, None]).sum(axis=1)
+    assert_close(knl(queue, w=w, **inputs)[1][0], want)
+
+
 def by_hand(dtype, columns=2):
     knl = tr.split_iname(product(dtype), "i", 32, outer_tag="g.1")
     knl = tr.split_iname(knl, "j", 8 * columns, outer_tag="g.0")

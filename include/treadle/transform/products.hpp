@@ -23,7 +23,7 @@ struct TileOptions {
   int stages = 1;  ///< As in `multi_buffer`.
 };
 
-/// Gives a kernel that `find_contraction` recognises as a product the tiles of a GPU:
+/// Gives a kernel that `find_contraction` recognises the tiles of a GPU:
 ///
 ///   c[i, j] = f(sum(k, a[i, k] * b[k, j]))
 ///   =>  for i_outer (g.1), j_outer (g.0):
@@ -32,8 +32,9 @@ struct TileOptions {
 ///                      for k_inner: total = total + left_tile[...] * right_tile[...]
 ///         c[i, j] = f(total)                                              where i and j exist
 ///
-/// Work on one operand alone is done as its tile is filled. Sums of halves are kept in float32.
-/// Throws Error if the kernel is no such product, or the sizes of the tiles do not divide.
+/// The summand may be any function of such operands. Work on one alone is done as its tile is
+/// filled. Sums of halves are kept in float32. Throws Error if the kernel is no such product, or
+/// the sizes of the tiles do not divide.
 [[nodiscard]] Kernel tile_product(const Kernel& kernel, const TileOptions& options = {});
 
 /// `tile_product` for float32 on the tensor cores for float16. A pass over each operand scales its
