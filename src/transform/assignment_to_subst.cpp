@@ -6,6 +6,7 @@
 #include "transform/loop_change.hpp"
 #include "transform/placement.hpp"
 #include "transform/rule_uses.hpp"
+#include "treadle/analysis/accesses.hpp"
 #include "treadle/analysis/dependences.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/ir/linear.hpp"
@@ -145,12 +146,25 @@ class Flow {
 Expr stored_value(const Kernel& kernel, const Statement& writer, const Variable& stored) {
   const Expr value = expand_rules(kernel, writer.value);
   const DType type = type_of(kernel, value);
-  const bool is_weak = std::ranges::all_of(free_names(value), [&](Symbol name) {
-    return kernel.find_loop(name) != nullptr || !kernel.domains_using(name).empty();
-  });
   const DType held = stored.dtype.known() ? stored.dtype : type;
-  const bool converts = held.known() && (held != type || (is_weak && !held.is_integer()));
+  const bool converts = held.known() && (held != type || is_weak(kernel, value));
   return converts ? cast(held, writer.value) : writer.value;
+}
+
+/// Drops the conversions of loop arithmetic inside subscripts, which would hide it from the proofs.
+Expr with_plain_subscripts(const Kernel& kernel, const Expr& expr) {
+  const auto is_needless = [&](const Expr& node) {
+    return node.is(Op::cast) && node->type == kernel.settings().index_dtype &&
+           is_static(kernel, node.operand(0));
+  };
+  return rewrite(expr, [&](const Expr& node) {
+    const Expr plain = node.is(Op::subscript) ? expand_rules(kernel, node) : Expr();
+    if (plain.null() || !any_node(plain, is_needless)) {
+      return node;
+    }
+    return simplify_subscripts(
+        rewrite(plain, [&](const Expr& e) { return is_needless(e) ? e.operand(0) : e; }));
+  });
 }
 
 /// The rule has a parameter for each subscript that moves with one of the writer's loops.
@@ -226,6 +240,11 @@ std::optional<Kernel> convert_one(const Kernel& kernel, const Arguments& argumen
   reads.replace(editor, use_rule, extra,
                 [&](Statement& reader) { add_all(reader.depends_on, writer->depends_on); });
   editor.set(rule);
+  const Kernel ruled = editor.finish();
+  for (const Symbol id : ids_of(reads.statements())) {
+    editor.set(map_expressions(ruled.statement(id),
+                               [&](const Expr& e) { return with_plain_subscripts(ruled, e); }));
+  }
   return without_unused_rules(editor.finish(), reads.carriers());
 }
 

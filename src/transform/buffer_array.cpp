@@ -51,7 +51,13 @@ class Bufferer {
                     {.swept = swept_, .wanted = named, .reads = named, .buffered = array_.name});
     const Exprs cover = footprint.cover(place.loops, base_);
 
-    const Statement init = transfer("init", held_, first, place, footprint, cover);
+    // An output that is only written, and wholly, need not be read, and so need not be passed.
+    const bool is_overwritten = first == base_ && !array_.dtype.is_record() &&
+                                std::ranges::all_of(uses_.chosen(), &UseSite::is_write) &&
+                                is_access(uses_.statements().front()->targets.front()) &&
+                                footprint.is_exact(cover, place.loops);
+    const Statement init =
+        transfer("init", held_, is_overwritten ? Expr(0) : first, place, footprint, cover);
     editor_.insert_before(uses_.statements().front()->id, init);
     Symbol store_id;
     if (const Expr last = stored_value(); !last.null()) {
@@ -103,16 +109,25 @@ class Bufferer {
     return statement;
   }
 
-  /// Makes what needed the array after its users wait for the store.
+  /// Makes the array's other users, but for those that came first, wait for the store.
   void follow(Symbol store) {
     const std::vector<const Statement*> users = uses_.statements();
     const SymbolSet after = descendants_of(kernel_, users);
-    Symbols inside = ids_of(ancestors_of(kernel_, users));
-    append(inside, ids_of(users));
+    const Symbols before = ids_of(ancestors_of(kernel_, users));
     const Symbols accessing = ids_of(users_through_rules(kernel_, {array_.name}));
     for (const Statement* each : kernel_.statements()) {
-      if (after.contains(each->id) && !contains(inside, each->id) &&
-          (each->kind == StatementKind::global_barrier || contains(accessing, each->id))) {
+      const bool is_user = std::ranges::count(users, each) > 0;
+      const bool is_later = after.contains(each->id);
+      // The store covers elements that the users may not write, and would undo this write.
+      if (is_later && !is_user && contains(before, each->id) &&
+          contains(written_names(*each), array_.name)) {
+        refuse(kernel_, *each,
+               fmt::format("the statement writes '{}' while it is buffered", array_.name),
+               "select it as well");
+      }
+      if (!is_user && !contains(before, each->id) &&
+          (contains(accessing, each->id) ||
+           (is_later && each->kind == StatementKind::global_barrier))) {
         Statement statement = *each;
         statement.depends_on.push_back(store);
         editor_.set(std::move(statement));

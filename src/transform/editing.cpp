@@ -152,6 +152,13 @@ bool is_spread_over_group(const Kernel& kernel, Symbol temporary) {
   });
 }
 
+bool is_weak(const Kernel& kernel, const Expr& expr) {
+  return !any_node(expr, [&](const Expr& node) {
+    return node->type.known() || (is_access(node) && kernel.find_variable(node->name) != nullptr &&
+                                  kernel.domains_using(node->name).empty());
+  });
+}
+
 Expr simplify_condition(const Expr& condition) {
   return map_operands(condition,
                       is_comparison(condition->op) ? simplify_index : simplify_condition);

@@ -59,6 +59,10 @@ void enter_loops(const Kernel& kernel, Statement& statement, const Symbols& inam
 /// Whether the work items of a group write different elements of a temporary, which makes it local.
 [[nodiscard]] bool is_spread_over_group(const Kernel& kernel, Symbol temporary);
 
+/// Whether an expression is made of untyped literals, loops and sizes, so that it takes the type of
+/// the other operand.
+[[nodiscard]] bool is_weak(const Kernel& kernel, const Expr& expr);
+
 /// `simplify_index` on both sides of each comparison.
 [[nodiscard]] Expr simplify_condition(const Expr& condition);
 

@@ -230,6 +230,20 @@ std::optional<std::int64_t> Footprint::least(const Expr& slack) const {
   return least;
 }
 
+/// The conditions that tie the offsets to a use, and the loops that move within `outer`.
+std::pair<Exprs, Symbols> Footprint::relation(const Point& point, const Symbols& outer) const {
+  Exprs facts = point.region->facts;
+  const Substitution offsets = offsets_at(point.indices);
+  for (std::size_t axis = 0; axis < sides_.size(); ++axis) {
+    if (const auto found = offsets.find(offset(axis)); found != offsets.end()) {
+      facts.push_back(equal(variable(found->first), found->second));
+    }
+  }
+  Symbols moving = point.region->loops;
+  std::erase_if(moving, [&](Symbol iname) { return contains(outer, iname); });
+  return {facts, moving};
+}
+
 /// The faces of each use's own footprint, up to their constants.
 Exprs Footprint::shadows(const Symbols& outer) const {
   Exprs faces;
@@ -242,15 +256,7 @@ Exprs Footprint::shadows(const Symbols& outer) const {
       continue;
     }
     seen.push_back(key);
-    Exprs facts = point.region->facts;
-    const Substitution offsets = offsets_at(point.indices);
-    for (std::size_t axis = 0; axis < sides_.size(); ++axis) {
-      if (const auto found = offsets.find(offset(axis)); found != offsets.end()) {
-        facts.push_back(equal(variable(found->first), found->second));
-      }
-    }
-    Symbols moving = point.region->loops;
-    std::erase_if(moving, [&](Symbol iname) { return contains(outer, iname); });
+    const auto [facts, moving] = relation(point, outer);
     for (const Expr& condition : project_out(facts, moving)) {
       for (const Expr& slack : slacks_of(condition)) {
         if (is_quasi_affine(slack)) {
@@ -317,6 +323,15 @@ Exprs Footprint::cover(const Symbols& outer, const Expr& value) const {
   append(known, box);
   append(box, without_implied(conditions, known));
   return box;
+}
+
+bool Footprint::is_exact(const Exprs& cover, const Symbols& outer) const {
+  const auto [facts, moving] = relation(points_.front(), outer);
+  const std::optional<Exprs> reached = eliminate_exists(facts, moving);
+  Exprs known = facts_within(kernel_, outer);
+  append(known, cover);
+  return reached && points_.front().region->guards.empty() &&
+         std::ranges::all_of(*reached, [&](const Expr& claim) { return implies(known, claim); });
 }
 
 bool Footprint::holds_at(const Exprs& conditions, const UseSite& use) const {

@@ -36,6 +36,8 @@ class Footprint {
   /// Conditions on the offsets and the loops `outer` that hold at every use, but for those known
   /// within `outer`. They keep the array subscripts of `value` in bounds where the uses do.
   [[nodiscard]] Exprs cover(const Symbols& outer, const Expr& value) const;
+  /// Whether the first use reaches every point of such a cover.
+  [[nodiscard]] bool is_exact(const Exprs& cover, const Symbols& outer) const;
   /// Whether such conditions hold at a use.
   [[nodiscard]] bool holds_at(const Exprs& conditions, const UseSite& use) const;
 
@@ -60,6 +62,7 @@ class Footprint {
   [[nodiscard]] Side side(std::size_t axis) const;
   [[nodiscard]] Substitution offsets_at(const Exprs& indices) const;
   [[nodiscard]] std::optional<std::int64_t> least(const Expr& slack) const;
+  [[nodiscard]] std::pair<Exprs, Symbols> relation(const Point& point, const Symbols& outer) const;
   [[nodiscard]] Exprs shadows(const Symbols& outer) const;
   [[nodiscard]] Exprs array_limits(const Symbols& outer, const Expr& value) const;
 

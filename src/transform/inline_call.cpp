@@ -28,6 +28,7 @@ class Inliner {
         editor_(caller) {}
 
   Kernel run() {
+    check_call();
     bind_parameters();
     check_parameters();
     const Symbols ready = ids_.empty() ? call_.depends_on : ids_;
@@ -77,6 +78,29 @@ class Inliner {
         .message = fmt::format("'{}' has {} {} ({}), and the call has {}", callee_.name(),
                                parameters.size(), kind, join(names), given),
         .place = place_of(call_)});
+  }
+
+  /// Refuses what would mean something else once the call is several statements.
+  void check_call() const {
+    Exprs evaluated_once = call_.predicates;
+    for_each_expression(call_, [&](const Expr& expr) {
+      visit(expr, [&](const Expr& node) {
+        append(evaluated_once, is_access(node) ? node->operands : Exprs{});
+      });
+    });
+    if (mentions_any(all_of(evaluated_once), written_names(call_))) {
+      refuse(caller_, call_, "a condition or a subscript of the call reads what the call writes",
+             "assign it to a temporary first");
+    }
+    for (const Variable* each : call_.within.empty() ? Variables{} : callee_.variables()) {
+      if (each->initializer && callee_.is_written(each->name)) {
+        refuse(caller_, call_,
+               fmt::format("'{}' of '{}' is written, so it would not have its initializer "
+                           "in the next call",
+                           each->name, callee_.name()),
+               "initialise it with a statement");
+      }
+    }
   }
 
   [[nodiscard]] bool is_read(Symbol name) const {

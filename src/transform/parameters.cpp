@@ -18,7 +18,32 @@ struct FixArguments {
   std::vector<std::pair<std::string, Expr>> values;
 };
 
-/// `value` as the literal that stands where `argument` did.
+bool is_size(const Kernel& kernel, Symbol name) {
+  const auto has_it = [&](const Axis& axis) {
+    return !axis.extent.null() && mentions(axis.extent, name);
+  };
+  return !kernel.domains_using(name).empty() ||
+         std::ranges::any_of(kernel.arguments(), [&](const Variable* array) {
+           return std::ranges::any_of(array->axes, has_it);
+         });
+}
+
+/// Unlike a literal, a size is not narrowed to the type of an integer of fewer than 32 bits.
+Substitution for_use_in(const Kernel& kernel, const Expr& expr, Substitution values) {
+  const auto is_narrow = [&](const Expr& node) {
+    const Variable* read = is_access(node) ? kernel.find_variable(node->name) : nullptr;
+    const DType type = read != nullptr ? read->dtype : node->type;
+    return type.is_integer() && type.element().bytes() < 4;
+  };
+  for (auto& [name, value] : values) {
+    if (value.is(Op::integer) && !value->type.known() && any_node(expr, is_narrow)) {
+      value = with_type(value, kernel.variable(name).dtype);
+    }
+  }
+  return values;
+}
+
+/// `given` as the literal that stands where `argument` did.
 Expr literal_for(const Kernel& kernel, const Variable& argument, const Expr& given) {
   if (argument.kind != VariableKind::value) {
     refuse(kernel, fmt::format("'{}' is not a value argument", argument.name),
@@ -34,7 +59,7 @@ Expr literal_for(const Kernel& kernel, const Variable& argument, const Expr& giv
       refuse(kernel, fmt::format("'{}' is an integer, and {} is not", argument.name, given));
     }
     // As a size does, it takes the type of the other operand.
-    return type == kernel.settings().index_dtype ? Expr(*whole) : integer(*whole, type);
+    return is_size(kernel, argument.name) ? Expr(*whole) : integer(*whole, type);
   }
   return type.known() ? cast(type, given) : given;
 }
@@ -95,7 +120,7 @@ Kernel fix(const Kernel& kernel, const FixArguments& arguments) {
     }
   }
   const ExprMap fixed = [&](const Expr& expr) {
-    const Expr result = substitute(expr, values);
+    const Expr result = substitute(expr, for_use_in(kernel, expr, values));
     return result.same_node(expr) ? expr : simplify_subscripts(result);
   };
   KernelEditor editor(kernel);

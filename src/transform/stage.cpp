@@ -7,7 +7,9 @@
 #include "transform/placement.hpp"
 #include "transform/rule_uses.hpp"
 #include "transform/stated_footprint.hpp"
+#include "treadle/analysis/accesses.hpp"
 #include "treadle/analysis/iteration.hpp"
+#include "treadle/analysis/types.hpp"
 #include "treadle/ir/linear.hpp"
 #include "treadle/transform/rules.hpp"
 
@@ -47,7 +49,7 @@ class Stager {
     const Exprs cover = footprint.cover(placement.loops, value);
     fill.within = std::move(placement.loops);
     fill.depends_on = std::move(placement.depends_on);
-    fill.predicates = common_data_guards(fill.within);
+    fill.predicates = common_guards(footprint, fill.within);
     fill.line = uses_.chosen().front().statement->line;
 
     temporary_ = declare_temporary(footprint);
@@ -289,22 +291,38 @@ class Stager {
 
   /// The conditions on unchanging data under which every use lies, as far as they can be tested
   /// in `loops`. They may be what keeps a subscript in bounds.
-  [[nodiscard]] Exprs common_data_guards(const Symbols& loops) const {
-    Exprs guards;
-    for (const Expr& guard : uses_.chosen().front().guards) {
-      const auto is_known = [&](Symbol name) {
-        return kernel_.find_loop(name) == nullptr ? !kernel_.is_written(name)
-                                                  : contains(loops, name);
+  [[nodiscard]] Exprs common_guards(const Footprint& footprint, const Symbols& loops) const {
+    const Exprs indices = footprint.indices();
+    const auto guards_of = [&](const UseSite& use) {
+      const auto in_fill = [&](const Expr& node) {
+        const auto place = std::ranges::find(use.indices, node);
+        const bool is_index = place != use.indices.end() && mentions_any(node, request_.swept);
+        return is_index ? indices[place - use.indices.begin()] : node;
       };
-      const auto has_it = [&](const UseSite& use) {
-        return std::ranges::find(use.guards, guard) != use.guards.end();
-      };
-      if (!std::ranges::all_of(free_names(guard), is_known) ||
-          !std::ranges::all_of(uses_.chosen(), has_it)) {
-        break;  // Those that follow may be safe to evaluate only under this one.
+      Exprs guards = use.guards;
+      std::erase_if(guards, [&](const Expr& guard) {
+        return is_static(kernel_, guard) && mentions_any(guard, request_.swept);
+      });
+      for (Expr& guard : guards) {
+        guard = rewrite(guard, in_fill);
       }
-      guards.push_back(guard);
+      return guards;
+    };
+    const auto is_unknown = [&](Symbol name) {
+      return kernel_.find_loop(name) == nullptr ? kernel_.is_written(name) : !contains(loops, name);
+    };
+    const std::vector<UseSite> uses = projected(uses_.chosen());
+    Exprs guards = guards_of(uses.front());
+    for (const UseSite& use : uses) {
+      // Those after the first that goes may be safe to evaluate only under it.
+      const Exprs own = guards_of(use);
+      guards.erase(std::ranges::mismatch(guards, own).in1, guards.end());
     }
+    guards.erase(std::ranges::find_if(guards,
+                                      [&](const Expr& guard) {
+                                        return std::ranges::any_of(free_names(guard), is_unknown);
+                                      }),
+                 guards.end());
     return guards;
   }
 
@@ -338,10 +356,16 @@ class Stager {
   }
 
   Symbol declare_temporary(const Footprint& footprint) {
+    const Expr value =
+        expand_rules(kernel_, instantiate(kernel_, request_.rule, uses_.chosen().front().indices));
     Variable temporary{.kind = VariableKind::temporary,
                        .dtype = options_.dtype,
                        .axes = axes_of(footprint.shape()),
                        .address_space = options_.temporary_address_space};
+    if (!temporary.dtype.known() && is_weak(kernel_, value) && type_of(kernel_, value).is_float()) {
+      temporary.dtype = type_of(kernel_, value);
+      temporary.is_weak = true;
+    }
     if (const Variable* existing = kernel_.find_variable(options_.temporary_name)) {
       temporary = widened(*existing, temporary);
     } else {

@@ -265,3 +265,11 @@ def test_a_reduction_cannot_leave_the_loop_that_bounds_it():
     domain = "{[i, j, k]: 0 <= i, k < 5 and 0 <= j <= i}"
     with refused("reduction"):
         tr.assignment_to_subst(kernel(domain, "<> t[i] = sum(j, a[j])\ny[k] = t[k]", "a"), "t")
+
+
+def test_inlined_and_fixed_integers_keep_their_width(cpu_queue):
+    a = np.full(3, 100, np.int8)
+    text = "for i\n<> t = 2 - i\n<> s = 100\ny[i] = a[t] * s + a[i] * n\nend"
+    knl = kernel(LINE, text, declared=[tr.GlobalArg("a", np.int8, shape="n")])
+    knl = tr.assignment_to_subst(tr.assignment_to_subst(knl, "s"), "t")
+    assert run(cpu_queue, tr.fix_parameters(knl, n=3), a=a)["y"].tolist() == [10300] * 3

@@ -260,3 +260,30 @@ def test_a_fill_stays_with_its_users():
         tr.duplicate_inames(knl, "i", "id:a_fetch_rule")
     with refused("a_fetch"):
         source(tr.rename_iname(knl, "a_dim_1", "j", existing_ok=True))
+
+
+@pytest.mark.parametrize("swept", ["i_inner", ""])
+def test_precompute_keeps_a_guard_on_data(cpu_queue, swept):
+    text = "f(x) := a[pick[x]] + 7 // pick[x]\ny[i] = f(i) if pick[i] > 0 else 0"
+    declared = [tr.GlobalArg("a", np.float64, shape=3), tr.GlobalArg("pick", np.int32)]
+    plain = kernel(LINE, text, declared=declared)
+    knl = tr.precompute(tr.split_iname(plain, "i", 2), "f", swept)
+    agree(cpu_queue, plain, knl, {"n": 5, "pick": np.array([1, 0, -5, 2, 1], np.int32)})
+
+
+def test_precompute_keeps_the_type_of_the_result(cpu_queue):
+    knl = tr.precompute(
+        kernel("{[i]: 0 <= i < 4}", "f(x) := 0.1 * x\ny[i] = f(i) * a[i]"), "f", "i"
+    )
+    assert run(cpu_queue, knl, a=np.ones(4, np.float32))["y"].dtype == np.float32
+
+
+def test_buffer_does_not_undo_writes_between_its_elements(cpu_queue):
+    text = "c[2*i] = c[2*i] + a[i] {id=even, dep=*}\nc[2*i + 1] = a[i] {id=odd, dep=*, priority=1}"
+    plain = kernel("{[i]: 0 <= i < 4}", text, "a, c")
+    agree(cpu_queue, plain, tr.buffer_array(plain, "c", "i", within="id:even"))
+
+
+def test_buffered_output_need_not_be_passed(cpu_queue):
+    knl = tr.buffer_array(tr.split_iname(kernel(LINE, "y[i] = a[i]", "a"), "i", 4), "y", "i_inner")
+    assert run(cpu_queue, knl, a=np.ones(6))["y"].tolist() == [1] * 6
