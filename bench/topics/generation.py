@@ -2,7 +2,6 @@
 
 import functools
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -57,12 +56,18 @@ def from_cold(*arguments: str) -> tuple[Measurement, int]:
         return in_fresh_process(cache, *arguments)
 
 
+def median_of(runs: list[tuple[Measurement, int]]) -> tuple[Measurement, int]:
+    return sorted(runs, key=lambda run: run[0].seconds or 0)[len(runs) // 2]
+
+
 def scaling(bench: Bench) -> None:
     table = bench.table("Many statements")
     for row in bench.select(["scale_fem_like", "scale_array_chain"]):
         name = row.removeprefix("scale_")
-        small, _ = from_cold("treadle", "generate", name, "1000")
-        large, memory = from_cold("treadle", "generate", name, "10000")
+        (small, _), (large, memory) = (
+            median_of([from_cold("treadle", "generate", name, count) for _ in range(3)])
+            for count in ("1000", "10000")
+        )
         note = f"{memory / 1e6:.0f} MB"
         if small.seconds and large.seconds:
             note += f", {large.seconds / small.seconds:.1f} times as long as 1,000"
@@ -72,9 +77,8 @@ def scaling(bench: Bench) -> None:
 
 def warm_start(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as cache:
-        runs = [in_fresh_process(cache, "treadle", "start", "axpy_gpu")[0] for _ in range(6)]
-    times = [run.seconds for run in runs[1:] if run.seconds]
-    median = Measurement(statistics.median(times)) if times else runs[0]
+        runs = [in_fresh_process(cache, "treadle", "start", "axpy_gpu") for _ in range(6)]
+    median, _ = median_of(runs[1:])
     bench.table("A new process with a warm cache, after NumPy's import").add(
         "warm_start", {"treadle": median}
     )

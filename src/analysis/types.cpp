@@ -239,6 +239,20 @@ class Inference {
                            join(inputs, ","))});
 }
 
+/// The first statement that has `expr` in it, or null.
+const Statement* statement_holding(const Kernel& kernel, const Expr& expr) {
+  for (const Statement* statement : kernel.statements()) {
+    bool holds = false;
+    for_each_expression(*statement, [&](const Expr& part) {
+      holds = holds || any_node(part, [&](const Expr& node) { return node == expr; });
+    });
+    if (holds) {
+      return statement;
+    }
+  }
+  return nullptr;
+}
+
 bool is_untyped(const Variable* variable) { return !variable->dtype.known(); }
 
 Kernel with_inferred_types(const Kernel& kernel, Updates updates) {
@@ -289,8 +303,21 @@ Kernel infer_types(const Kernel& kernel) {
 }
 
 Expr with_types(const Kernel& kernel, const Expr& expr) {
-  const Typed typed = Typer(kernel, Typer::Unknowns::refuse)(expr);
-  return converted(typed, typed.dtype);
+  const auto action = [&] {
+    const Typed typed = Typer(kernel, Typer::Unknowns::refuse)(expr);
+    return converted(typed, typed.dtype);
+  };
+  try {
+    return action();
+  } catch (const Error&) {
+    // Only a refusal is worth the search for its place.
+    const Statement* statement =
+        statement_holding(kernel, expr.is(Op::cast) ? expr.operand(0) : expr);
+    if (statement == nullptr) {
+      throw;
+    }
+    return at_statement(*statement, action);
+  }
 }
 
 DType type_of(const Kernel& kernel, const Expr& expr) {

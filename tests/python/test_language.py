@@ -327,6 +327,15 @@ def test_mistaken_arguments_are_named(make, message):
         make()
 
 
+@pytest.mark.parametrize(
+    "text", ["a[i] = sqtr(2.0)", "a[i/2] = 1", "a[i, 0] = 1", "a[i] = sin(1, 2)"]
+)
+def test_a_mistake_in_a_typed_kernel_has_its_line(text):
+    knl = tr.make_kernel(LINE, ["b[i] = 1", text], [tr.GlobalArg("a, b", np.float32, "n")])
+    with pytest.raises(tr.Error, match="line 2"):
+        tr.generate_code_v2(knl)
+
+
 def test_an_absent_part_of_loopy_says_so():
     with pytest.raises(AttributeError, match="register_function"):
         _ = tr.CInstruction
