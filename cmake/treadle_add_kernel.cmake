@@ -1,7 +1,8 @@
-# treadle_add_kernel(<name> <kernel file> [TARGET c|opencl|cuda|sm_NN] [OPTIONS <option>...])
+# treadle_add_kernel(<name> <kernel file> [TARGET <target>] [OPTIONS <option>...])
 #
 # Makes the static library <name>, with the header <name>.h, from a kernel file. What links to it
-# needs no Treadle at run time. OPTIONS go to `treadle emit`. The project must have enabled the
+# needs no Treadle at run time. The target is c (the default), avx2, avx512, neon, cpu (this
+# machine), opencl, cuda or sm_NN. OPTIONS go to `treadle emit`. The project must have enabled the
 # language C, or CUDA for a CUDA target.
 function(treadle_add_kernel name file)
   cmake_parse_arguments(PARSE_ARGV 2 given "" TARGET OPTIONS)
@@ -38,7 +39,11 @@ function(treadle_add_kernel name file)
     find_package(OpenCL REQUIRED)
     target_link_libraries(${name} PUBLIC OpenCL::OpenCL)
   elseif(language STREQUAL C)
-    target_compile_options(${name} PRIVATE -ffp-contract=fast -fno-math-errno)
+    set(machine_avx2 -march=x86-64-v3)
+    set(machine_avx512 -march=x86-64-v4)
+    set(machine_cpu -march=native)
+    target_compile_options(${name} PRIVATE
+      -O2 -ffp-contract=fast -fno-math-errno -fno-strict-aliasing -w ${machine_${given_TARGET}})
     target_link_libraries(${name} PRIVATE m)
     find_package(OpenMP QUIET COMPONENTS C)
     if(OpenMP_C_FOUND)

@@ -44,7 +44,8 @@ void emit_kernel(const Options& options) {
 const Command command{
     "emit", "Writes a kernel file's source code.",
     kernel_options(
-        {{"--target,-t", "TARGET", "c, opencl, cuda or sm_NN. Default: the kernel's own"},
+        {{"--target,-t", "TARGET",
+          "c, avx2, avx512, neon, cpu, opencl, cuda or sm_NN. Default: the kernel's own"},
          {"--auto-schedule", "", "Schedules a kernel that has no schedule, for the sizes given"},
          {"--header", "FILE", "Adds a launcher to the source, and writes the C header for it"},
          {"--wide-offsets", "", "Lets the launcher take arrays of over 2^31 elements on a GPU"},

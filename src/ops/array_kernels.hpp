@@ -17,7 +17,7 @@ struct KernelKey {
   std::string_view kind;
   std::string_view formula{};
   std::array<DType, 2> types{};
-  std::array<std::int64_t, 2> numbers{};
+  std::array<std::int64_t, 3> numbers{};
   friend bool operator==(const KernelKey&, const KernelKey&) = default;
 };
 

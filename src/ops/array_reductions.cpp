@@ -22,10 +22,11 @@ struct Reduction {
 /// A running sum loses more of each term the longer it runs. This many keep each one short.
 constexpr std::int64_t block_length = 1 << 14;
 
-/// How a reduction runs.
+/// How a reduction runs: in blocks that each keep several sums, or as `auto_schedule` chooses.
 struct Method {
   DType work;              ///< The type that the elements are converted to.
-  std::int64_t lanes = 0;  ///< Of the sums in each block. With 0, `auto_schedule` chooses.
+  std::int64_t lanes = 0;  ///< A processor's sums for each block, in vectors.
+  std::int64_t items = 0;  ///< A GPU's, one for each work item.
 };
 
 Method method_for(const Reduction& reduction, const Array& array) {
@@ -33,13 +34,22 @@ Method method_for(const Reduction& reduction, const Array& array) {
   const Target& target = array.queue().target();
   const bool rounds = reduction.operation == "sum" && (result.is_float() || result.is_complex());
   const DType work = rounds ? promote(result, float32) : result.is_bool() ? array.dtype() : result;
-  if (target.is_gpu || array.size() <= block_length) {
-    return {work};  // A GPU keeps so many sums that each stays short.
+  const bool is_plain =
+      array.ndim() == 1 && !work.is_vector() && !work.is_complex() && !result.is_bool();
+  if (target.is_gpu) {
+    const bool fills_the_gpu = array.size() >= 4 * block_length * target.cores;
+    return {.work = work,
+            .items = is_plain && fills_the_gpu ? std::min(512, target.max_group_size) : 0};
   }
-  if (target.backend == Backend::cpu && array.ndim() == 1 && !work.is_vector() &&
-      !work.is_complex() && !result.is_bool()) {
-    return {work, std::min<std::int64_t>(4 * target.vector_bytes / work.bytes(), 64)};
+  if (array.size() <= block_length) {
+    return {work};
   }
+  if (is_plain && target.backend == Backend::cpu) {
+    return {
+        .work = work,
+        .lanes = std::min<std::int64_t>(std::int64_t{4} * target.vector_bytes / work.bytes(), 64)};
+  }
+  // A processor keeps few sums, so they run long and need the wider type.
   return {rounds && target.has_float64 ? promote(work, float64) : work};
 }
 
@@ -53,11 +63,17 @@ Kernel make_reduction(const Reduction& reduction, const Method& method, std::siz
       box.domain, fmt::format("result[0] = {}(({}), {})", reduction.operation, box.indices, term),
       {global_arg("result", reduction.result, {1})},
       {.name = fmt::format("array_{}", reduction.operation)});
-  if (method.lanes == 0) {
+  if (method.lanes == 0 && method.items == 0) {
     return kernel;
   }
   kernel = split_iname(kernel, "i0", block_length, {.outer_tag = "g.0"});
-  return split_iname(kernel, "i0_inner", method.lanes, {.inner_tag = "vec", .slabs = {0, 1}});
+  if (method.lanes != 0) {
+    return split_iname(kernel, "i0_inner", method.lanes, {.inner_tag = "vec", .slabs = {0, 1}});
+  }
+  constexpr std::int64_t loads_in_flight = 8;
+  kernel = split_iname(kernel, "i0_inner", loads_in_flight * method.items, {.slabs = {0, 1}});
+  return split_iname(kernel, "i0_inner_inner", method.items,
+                     {.outer_tag = "unr", .inner_tag = "l.0"});
 }
 
 Array reduce_all(const Reduction& reduction, std::vector<Array> arrays,
@@ -72,7 +88,7 @@ Array reduce_all(const Reduction& reduction, std::vector<Array> arrays,
       ops::remembered_kernel({reduction.operation,
                               reduction.term,
                               {method.work, reduction.result},
-                              {static_cast<std::int64_t>(rank), method.lanes}},
+                              {static_cast<std::int64_t>(rank), method.lanes, method.items}},
                              [&] { return make_reduction(reduction, method, rank); });
   static const std::array<Symbol, 2> names{"a", "b"};
   Arguments arguments;

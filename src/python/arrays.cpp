@@ -18,10 +18,7 @@ Array on_queue(const Array& array, nb::handle queue) {
 
 Array required_array(nb::handle object, const CommandQueue& queue) {
   auto found = to_array(object, queue);
-  if (!found) {
-    found = to_array(nb::module_::import_("numpy").attr("asarray")(object), queue);
-  }
-  return std::move(found->array);
+  return found ? std::move(found->array) : Array::view(to_host_array(object));
 }
 
 Buffer required_buffer(nb::handle object, const CommandQueue& queue) {

@@ -79,7 +79,7 @@ class CopyKeywords {
   explicit CopyKeywords(nb::dict keywords) : keywords_(std::move(keywords)) {}
 
   nb::object take(const char* name) {
-    return keywords_.size() == 0 ? nb::none() : keywords_.attr("pop")(name, nb::none());
+    return keywords_.empty() ? nb::none() : keywords_.attr("pop")(name, nb::none());
   }
   /// The number under any of the names that PyOpenCL has had for it.
   std::int64_t number(std::initializer_list<const char*> names, std::int64_t otherwise = 0) {
@@ -103,7 +103,7 @@ class CopyKeywords {
     }
   }
   void expect_no_more() const {
-    if (keywords_.size() != 0) {
+    if (!keywords_.empty()) {
       throw Error(ErrorCode::argument_type,
                   fmt::format("this enqueue_copy does not take {}", text_of(keywords_.keys())));
     }

@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
+
 #include "python/convert.hpp"
 #include "python/runtime.hpp"
 #include "runtime/driver.hpp"

@@ -44,11 +44,11 @@ std::optional<Number> scalar_of(nb::handle object) {
   import_numpy();
   PyObject* raw = object.ptr();
   if (PyArray_IsScalar(raw, Generic)) {
-    const DType type = to_dtype(nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(raw))));
+    const DType type =
+        to_dtype(nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(raw))));
     return Number(type, HostBytes(object, MemoryAccess::read_only).span().data());
   }
-  if (PyArray_IsZeroDim(raw)) {
-    const auto array = view_of_numpy(object);
+  if (const auto array = PyArray_IsZeroDim(raw) ? view_of_numpy(object) : std::nullopt) {
     return Number(array->dtype(), array->address());
   }
   if (PyBool_Check(raw) != 0) {
@@ -58,13 +58,15 @@ std::optional<Number> scalar_of(nb::handle object) {
     return Number::weak(std::complex(PyComplex_RealAsDouble(raw), PyComplex_ImagAsDouble(raw)));
   }
   if (PyLong_Check(raw) == 0) {
-    return PyFloat_Check(raw) != 0 ? std::optional(Number::weak(PyFloat_AsDouble(raw))) : std::nullopt;
+    return PyFloat_Check(raw) != 0 ? std::optional(Number::weak(PyFloat_AsDouble(raw)))
+                                   : std::nullopt;
   }
   if (std::int64_t value = 0; nb::try_cast(object, value)) {
     return Number::weak(value);
   }
   std::uint64_t large = 0;
-  return nb::try_cast(object, large) ? Number::weak(large) : Number::weak(nb::cast<double>(nb::float_(object)));
+  return nb::try_cast(object, large) ? Number::weak(large)
+                                     : Number::weak(nb::cast<double>(nb::float_(object)));
 }
 
 nb::object to_numpy(Array array) {

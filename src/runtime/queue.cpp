@@ -70,9 +70,10 @@ void CommandQueue::wait_for(std::span<const Event> events) const {
     if (event.stream_ == stream_) {
       continue;
     }
-    if (!event.stream_ && event.marker_ && backend() == Backend::opencl) {
-      stream_->follow(*event.marker_);
-    } else if (!event.stream_ || !context().shares_memory_with(event.stream_->context)) {
+    // An event with no queue is OpenCL's, and that back end checks its context itself.
+    const bool is_near = event.stream_ ? context().shares_memory_with(event.stream_->context)
+                                       : event.marker_ && backend() == Backend::opencl;
+    if (!is_near) {
       event.wait();
     } else if (event.marker_) {
       stream_->follow(*event.marker_);

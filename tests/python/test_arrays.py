@@ -103,7 +103,7 @@ def test_functions(queue):
     assert_same(tr.array.stack([x, x], axis=1), np.stack([host, host], axis=1))
 
 
-@pytest.mark.parametrize("size", [1, 1000, 1_000_003])
+@pytest.mark.parametrize("size", [1, 1000, 9_000_011])
 def test_reductions(queue, size):
     host = RNG.random(size, np.float32)
     x = tr.array.to_device(queue, host)

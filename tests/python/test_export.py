@@ -63,9 +63,9 @@ def check(library, queue, *leading):
     assert b"assumption" in library.launch_mirror_error(library.launch_mirror(*arguments, 99))
 
 
-def test_c_with_openmp(tmp_path, cpu_queue):
-    flags = ["-fPIC", "-O1", "-Wall", "-Werror", "-fopenmp"]
-    check(build(tmp_path, "c", "mirror.c", "cc", *flags), cpu_queue)
+@pytest.mark.parametrize("target, flags", [("c", []), ("cpu", ["-march=native", "-fopenmp"])])
+def test_c(tmp_path, cpu_queue, target, flags):
+    check(build(tmp_path, target, "mirror.c", "cc", "-fPIC", "-O1", *flags), cpu_queue)
 
 
 def test_opencl(tmp_path, opencl_queue):

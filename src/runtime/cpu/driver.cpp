@@ -271,7 +271,8 @@ Device describe_processor(const Platform& platform) {
                 .global_mem_size = memory,
                 .max_mem_alloc_size = memory,
                 .max_constant_buffer_size = memory,
-                .max_clock_frequency = std::atoi(processor_field("cpu MHz").c_str()),
+                .max_clock_frequency =
+                    static_cast<int>(std::strtol(processor_field("cpu MHz").c_str(), nullptr, 10)),
                 .max_work_item_sizes = {many, many, many},
                 .max_groups = {many * many, many * many, many * many},
                 .max_image2d = {side * side, side},

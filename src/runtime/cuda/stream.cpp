@@ -187,10 +187,10 @@ class CudaStream final : public Stream {
         pointers[k] = const_cast<void*>(arguments[k].data);
       } else {
         addresses[k] = address_of(arguments[k]);
-        pointers[k] = &addresses[k];
+        pointers[k] = static_cast<void*>(&addresses[k]);
       }
     }
-    pointers[count] = &addresses[count];
+    pointers[count] = static_cast<void*>(&addresses[count]);
     return timed("launch a kernel", [&] {
       addresses[count] = fault_slot != no_faults ? fault_word(fault_slot) : nullptr;
       const std::int64_t shared = function.scratch_bytes + grid.shared_bytes;

@@ -30,6 +30,7 @@ namespace treadle::runtime::opencl {
 // clang-format on
 
 struct Api {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name that is being declared.
 #define TREADLE_DECLARE(name) decltype(&::cl##name) name = nullptr;
   TREADLE_OPENCL_FUNCTIONS(TREADLE_DECLARE)
 #undef TREADLE_DECLARE
@@ -64,13 +65,14 @@ template <class T, class Query, class... Arguments>
   T value{};
   if constexpr (std::is_trivially_copyable_v<T>) {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): a handle is a pointer.
-    check(query(arguments..., sizeof(T), &value, nullptr), "answer a query");
+    check(query(arguments..., sizeof(T), static_cast<void*>(&value), nullptr), "answer a query");
   } else {
     std::size_t bytes = 0;
     check(query(arguments..., 0, nullptr, &bytes), "answer a query");
     value.resize(bytes / sizeof(typename T::value_type));
     if (bytes > 0) {
-      check(query(arguments..., bytes, value.data(), nullptr), "answer a query");
+      check(query(arguments..., bytes, static_cast<void*>(value.data()), nullptr),
+            "answer a query");
     }
     if constexpr (std::is_same_v<T, std::string>) {
       value.resize(std::char_traits<char>::length(value.c_str()));

@@ -110,8 +110,9 @@ class ClBinary final : public Binary {
       places.push_back(binaries[k].data());
     }
     const std::size_t own = std::ranges::find(devices, device_) - devices.begin();
-    const cl_int status = cl().GetProgramInfo(
-        program_.get(), CL_PROGRAM_BINARIES, places.size() * sizeof(char*), places.data(), nullptr);
+    const cl_int status =
+        cl().GetProgramInfo(program_.get(), CL_PROGRAM_BINARIES, places.size() * sizeof(char*),
+                            static_cast<void*>(places.data()), nullptr);
     return status == CL_SUCCESS && own < binaries.size() ? binaries[own] : std::string();
   }
 

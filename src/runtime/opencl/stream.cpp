@@ -180,7 +180,8 @@ class ClStream final : public Stream {
   }
 
   static cl_int set(cl_kernel kernel, std::size_t index, cl_mem memory) {
-    return cl().SetKernelArg(kernel, index, sizeof(cl_mem), memory != nullptr ? &memory : nullptr);
+    return cl().SetKernelArg(kernel, index, sizeof(cl_mem),
+                             memory != nullptr ? static_cast<void*>(&memory) : nullptr);
   }
 
   /// `parts` holds the sub-buffers that stand for offsets, until the kernel is enqueued.
