@@ -20,6 +20,7 @@ constexpr double groups_for_a_core = 8;
 /// A block has at least this many rows, so that packing its panels stays cheap beside using them.
 constexpr std::int64_t fewest_block_rows = 192;
 constexpr std::int64_t most_block_rows = 1536;
+constexpr std::int64_t most_block_columns = 1024;
 
 /// The usual lengths of the loops of one kind.
 struct Lengths {
@@ -110,7 +111,8 @@ void choose_blocks(const Shape& shape, const Target& target, PanelOptions& optio
   // One more than a power of two, which a size class is, so that no pass is empty.
   options.depth = depth + 1;
   options.outer_depth = outer_depth + 1;
-  const std::int64_t fitting = std::max<std::int64_t>(1, room / (depth * outer_depth));
+  const std::int64_t fitting =
+      std::clamp<std::int64_t>(room / (depth * outer_depth), 1, most_block_columns / width);
   options.panels = std::min(fitting, panels);
   options.outer_columns = std::min(fitting / options.panels, shape.columns.outer);
   options.row_tiles = ceil_div(ceil_div(shape.rows.inner, options.rows),

@@ -98,7 +98,8 @@ class Usages {
       if (Usage* usage = note(expr.operand(0), lanes, is_certain && expr->operands.size() == 2)) {
         usage->stores.emplace_back(last_offset_, lanes);
       }
-    } else if (is_store(expr) || kind == Intrinsic::pick || kind == Intrinsic::gather || kind == Intrinsic::misalignment) {
+    } else if (is_store(expr) || kind == Intrinsic::pick || kind == Intrinsic::gather ||
+               kind == Intrinsic::misalignment) {
       rule_out(expr.operand(0));
     } else {
       first = 0;
@@ -268,8 +269,9 @@ class Promoter {
         const Expr element =
             with_operands(usage.element, {index_of(Linear(usage.base).add({.constant = offset}))});
         before.emplace_back(Assign{slot.variable, load(element, slot.lanes)});
-        after.push_back(slot.lanes == 1 ? Node(Assign{element, slot.variable})
-                                        : store(element, slot.variable));
+        if (std::ranges::count(usage.stores, std::pair(offset, slot.lanes)) > 0) {
+          after.push_back(store(element, slot.variable));
+        }
       }
       promoted.emplace(usage.element->name, std::move(usage));
     }
