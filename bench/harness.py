@@ -140,22 +140,25 @@ extern "C" __global__ void hold(long long cycles) {
 """
 
 
-def cupy_contender(run: Callable[[], Any], result: Callable[[], Any] | None = None) -> Contender:
-    """Work on CUDA's default stream, as CuPy's and PyTorch's is, timed by device events.
+def cupy_contender(
+    run: Callable[[], Any], result: Callable[[], Any] | None = None, queue: Any = None
+) -> Contender:
+    """Work on CUDA's default stream, as CuPy's and PyTorch's is, or on `queue`, timed by events.
 
     The device is held while the host queues the batch, so Python's time a launch is left out.
     """
     import cupy
 
     hold = cupy.RawKernel(HOLD, "hold")
+    stream = cupy.cuda.ExternalStream(queue.int_ptr) if queue else cupy.cuda.Stream.null
 
     def clock(count: int) -> float:
         start, end = cupy.cuda.Event(), cupy.cuda.Event()
-        hold((1,), (1,), (np.int64(min(count, 200) * 30_000),))
-        start.record()
+        hold((1,), (1,), (np.int64(min(count, 200) * 30_000),), stream=stream)
+        start.record(stream)
         for _ in range(count):
             run()
-        end.record()
+        end.record(stream)
         end.synchronize()
         return cupy.cuda.get_elapsed_time(start, end) / 1e3
 

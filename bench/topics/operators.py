@@ -1,7 +1,8 @@
 """Constant operators and chains of them, beside GiMMiK, libxsmm, OpenBLAS and cuBLAS.
 
 Rows are named KIND/OPERATOR. The kinds are f64 and f32 (row-major, past the caches), cache (blocks
-of 48 columns, on one thread), chain (gradient, flux and divergence) and cold (the time to the first result).
+of 48 columns, on one thread), chain (gradient, flux and divergence) and cold (the time to the
+first result).
 """
 
 import ctypes
@@ -25,6 +26,7 @@ from bench.harness import (
     cupy_contender,
     data_folder,
 )
+from bench.table import is_ours
 from bench.timing import Measurement, to_host
 
 CACHED_BYTES = 768 << 10
@@ -84,16 +86,25 @@ class Memory:
         if bench.is_cuda:
             import cupy
 
-            self.random = cupy.random.random(self.size, dtype)
-            self.spare = cupy.empty(2 * self.size, dtype)
+            self.pool = tr.array.empty(bench.queue, 9 * self.size // 4, dtype)
+            self.random, self.spare = cupy.split(cupy.from_dlpack(self.pool), [self.size])
+            for part in cupy.split(self.random, 8):
+                part[:] = cupy.random.random(part.size, dtype)
         else:
-            self.random, self.spare = self._aligned(self.size), self._aligned(2 * self.size)
+            self.random, self.spare = self._aligned(self.size), self._aligned(5 * self.size // 4)
             draws = np.random.default_rng(0).random(1_000_003, dtype)
             self.random[:] = np.resize(draws, self.size)
 
     def _aligned(self, size: int) -> np.ndarray:
         room = np.empty(size + 64, self.dtype)
         return room[-room.ctypes.data % 64 // self.dtype.itemsize :][:size]
+
+    def for_treadle(self, array: Any) -> Any:
+        """The same elements. CuPy's own array would tie each call to CuPy's stream."""
+        if isinstance(array, np.ndarray):
+            return array
+        first = (array.data.ptr - self.random.data.ptr) // array.itemsize
+        return self.pool[first : first + array.size].reshape(array.shape)
 
     def width(self, rows: int) -> int:
         """So many rows of this width fill a pool. It is an odd multiple of the peers' chunks."""
@@ -121,14 +132,15 @@ def contenders_on(
 
     def make(name: str) -> Contender:
         call = calls[name]()
-        output[..., checked_columns(output)] = np.nan
+        # libxsmm leaves the rows of an operator that are all zero unwritten.
+        output[..., checked_columns(output)] = np.nan if is_ours(name) else 0
         result = functools.partial(sample, output)
         if not bench.is_cuda:
             return Contender(call, bench.queue.finish, result)
-        peer = cupy_contender(call, result)
-        assert peer.finish
-        peer.finish()
-        return Contender(call, bench.queue.finish, result) if name.startswith("treadle") else peer
+        contender = cupy_contender(call, result, bench.queue if is_ours(name) else None)
+        assert contender.finish
+        contender.finish()
+        return contender
 
     return {name: functools.partial(make, name) for name in calls}
 
@@ -172,7 +184,9 @@ def streamed(bench: Bench, memory: Memory, a: np.ndarray) -> tuple[dict[str, Mea
     rows, terms = a.shape
     width = memory.width(rows + terms)
     b, c = memory.cut((terms, width), (rows, width))
-    calls = our_calls(bench, lambda: tr.make_constant_matmul(a), b=b, c=c)
+    calls = our_calls(
+        bench, lambda: tr.make_constant_matmul(a), b=memory.for_treadle(b), c=memory.for_treadle(c)
+    )
     calls |= {name: functools.partial(peer, a, b, c) for name, peer in peer_products(bench).items()}
     expected = precise(a, sample(b))
     row = bench.measure(
@@ -262,7 +276,9 @@ def chained(
         return lambda: [step() for step in steps]
 
     slopes = precise(gradient, sample(u))
-    calls = our_calls(bench, kernel, u=u, y=y) | {"best peers": separate}
+    calls = our_calls(bench, kernel, u=memory.for_treadle(u), y=memory.for_treadle(y)) | {
+        "best peers": separate
+    }
     return bench.measure(
         contenders_on(bench, y, calls), expected=precise(divergence, slopes * (1 + slopes / 2))
     )

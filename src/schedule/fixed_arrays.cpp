@@ -197,7 +197,7 @@ std::optional<OperatorTiling> with_tensor_cores(const Survey& survey, const Targ
   tiling.instruction = instruction->name;
   std::optional<OperatorTiling> best;
   double least = 0;
-  for (const int rows : {16, 24, 32}) {
+  for (const int rows : {8, 16, 24, 32}) {
     tiling.rows = rows;
     const Blocking blocking = blocking_of(survey, tiling);
     for (const int workers : {4, 6, 3, 5, 7, 2}) {
@@ -211,6 +211,11 @@ std::optional<OperatorTiling> with_tensor_cores(const Survey& survey, const Targ
         // Loading a step's operands takes as long as eight rows do.
         cost += steps * (block_rows + 8);
       }
+      // Too few warps on a multiprocessor cannot keep its loads going.
+      const std::int64_t groups =
+          target.local_memory_bytes / std::max<std::int64_t>(36 * blocking.passed_bytes, 1);
+      cost *=
+          std::max(1.0, 16.0 / static_cast<double>(std::max<std::int64_t>(groups, 1) * workers));
       const bool pays = 3.0 * static_cast<double>(blocking.looped_terms) > terms &&
                         3 * blocking.looped_terms > survey.operations &&
                         blocking.passed_bytes * 36 <= target.local_memory_bytes;
@@ -227,13 +232,10 @@ std::optional<OperatorTiling> with_tensor_cores(const Survey& survey, const Targ
 std::vector<OperatorTiling> gpu_tilings(const Survey& survey, const Target& target) {
   const bool is_narrow = survey.element_bytes <= 4;
   const int warp = std::max(target.warp_size, 32);
-  const bool stream = survey.columns * survey.moved_bytes > target.l2_bytes;
-  const OperatorTiling straight{.lanes = std::min(target.max_group_size, 128),
-                                .columns = is_narrow && survey.live_bytes <= 64 ? 2 : 1,
-                                .stream = stream};
+  const OperatorTiling straight{.lanes = std::min(target.max_group_size, 256)};
 
   // An input that is read twice is gone from the caches by then, so it waits in local memory.
-  OperatorTiling blocked{.lanes = warp, .rows = 8, .workers = 2, .pack_from = 2, .stream = stream};
+  OperatorTiling blocked{.lanes = warp, .rows = 8, .workers = 2, .pack_from = 2};
   if (blocking_of(survey, blocked).passed_bytes * warp > target.local_memory_bytes / 3) {
     blocked.pack_from = 4096;
   }
@@ -244,7 +246,7 @@ std::vector<OperatorTiling> gpu_tilings(const Survey& survey, const Target& targ
     blocked.lanes /= 2;
   }
   blocked.workers = static_cast<int>(std::clamp<std::int64_t>(
-      std::min(target.max_group_size, 512) / warp, 1, blocking.widest_level));
+      std::min(target.max_group_size, 384) / warp, 1, blocking.widest_level));
 
   // A coefficient of 64 bits takes two more instructions, and the code must fit the cache.
   const bool fits = survey.live_bytes <= (is_narrow ? 680 : 560) &&

@@ -82,7 +82,8 @@ Kernel tile(const Kernel& kernel, const Arguments& arguments) {
         inputs.push_back(node.expr);
       }
     }
-    (arguments.workers > 1 ? fixed::prefetch_first : fixed::add_prefetches)(phases.phases, inputs);
+    (arguments.lane_tag == "l.0" ? fixed::prefetch_first : fixed::add_prefetches)(phases.phases,
+                                                                                  inputs);
   }
   return fixed::write_tiles(column, phases, iname, arguments);
 }
@@ -97,7 +98,6 @@ const Definition<Arguments> definition{
      {"lane_tag", &Arguments::lane_tag},
      {"columns", &Arguments::columns},
      {"register_columns", &Arguments::register_columns},
-     {"adjacent", &Arguments::adjacent},
      {"rows", &Arguments::rows},
      {"workers", &Arguments::workers},
      {"pack_from", &Arguments::pack_from},

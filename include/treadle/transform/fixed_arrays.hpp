@@ -48,7 +48,6 @@ struct OperatorTiling {
   int columns = 1;               ///< Columns for each lane.
   /// How many of them a large block sums at once, in registers. 0 for all.
   int register_columns = 0;
-  bool adjacent = false;  ///< A lane's columns are neighbours.
   /// The most rows in a block. With 0, each column is computed by straight-line code.
   int rows = 0;
   int workers = 1;  ///< Work items along `l.1` that share the blocks.

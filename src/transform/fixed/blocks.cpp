@@ -7,7 +7,7 @@
 namespace treadle::fixed {
 namespace {
 
-constexpr std::size_t small_block = 64;
+constexpr std::size_t small_block = 100;
 /// Entries in the distinct patterns of small blocks, each of which becomes code.
 constexpr std::size_t most_pattern_entries = 320;
 

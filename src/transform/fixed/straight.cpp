@@ -27,10 +27,11 @@ class Orderer {
   }
 
  private:
-  [[nodiscard]] bool is_ready(NodeId id) const {
+  /// With `may_load`, loads count as there.
+  [[nodiscard]] bool is_ready(NodeId id, bool may_load) const {
     return nodes_[id].kind == Node::Kind::compute &&
            std::ranges::all_of(nodes_[id].operands, [&](NodeId operand) {
-             return placed_[operand] || nodes_[operand].is_leaf();
+             return placed_[operand] || (may_load && nodes_[operand].is_leaf());
            });
   }
 
@@ -47,10 +48,8 @@ class Orderer {
       if (!placed_[id]) {
         placed_[id] = true;
         order_.push_back(id);
-        if (!nodes_[id].is_leaf()) {
-          std::copy_if(users_[id].rbegin(), users_[id].rend(), std::back_inserter(pending),
-                       [&](NodeId user) { return is_ready(user); });
-        }
+        std::copy_if(users_[id].rbegin(), users_[id].rend(), std::back_inserter(pending),
+                     [&](NodeId user) { return is_ready(user, !nodes_[id].is_leaf()); });
       }
     }
   }

@@ -206,11 +206,10 @@ class Writer {
       split("part", parts, {TagKind::sequential});
       count /= parts;
     }
-    split("run", tiling_.adjacent ? 1 : count, runs);
+    split("run", count, runs);
     for (const auto& [length, tag] : lanes) {
       split("lane", length, tag);
     }
-    split("run", tiling_.adjacent ? count : 1, runs);
     for (const Expr& bound : bounds_) {
       domain.constraints.push_back(simplify_condition(substitute(bound, iname_, column_at(place))));
     }
