@@ -115,9 +115,14 @@ std::optional<Kernel> schedule_outer_loops(const Problem& given) {
   Kernel kernel = with_launches(problem.kernel, parts);
   Steps steps(kernel);
   for (const Nest& nest : parts.nests) {
-    if (const std::vector<const NestLoop*> free = nest.free_loops(); !free.empty()) {
+    // Where no loop is around all the statements, each group repeats those outside its loop.
+    const auto outer = std::ranges::find_if(nest.loops, [&](const NestLoop& loop) {
+      return loop.is_free || (nest.band_end() == nullptr && loop.parent == nullptr &&
+                              loop.is_parallel && loop.is_static && !loop.reduces);
+    });
+    if (outer != nest.loops.end()) {
       constexpr std::int64_t gpu_group = 64;
-      steps.split(free.front()->name, problem.target.is_gpu ? gpu_group : 1, "g.0",
+      steps.split(outer->name, problem.target.is_gpu ? gpu_group : 1, "g.0",
                   problem.target.is_gpu ? "l.0" : "");
     }
   }

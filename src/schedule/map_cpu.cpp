@@ -14,7 +14,7 @@ namespace treadle::schedule {
 namespace {
 
 /// Instructions that outweigh waking the other threads.
-constexpr double threaded_work = 8e4;
+constexpr double threaded_work = 1.6e5;
 /// Groups for each thread, so that all end at about the same time.
 constexpr std::int64_t groups_per_thread = 16;
 /// A run of memory that is long enough for the processor to fetch ahead.
@@ -39,23 +39,24 @@ class CpuMapper {
     const NestLoop* band_lanes = lanes.size() == 1 && lanes[0]->is_free ? lanes[0] : nullptr;
     if (band_lanes != nullptr) {
       tile_band(band_lanes);
-    } else if (!free_.empty() && is_threaded_ && nest_.has_large_scratch) {
-      // Each group has a scratch array of its own, which should stay in the cache.
+    } else if (!free_.empty() && is_threaded_ &&
+               (nest_.has_large_scratch || record_bytes(free_.back()) > 0)) {
+      // Each group has a scratch array of its own, which should stay in the cache, and short
+      // records are no work for a group.
       const auto rows = static_cast<std::int64_t>(nest_.parallelism() / wanted_groups());
       tile(free_.back(), power_above(rows), tiles_);
     }
-    share_reduction();
+    const NestLoop* shared = share_reduction();
     order_loops();
     for (const NestLoop* loop : lanes) {
       // The back end finds the lanes of the other reductions itself.
-      if (loop->is_paired && loop->trips >= 4 * width_) {
-        steps_.split(steps_.kernel().parts_of(loop->name).back(), scaled(2 * width_, knobs_.width),
-                     "", "vec");
+      if (loop->reduces && (loop->is_paired || loop == shared) && loop->trips >= 8 * width_) {
+        steps_.split(steps_.kernel().parts_of(loop->name).back(),
+                     scaled((loop->is_paired ? 2 : 4) * width_, knobs_.width), "", "vec", {0, 1});
       }
     }
     stage_loads();
-    fetch_walked_rows();
-    fetch_next_rows(lanes);
+    add_hints(lanes);
     choose_streams(crossing_.other != nullptr ? Lanes{crossing_.lanes} : lanes);
     return mapped_;
   }
@@ -112,6 +113,23 @@ class CpuMapper {
     return walks ? walk->first : nullptr;
   }
 
+  /// Long runs of each row, unless a second walk can find shorter ones still in the cache.
+  [[nodiscard]] std::int64_t walked_length(const NestLoop* lanes) const {
+    std::int64_t bytes = run_bytes;
+    for (const NestAccess& access : nest_.accesses) {
+      const NestLoop* walk = walked_loop(access, lanes);
+      const auto walks_again = [&](const NestAccess& other) {
+        return other.expr->name == access.expr->name && other.loop != access.loop &&
+               walked_loop(other, lanes) != nullptr;
+      };
+      if (walk != nullptr && std::ranges::any_of(nest_.accesses, walks_again)) {
+        const std::int64_t fitting = power_above(target_.l2_bytes / (2 * walk->trips));
+        bytes = fitting >= 4 * target_.vector_bytes ? std::min(bytes, fitting) : bytes;
+      }
+    }
+    return bytes / nest_.element_bytes;
+  }
+
   /// Several rows at once share the loads of their windows, which are unrolled along the rows
   /// alone: with every weight in a register, there would be none for the loads.
   void slide(const NestLoop* rows) {
@@ -135,23 +153,6 @@ class CpuMapper {
     order.push_back(unrolled);
     if (std::ranges::count(nest_.loops, true, &NestLoop::is_leaf) == 1) {
       steps_.nest(order);
-    }
-  }
-
-  /// The processor does not guess the jump from one row to the next.
-  void fetch_walked_rows() {
-    Symbols fetched;
-    for (const NestAccess& access : nest_.accesses) {
-      const NestLoop* walk =
-          walked_ != nullptr && !access.is_write ? walked_loop(access, walked_) : nullptr;
-      const Symbol name = access.expr->name;
-      if (walk != nullptr && access.stride(walk) != irregular && !walk->is_sweep && knobs_.stage &&
-          steps_.kernel().find_loop(walk->name) != nullptr && !steps_.kernel().is_written(name) &&
-          !contains(fetched, name)) {
-        fetched.push_back(name);
-        steps_.kernel() = add_cache_prefetch(steps_.kernel(), name, walk->name, 2,
-                                             "id:" + access.statement.str());
-      }
     }
   }
 
@@ -188,6 +189,7 @@ class CpuMapper {
     const std::pair<int, int> slabs = edge_slabs(nest_, lanes);
     std::int64_t length = power_above(lanes->trips);
     std::string tag;
+    std::vector<Outer> last_tiles;
     if (crossing_.other != nullptr) {
       const bool is_staged = knobs_.stage && !crossing_.loads.empty();
       length = is_staged ? transpose_side : transpose_side / 4;
@@ -204,6 +206,13 @@ class CpuMapper {
       slide(sliding);
       length = width_;
       tag = "vec";
+    } else if (sliding != nullptr && sharing != nullptr && lanes->trips >= 4 * width_) {
+      // The back end would unroll the window and leave no registers for a tile.
+      tile(sharing, std::min(scaled(target_.vector_registers / 5, knobs_.depth), sharing->trips),
+           last_tiles, "ilp");
+      length = 4 * width_;
+      tag = "vec";
+      is_sliding_ = true;
     } else if (sharing != nullptr) {
       const auto fitting = static_cast<std::int64_t>(static_cast<double>(target_.l1_bytes) /
                                                      shared_bytes(lanes, sharing));
@@ -213,7 +222,7 @@ class CpuMapper {
                std::ranges::any_of(nest_.accesses, [&](const NestAccess& access) {
                  return walked_loop(access, lanes) != nullptr;
                })) {
-      length = run_bytes / nest_.element_bytes;
+      length = walked_length(lanes);
       tag = "ilp.seq";
       walked_ = lanes;
     } else if (slabs.first > 0) {
@@ -231,6 +240,7 @@ class CpuMapper {
       length /= 2;
     }
     tile(lanes, length, tiles_, tag, slabs);
+    append(tiles_, last_tiles);
   }
 
   [[nodiscard]] std::vector<Outer> outer_loops() const {
@@ -251,21 +261,27 @@ class CpuMapper {
   }
 
   /// Gives threads blocks of a reduction or a scan if the band has too few iterations for them.
-  void share_reduction() {
+  /// Returns its loop.
+  const NestLoop* share_reduction() {
     if (!is_threaded_ || groups_so_far() >= 2.0 * target_.cores) {
-      return;
+      return nullptr;
     }
     const NestLoop* loop = outer_reduction(nest_);
     if (!can_reduce_across_groups(nest_, loop)) {
       loop = divisible_sweep(nest_);
     }
     if (loop == nullptr || loop->trips < 2 * target_.cores) {
-      return;
+      return nullptr;
     }
-    const std::int64_t block =
+    // Short blocks also keep the rounding error of a long sum small.
+    constexpr std::int64_t longest_sum = 1 << 14;
+    const std::int64_t share =
         power_above(loop->trips / static_cast<std::int64_t>(2 * wanted_groups()));
+    const std::int64_t block =
+        loop->reduces && loop->is_leaf && inner_.empty() ? std::min(share, longest_sum) : share;
     const Steps::Parts parts = steps_.split(loop->name, block, "", "");
     strips_.insert(strips_.begin(), {parts.outer, ceil_div(loop->trips, block)});
+    return loop;
   }
 
   /// The outermost loops that give enough groups go to the three axes of the grid.
@@ -314,34 +330,78 @@ class CpuMapper {
       const Steps::Fill fill =
           steps_.stage(*load, crossing_, swept_, Steps::Rows::transposed, width_);
       steps_.kernel() = add_cache_prefetch(steps_.kernel(), load->expr->name, fill.lanes, width_);
+      fetched_.push_back(load->expr->name);
       const Steps::Parts rows = steps_.split(fill.lanes, width_, "", "", {0, 1});
       const Steps::Parts columns = steps_.split(fill.crossing, width_, "", "", {0, 1});
       steps_.nest({rows.outer, columns.outer, rows.inner, columns.inner});
     }
   }
 
-  /// Where a row is walked several times, the walk with the most arithmetic fetches the next row.
-  void fetch_next_rows(const Lanes& lanes) {
-    const NestLoop* rows = nest_.band_end();
-    if (lanes.size() < 2 || rows == nullptr || !rows->is_free || !knobs_.stage ||
-        nest_.footprint() < static_cast<double>(target_.l2_bytes * target_.cores)) {
-      return;
-    }
-    const Symbol next = steps_.kernel().parts_of(rows->name).back();
-    const NestLoop* heaviest = std::ranges::max(
-        lanes, {}, [](const NestLoop* loop) { return loop->operations * (loop->reduces ? 2 : 1); });
-    Symbols fetched;
+  /// Asks, once for each array, for what the loads that `is_chosen` takes need `distance` later.
+  template <class Test>
+  void fetch_ahead(const NestLoop* loop, std::int64_t distance, const Test& is_chosen) {
+    Kernel& kernel = steps_.kernel();
     for (const NestAccess& access : nest_.accesses) {
-      const std::int64_t stride = access.stride(rows);
-      if (access.loop == heaviest && !access.is_write && access.stride(heaviest) == 1 &&
-          stride != 0 && stride != irregular &&
-          heaviest->trips * access.bytes < target_.l2_bytes / 8 &&
-          !contains(fetched, access.expr->name)) {
-        fetched.push_back(access.expr->name);
-        steps_.kernel() = add_cache_prefetch(steps_.kernel(), access.expr->name, next, 1,
-                                             "id:" + access.statement.str());
+      const Symbol name = access.expr->name;
+      const auto is_irregular = [](const auto& step) { return step.second == irregular; };
+      if (knobs_.stage && !loop->is_sweep && access.stride(loop) != 0 && !kernel.is_written(name) &&
+          std::ranges::none_of(access.strides, is_irregular) && !contains(fetched_, name) &&
+          is_chosen(access)) {
+        fetched_.push_back(name);
+        kernel = add_cache_prefetch(kernel, name, kernel.parts_of(loop->name).back(), distance,
+                                    "id:" + access.statement.str());
       }
     }
+  }
+
+  /// The processor follows a few long runs of memory by itself, and needs hints for the rest.
+  void add_hints(const Lanes& lanes) {
+    if (nest_.footprint() < static_cast<double>(2 * target_.l2_bytes * target_.cores)) {
+      return;
+    }
+    for (const NestLoop& loop : nest_.loops) {
+      fetch_ahead(&loop, 2, [&](const NestAccess& access) {
+        return walked_ != nullptr && walked_loop(access, walked_) == &loop;
+      });
+    }
+    if (crossing_.other != nullptr) {
+      fetch_ahead(crossing_.other, 2,
+                  [&](const NestAccess& access) { return access.stride(crossing_.lanes) == 1; });
+    }
+    const NestLoop* rows = nest_.band_end();
+    if (rows == nullptr || !rows->is_free) {
+      return;
+    }
+    if (const std::int64_t bytes = record_bytes(rows); bytes > 0) {
+      fetch_ahead(rows, power_above(run_bytes / bytes), [&](const NestAccess& access) {
+        return access.stride(rows) * access.bytes == bytes;
+      });
+    } else if (lanes.size() > 1) {
+      // Of several walks along a row, that with the most arithmetic fetches the next row.
+      const NestLoop* heaviest = std::ranges::max(lanes, {}, [](const NestLoop* loop) {
+        return loop->operations * (loop->reduces ? 2 : 1);
+      });
+      fetch_ahead(rows, 1, [&](const NestAccess& access) {
+        return access.loop == heaviest && access.stride(heaviest) == 1 &&
+               heaviest->trips * access.bytes < target_.l2_bytes / 8;
+      });
+    }
+  }
+
+  /// The size of the short records, one for each iteration of `rows`, that make up most of what the
+  /// nest reads, each element once; 0 if there are none.
+  [[nodiscard]] std::int64_t record_bytes(const NestLoop* rows) const {
+    constexpr std::int64_t line_bytes = 64;
+    constexpr std::int64_t longest_record = 1024;
+    for (const NestAccess& access : nest_.accesses) {
+      const std::int64_t stride = access.stride(rows);
+      if (!access.is_write && stride <= longest_record / access.bytes &&
+          stride * access.bytes > line_bytes && access.footprint() * 2 > access.visits() &&
+          access.footprint() * static_cast<double>(2 * access.bytes) > nest_.footprint()) {
+        return stride * access.bytes;
+      }
+    }
+    return 0;
   }
 
   /// An output that the cache cannot keep is better not read into it first.
@@ -382,6 +442,7 @@ class CpuMapper {
   std::vector<const NestLoop*> free_;  ///< Those that are not tiled.
   std::vector<Outer> tiles_;
   Symbols inner_;
+  Symbols fetched_;
   Crossing crossing_;
   const NestLoop* walked_ = nullptr;  ///< The lanes, if a sequential loop takes them through rows.
   Symbols swept_;                     ///< The loops within a transposed tile.

@@ -200,17 +200,23 @@ class GpuMapper {
   /// A tile goes through local memory, so that it is read and written along its rows.
   void transpose() {
     free_ = by_falling_stride(nest_);
-    const std::int64_t side = scaled(nest_.element_bytes <= 4 ? 2 * warp : warp, knobs_.depth);
-    const auto split = [&](const NestLoop* loop, std::int64_t items, const char* tag) {
+    // The stores get the longer runs, since those that are not aligned cost the most.
+    const bool is_large = nest_.footprint() > static_cast<double>(problem_.target.l2_bytes) / 2;
+    const std::int64_t side =
+        scaled(nest_.element_bytes <= 4 && is_large ? 2 * warp : warp, knobs_.depth);
+    group_ =
+        std::min<std::int64_t>(side > warp ? 2 * group_ : group_, problem_.target.max_group_size);
+    const auto split = [&](const NestLoop* loop, std::int64_t most, std::int64_t items,
+                           const char* tag) {
       take(loop);
-      const std::int64_t length = items_for(loop, side);
-      const Steps::Parts block = steps_.split(loop->name, length, "", "", {0, 1});
+      const std::int64_t length = items_for(loop, most);
+      const Steps::Parts block = steps_.split(loop->name, length, "", "");
       add_groups(block.outer, ceil_div(loop->trips, length));
       const Steps::Parts parts = steps_.split(block.inner, items, "unr", tag);
       append(swept_, {parts.outer, parts.inner});
     };
-    split(crossing_.lanes, warp, "l.0");
-    split(crossing_.other, group_ / warp, "l.1");
+    split(crossing_.lanes, is_large ? 2 * side : side, warp, "l.0");
+    split(crossing_.other, side, group_ / warp, "l.1");
   }
 
   [[nodiscard]] bool has_contended_atomics() const {
@@ -259,6 +265,10 @@ class GpuMapper {
     if (rows < problem_.target.cores && longest->trips >= 16 * group_ && !longest->is_sweep &&
         !can_reduce_across_groups(nest_, outer_reduction(nest_))) {
       width = std::min<std::int64_t>(4 * group_, problem_.target.max_group_size);
+    }
+    if (lanes.size() == 1 && longest->reduces && rows * warp >= capacity_) {
+      width =
+          std::min(width, scaled(warp, -knobs_.depth));  // There are rows enough for a warp each.
     }
     if (longest->is_sweep) {
       width = items_for(longest, group_);

@@ -118,7 +118,8 @@ Crossing crossing_of(const Nest& nest, const NestLoop* lanes) {
     const auto is_same_array = [&](const NestAccess& other) {
       return other.expr->name == access.expr->name;
     };
-    if (!access.is_write && jumps(access) && access.loop->in_band &&
+    if (!access.is_write && jumps(access) &&
+        std::ranges::all_of(access.expr->operands, is_quasi_affine) && access.loop->in_band &&
         access.stride(crossing.lanes) != irregular && crossing.lanes->trips > 1 &&
         std::ranges::count_if(nest.accesses, is_same_array) == 1 &&
         axes_along({crossing.lanes->name}) == 1 &&

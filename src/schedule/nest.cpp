@@ -101,7 +101,10 @@ class Builder {
         note_bound(loop, constraint);
       }
     }
-    loop.visits = static_cast<double>(loop.trips) * (parent != nullptr ? parent->visits : 1);
+    const bool is_triangular =
+        parent != nullptr && parent->bounds_inner && loop.is_static && !loop.most;
+    loop.visits = static_cast<double>(loop.trips) * (parent != nullptr ? parent->visits : 1) *
+                  (is_triangular ? 0.5 : 1);
     if (parent != nullptr) {
       parent->is_leaf = false;
     }

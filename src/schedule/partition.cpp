@@ -204,6 +204,20 @@ void add_reductions(const Expr& expr, const Statement& statement, Symbols around
   }
 }
 
+/// Whether a reduction reads what a statement inside its loop writes, and so runs in step with it.
+bool is_fed(const std::vector<Use>& uses) {
+  SymbolSet written;
+  for (const Use& use : uses) {
+    for (const Symbol name : use.reduces ? Symbols{} : written_names(*use.statement)) {
+      written.insert(name);
+    }
+  }
+  return std::ranges::any_of(uses, [&](const Use& use) {
+    return use.reduces && std::ranges::any_of(read_names(*use.statement),
+                                              [&](Symbol name) { return written.contains(name); });
+  });
+}
+
 /// The users of a loop by place, the first place first.
 std::vector<Statements> by_place(const Kernel& kernel, const std::vector<Use>& uses) {
   constexpr std::size_t most_compared = 64;
@@ -256,6 +270,9 @@ Kernel separate_loops(const Problem& problem) {
   }
   Kernel kernel = problem.kernel;
   for (const Loop* loop : problem.typed.loops()) {
+    if (is_fed(uses[loop->name])) {
+      continue;
+    }
     const std::vector<Statements> places = by_place(problem.typed, uses[loop->name]);
     for (std::size_t k = 1; k < places.size(); ++k) {
       const Statements& users = places[k];

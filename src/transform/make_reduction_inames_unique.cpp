@@ -43,7 +43,7 @@ class Renamer {
   [[nodiscard]] bool is_fed(const Expr& node, Symbol iname) const {
     return std::ranges::any_of(free_names(node), [&](Symbol name) {
       return std::ranges::any_of(kernel_.writers_of(name), [&](const Statement* writer) {
-        return contains(writer->within, iname) && !mentions(all_of(writer->targets), iname);
+        return contains(writer->within, iname);
       });
     });
   }
