@@ -163,6 +163,18 @@ Code real_extreme(Printer& printer, std::string_view stem, const Expr& expr, boo
           packed_suffix(expr->type), is_least ? "min" : "max", tested));
 }
 
+/// A double holds the quotient of two int32 closely enough for its whole part to be exact.
+Code division_through_doubles(Printer& printer, const Expr& expr) {
+  return call_helper(
+      printer, name_of(expr->op), expr, expr->type,
+      fmt::format("const $T whole = __builtin_convertvector(__builtin_convertvector(a, {0}) / "
+                  "__builtin_convertvector(b, {0}), $T);\n"
+                  "const $T rest = a - whole * b, k = (rest != 0) & ((rest ^ b) < 0);\n"
+                  "return ({1}) & (b != 0);",
+                  printer.type_name(float64.with_lanes(expr->type.lanes)),
+                  expr.is(Op::modulo) ? "rest + (b & k)" : "whole + k"));
+}
+
 std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
   const DType type = expr->type;
   if (expr.is(Op::minimum) || expr.is(Op::maximum)) {
@@ -219,6 +231,10 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
             bytes == 4 ? "d" : "q"));
   }
   const bool gives_rest = expr.is(Op::modulo) || expr.is(Op::remainder);
+  if (right < 0 && (expr.is(Op::modulo) || expr.is(Op::floor_divide)) && type.element() == int32 &&
+      fits_x86_register(target, type)) {
+    return division_through_doubles(printer, expr);
+  }
   if (right <= 0 || (!gives_rest && !expr.is(Op::floor_divide) && !expr.is(Op::quotient))) {
     return std::nullopt;
   }
@@ -330,6 +346,16 @@ std::optional<Code> real_operation(Printer& printer, const Expr& expr) {
   }
   if (function == "rsqrt") {
     return printer.expression(cast(type, real(1, type.element())) / with_name(expr, "sqrt"));
+  }
+  if (function == "round") {
+    // Just under a half, so that the largest number below a half is not carried up.
+    const double half =
+        type.element() == float32 ? std::nextafter(0.5F, 0.0F) : std::nextafter(0.5, 0.0);
+    const Expr value = verbatim("a", type);
+    const Expr nudge = call("copysign", {cast(type, real(half, type.element())), value}, type);
+    return call_helper(
+        printer, function, expr, type,
+        fmt::format("return {};", printer.text(call("trunc", {value + nudge}, type))));
   }
   if (function == "fabs" || function == "copysign") {
     return call_helper(

@@ -141,6 +141,28 @@ def test_reductions_along_rows(cpu):
         np.testing.assert_array_equal(out["least"], a.min(axis=1))
 
 
+def test_any_and_all(cpu):
+    body = "some[i] = any(j, a[i, j] > 0)\nevery[i] = all(j, a[i, j] > -1)"
+    knl = on_items(kernel("{[i,j]: 0<=i<m and 0<=j<n}", body), "i", 2)
+    a = np.zeros((5, 131), f32)
+    a[1, 130], a[2, 7], a[3, 130], a[4, 64] = 1, 1, -1, -1
+    out = run(cpu, knl, a=a)
+    assert_close(out["some"], (a > 0).any(axis=1))
+    assert_close(out["every"], (a > -1).all(axis=1))
+
+
+def test_integer_division_and_rounding(cpu):
+    body = "whole[i] = a[i] // b[i]\nrest[i] = a[i] % b[i]\nnear[i] = round(x[i])"
+    edges = np.array([0, 1, -1, 7, -7, 2**31 - 1, -(2**31), 2**31 - 2], i32)
+    a, b = (grid.ravel() for grid in np.meshgrid(edges, edges))
+    x = np.resize(f32([0.5, -0.5, 0.49999997, 2.5, -3.5, 8388609, 1.4, -0.2]), len(a))
+    out = run(cpu, on_items(kernel("{[i]: 0<=i<n}", body)), a=a, b=b, x=x)
+    with np.errstate(all="ignore"):
+        assert_close(out["whole"], a // b)
+        assert_close(out["rest"], a % b)
+    np.testing.assert_array_equal(out["near"][:8], [1, -1, 0, 3, -4, 8388609, 1, 0])
+
+
 def test_a_sum_that_the_user_ordered_is_not_regrouped(cpu):
     body = "<> s = 0.0f {id=a}\nfor j\ns = s + x[j] {id=b, dep=a}\nend\nout[0] = s {dep=b}"
     knl = tr.tag_inames(kernel("{[j]: 0<=j<n}", body), "j:for")

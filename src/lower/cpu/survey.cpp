@@ -20,8 +20,8 @@ bool is_division(const Expr& expr) {
 }
 
 Work cost_of(const Expr& expr) {
-  static const NameSet cheap{"fabs", "fmin",  "fmax", "fma",      "abs",   "floor",
-                             "ceil", "trunc", "rint", "copysign", "isnan", "mul_hi"};
+  static const NameSet cheap{"fabs",  "fmin", "fmax",     "fma",   "abs",   "floor", "ceil",
+                             "trunc", "rint", "copysign", "isnan", "round", "mul_hi"};
   static const NameSet roots{"sqrt", "rsqrt"};
   if (expr.is(Op::divide) || (expr.is(Op::call) && roots.contains(expr->name))) {
     return {.scalar = 3, .vector = 5};
@@ -30,6 +30,7 @@ Work cost_of(const Expr& expr) {
     const bool by_constant = expr.operand(1).is(Op::integer);
     return by_constant && expr->type.bytes() <= 4 ? Work{.scalar = 1.5, .vector = 4}
            : by_constant                          ? Work{.scalar = 1.5, .per_lane = 2}
+           : expr->type == int32                  ? Work{.scalar = 8, .vector = 14}
                                                   : Work{.scalar = 8, .per_lane = 9};
   }
   if ((expr.is(Op::call) && !cheap.contains(expr->name)) ||
