@@ -32,7 +32,6 @@ void ShapeFinder::add(const Statement& statement) {
   }
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): expressions have a bounded depth.
 void ShapeFinder::add(const Expr& expr, const Statement& statement, Symbols& inames) {
   inames.insert(inames.end(), expr->inames.begin(), expr->inames.end());
   if (is_access(expr)) {

@@ -216,8 +216,6 @@ Type common_type(const std::vector<Typed>& operands) {
   return type;
 }
 
-// NOLINTBEGIN(misc-no-recursion): expressions have a bounded depth.
-
 Expr converted(const Typed& value, DType type) {
   const Expr& expr = value.expr;
   const DType from = value.dtype;
@@ -402,7 +400,5 @@ Typed Typer::operator()(const Expr& expr) const {
                                      : arithmetic(expr, operands_of(expr));
   }
 }
-
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace treadle

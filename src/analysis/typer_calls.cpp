@@ -135,8 +135,6 @@ const UserFunction* user_function(const Kernel& kernel, const Expr& expr,
 
 }  // namespace
 
-// NOLINTBEGIN(misc-no-recursion): expressions have a bounded depth.
-
 Typed Typer::offset_of(const Expr& expr) const {
   const Expr& element = expr.operand(0);
   if (!element.is(Op::subscript) ||
@@ -239,7 +237,5 @@ Typed Typer::application(const Expr& expr) const {
   }
   return typed_spelling(expr, operands);
 }
-
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace treadle

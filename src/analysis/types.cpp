@@ -81,7 +81,6 @@ class Inference {
     }
   }
 
-  // NOLINTNEXTLINE(misc-no-recursion): expressions have a bounded depth.
   void add_reads(Node& node, const Expr& expr) {
     if (is_indexof(expr)) {
       return;

@@ -44,8 +44,6 @@ bool is_keyword(std::string_view text) {
 constexpr const char* instead_of_union =
     "loop over a range that covers it, and put the condition in an 'if' block";
 
-// NOLINTBEGIN(misc-no-recursion): NestingGuard bounds it.
-
 /// Appends `left op right`, with `i < min(a, b)` as two comparisons.
 void add_comparison(Exprs& conditions, Op op, const Expr& left, const Expr& right) {
   const bool rising = op == Op::less || op == Op::less_equal;
@@ -373,17 +371,18 @@ class Parser {
   bool in_domain_;
   int depth_ = 0;
 };
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 
-Domain read_domain(Lexer& lexer, Symbols& sizes) { return Parser(lexer, Parser::Purpose::domain).set(sizes); }
+Domain read_domain(Lexer& lexer, Symbols& sizes) {
+  return Parser(lexer, Parser::Purpose::domain).set(sizes);
+}
 
 Exprs read_conditions(Lexer& lexer) {
   Parser parser(lexer, Parser::Purpose::conditions);
   if (lexer.at("[") || lexer.at("{")) {
     Symbols sizes;
-return parser.set(sizes).constraints;
+    return parser.set(sizes).constraints;
   }
   return lexer.at_line_end() ? Exprs{} : parser.disjunction();
 }

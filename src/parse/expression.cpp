@@ -55,7 +55,6 @@ std::optional<DType> cast_named(std::string_view name) {
   return type && (name.back() > '9' || to_string(*type) == name) ? type : std::nullopt;
 }
 
-// NOLINTBEGIN(misc-no-recursion): NestingGuard bounds it.
 class Parser {
  public:
   Parser(Lexer& lexer, ExpressionPlace place)
@@ -340,7 +339,6 @@ class Parser {
   bool in_subscript_ = false;
   int depth_ = 0;
 };
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 

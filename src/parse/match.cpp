@@ -27,7 +27,6 @@ struct Match {
   std::vector<Match> parts{};
 };
 
-// NOLINTBEGIN(misc-no-recursion): the parser bounds the depth.
 class Parser {
  public:
   explicit Parser(std::string_view text) : text_(text) { advance(); }
@@ -174,7 +173,6 @@ std::optional<Statements> candidates(const Match& match, const Kernel& kernel) {
   }
   return std::nullopt;
 }
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 

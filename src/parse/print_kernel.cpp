@@ -84,7 +84,6 @@ std::vector<std::string> statement_lines(const Kernel& kernel) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(misc-no-recursion): a kernel cannot be its own callee.
 std::string to_string(const Kernel& kernel) {
   std::string text = fmt::format("kernel {}\n", kernel.name());
   std::vector<std::string> lines;

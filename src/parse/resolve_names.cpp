@@ -19,7 +19,6 @@ Expr as_reduction(const Expr& extremum) {
   return reduce(extremum->name, {extremum.operand(0)->name}, {extremum.operand(1)});
 }
 
-// NOLINTBEGIN(misc-no-recursion): expressions have a bounded depth.
 class Resolver {
  public:
   Resolver(const Scope& scope, const Substitution& fixed) : scope_(scope), fixed_(fixed) {}
@@ -109,7 +108,6 @@ class Resolver {
   Symbols parameters_;
   Symbols running_;
 };
-// NOLINTEND(misc-no-recursion)
 
 void fix_sizes(Outline& outline, const Substitution& fixed) {
   const auto fix = [&](Expr& size) {

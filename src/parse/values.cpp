@@ -74,8 +74,6 @@ HostArray array_of_bytes(const std::vector<Value>& parts) {
   return array;
 }
 
-// NOLINTBEGIN(misc-no-recursion): the reader bounds the depth.
-
 void flatten(const Value& value, std::span<const std::int64_t> shape,
              std::vector<Number>& numbers) {
   const auto* entries = std::get_if<Value::List>(&value.data);
@@ -272,8 +270,6 @@ std::string full_text(const Value& value) {
   }
   return to_string(value);
 }
-
-// NOLINTEND(misc-no-recursion)
 
 std::string full_text(const Step& step) {
   std::string text;

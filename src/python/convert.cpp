@@ -29,7 +29,6 @@ bool is_instance(nb::handle object, nb::handle type) {
 
 nb::tuple to_tuple(const Shape& shape) { return nb::tuple(nb::cast(shape)); }
 
-// NOLINTBEGIN(misc-no-recursion): `depth` bounds it.
 Value to_value(nb::handle object, int depth) {
   if (object.is_none()) {
     return {};
@@ -67,7 +66,6 @@ Value to_value(nb::handle object, int depth) {
   static const nb::handle plain = helper("plain").release();
   return to_value(plain(object), depth + 1);
 }
-// NOLINTEND(misc-no-recursion)
 
 }  // namespace
 
@@ -95,7 +93,6 @@ DType to_dtype(nb::handle object) {
   return type;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): a record cannot hold itself.
 nb::object from_dtype(DType type) {
   static auto& made = *new std::vector<std::pair<DType, nb::handle>>;
   for (const auto& [known, object] : made) {
@@ -140,7 +137,6 @@ nb::object from_host_array(const HostArray& array) {
 
 Value to_value(nb::handle object) { return to_value(object, 0); }
 
-// NOLINTNEXTLINE(misc-no-recursion): values have a bounded depth.
 nb::object from_value(const Value& value) {
   return std::visit<nb::object>(
       Overloaded{
