@@ -148,7 +148,7 @@ std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target
 
 std::vector<OperatorTiling> cpu_tilings(const Survey& survey, const Target& target) {
   // Straight-line code takes the C compiler about half a millisecond an operation.
-  constexpr std::int64_t most_straight_operations = 200;
+  constexpr std::int64_t most_straight_operations = 260;
   OperatorTiling blocked = register_blocks(survey, target, target.vector_registers >= 32 ? 4 : 2);
   if (const std::int64_t vectors = ceil_div(survey.width, blocked.lanes);
       vectors % blocked.columns != 0) {
@@ -249,19 +249,24 @@ std::vector<OperatorTiling> gpu_tilings(const Survey& survey, const Target& targ
       std::min(target.max_group_size, 384) / warp, 1, blocking.widest_level));
 
   // A coefficient of 64 bits takes two more instructions, and the code must fit the cache.
-  const bool fits = survey.live_bytes <= (is_narrow ? 680 : 560) &&
-                    survey.operations <= (is_narrow ? 10000 : 3000);
+  const std::int64_t most_live = is_narrow ? 680 : survey.operations <= 1600 ? 800 : 560;
+  const bool fits =
+      survey.live_bytes <= most_live && survey.operations <= (is_narrow ? 10000 : 3000);
   std::vector<OperatorTiling> tilings{blocked};
-  if (tensor) {
-    tilings.insert(tilings.begin(), *tensor);
-  }
   tilings.insert(fits ? tilings.begin() : tilings.end(), straight);
+  if (tensor) {
+    // In a chain, registers pass the values on more cheaply than shared memory does.
+    const bool is_one_operator =
+        blocking.looped.size() == 1 && blocking.looped.begin()->second[0] > 2;
+    const bool is_best = !fits || (is_one_operator && blocking.looped_terms > 700);
+    tilings.insert(tilings.begin() + (is_best ? 0 : 1), *tensor);
+  }
   return tilings;
 }
 
 /// OpenCL on a CPU makes vectors of work items, which it does best with no loop inside them.
 std::vector<OperatorTiling> opencl_cpu_tilings(const Survey& survey) {
-  constexpr std::int64_t most_straight_operations = 2000;
+  constexpr std::int64_t most_straight_operations = 2600;
   const OperatorTiling straight{.lanes = 64};
   const OperatorTiling blocked{.lanes = 4, .columns = 4, .rows = 6, .pack_from = 4096};
   return survey.operations <= most_straight_operations ? std::vector{straight, blocked}

@@ -29,10 +29,10 @@ void check_instruction(const fixed::Column& column, const OperatorTiling& tiling
   }
   // A multiple of 8 workers would be taken for the lanes of the instruction.
   if (tiling.lanes != MatrixInstruction::lanes || tiling.lane_tag != "l.0" || tiling.rows == 0 ||
-      tiling.workers % 8 == 0) {
+      tiling.prefetch > 0 || tiling.workers % 8 == 0) {
     refuse(column.kernel,
-           "a matrix instruction needs 32 lanes on l.0, blocks of rows, and a number of workers "
-           "that 8 does not divide");
+           "a matrix instruction needs 32 lanes on l.0, blocks of rows, no prefetch, and a number "
+           "of workers that 8 does not divide");
   }
 }
 
@@ -82,8 +82,7 @@ Kernel tile(const Kernel& kernel, const Arguments& arguments) {
         inputs.push_back(node.expr);
       }
     }
-    (arguments.lane_tag == "l.0" ? fixed::prefetch_first : fixed::add_prefetches)(phases.phases,
-                                                                                  inputs);
+    fixed::add_prefetches(phases.phases, inputs);
   }
   return fixed::write_tiles(column, phases, iname, arguments);
 }

@@ -413,14 +413,4 @@ void add_prefetches(std::vector<Phase>& phases, const Exprs& elements) {
   }
 }
 
-void prefetch_first(std::vector<Phase>& phases, const Exprs& elements) {
-  for (const Exprs& like : by_pattern(elements)) {
-    Phase phase{.level = phases.front().level};
-    for (const Expr& element : like) {
-      phase.code.lines = {{{}, with_holes(phase.instances.emplace_back(), {element}, false)}};
-    }
-    phases.insert(phases.begin(), std::move(phase));
-  }
-}
-
 }  // namespace treadle::fixed

@@ -62,7 +62,4 @@ struct Phases {
 /// Spreads a prefetch of each element in `elements` over the phases, in step with their work.
 void add_prefetches(std::vector<Phase>& phases, const Exprs& elements);
 
-/// Prefetches them all in phases of their own, before the others.
-void prefetch_first(std::vector<Phase>& phases, const Exprs& elements);
-
 }  // namespace treadle::fixed

@@ -22,8 +22,7 @@ constexpr std::int64_t quads = MatrixInstruction::lanes / quad;
 struct Place {
   Symbols loops;       ///< Outermost first.
   Symbols step_loops;  ///< Inside them.
-  Exprs guards;
-  Exprs store_guards;  ///< Of what follows the steps.
+  Exprs guards;        ///< Of all that is stored, or that another work item may be writing.
   Expr task = 0;
   Expr column = 0;  ///< Within the tile.
   Expr step = 0;
@@ -170,19 +169,37 @@ class Writer {
     }
   }
 
-  /// Deals tasks out to the workers in turn. Those left without one skip the last round, or with
-  /// `in_step` go through it under a guard.
-  void add_task_loops(Place& place, std::int64_t tasks, Tag tag, bool in_step = false) {
+  /// Deals tasks out to the workers in turn. Those left without one skip the last round. With
+  /// `in_step` they repeat another's and store nothing, which keeps branches away from the loads.
+  void add_task_loops(Place& place, std::int64_t tasks, std::int64_t most_unrolled, bool in_step) {
     Domain domain;
     const std::int64_t workers = tiling_.workers;
-    const Expr round = add_loop(domain, "block", ceil_div(first_worker_ + tasks, workers), tag);
+    const std::int64_t first = in_step ? 0 : first_worker_;
+    const std::int64_t rounds = ceil_div(first + tasks, workers);
+    const Expr round = add_loop(domain, "block", rounds,
+                                unrolled(ceil_div(rounds, ceil_div(rounds, most_unrolled))));
     const Expr worker =
         add_loop(domain, "worker", workers, {TagKind::local, has_instruction() ? 2 : 1});
-    place.task = simplify_index(workers * round + worker - first_worker_);
+    place.task = simplify_index(workers * round + worker - first);
     const Exprs exists = without_implied({place.task >= 0, place.task < tasks}, domain.constraints);
     treadle::append(in_step ? place.guards : domain.constraints, exists);
-    first_worker_ = (first_worker_ + tasks) % workers;
+    place.task = place.guards.empty() ? place.task : minimum(place.task, tasks - 1);
+    first_worker_ = (first + tasks) % workers;
     enter(place.loops, std::move(domain));
+  }
+
+  /// A work item has only as many loads in flight as it has in a row.
+  [[nodiscard]] Tag unrolled(std::int64_t times) const {
+    return has_vectors() || times < 2 ? Tag{TagKind::sequential}
+                                      : Tag{TagKind::unroll_hint, static_cast<int>(times)};
+  }
+
+  /// Whether an access is to scratch memory or to an output.
+  [[nodiscard]] bool is_mutable(const Expr& access) const {
+    return access.is(Op::subscript) &&
+           (kernel_.is_written(access->name) || std::ranges::any_of(scratch_, [&](auto& names) {
+              return names.first == access->name || names.second == access->name;
+            }));
   }
 
   [[nodiscard]] Expr column_at(const Place& place) const {
@@ -230,14 +247,14 @@ class Writer {
       counts.push_back(static_cast<std::int32_t>(instance.steps));
     }
     const std::int32_t most = std::ranges::max(counts);
-    // A work item has only as many loads in flight as it has in a row.
-    const auto unrolled = [&](std::int64_t times) {
-      return has_vectors() || times < 2 ? Tag{TagKind::sequential}
-                                        : Tag{TagKind::unroll_hint, static_cast<int>(times)};
-    };
+    constexpr std::int64_t lines_in_flight = 72;
+    const std::int64_t together = most > 0 ? 1 : lines_in_flight / std::ssize(phase.code.lines);
+    const bool is_copy =
+        together > 8 && std::ranges::none_of(phase.code.lines, [&](const Line& line) {
+          return line.target.null() || is_mutable(line.value);
+        });
     Place place;
-    add_task_loops(place, std::ssize(counts),
-                   unrolled(most > 0 ? 1 : 48 / std::ssize(phase.code.lines)));
+    add_task_loops(place, std::ssize(counts), is_copy ? together : 1, is_copy);
     Domain steps;
     place.step = most > 0 ? add_loop(steps, "term", std::max(most, 2), unrolled(4)) : 0;
     if (Expr count = count_at(place, counts); !count.is(Op::integer)) {
@@ -263,14 +280,14 @@ class Writer {
     const std::int64_t depth = matrix_instruction(tiling_.instruction).depth;
     const MatrixBlocks blocks = as_matrix_blocks(phase, tiling_.rows, depth);
     Place place;
-    add_task_loops(place, std::ssize(blocks.real_rows), {TagKind::sequential}, true);
+    add_task_loops(place, std::ssize(blocks.real_rows), 1, true);
 
     Domain rows;
     const Expr run = add_loop(rows, "row_run", blocks.rows / quad, {TagKind::ilp});
     const Expr row = quad * run + add_loop(rows, "row_lane", quad, {TagKind::local, 0});
     enter(place.loops, std::move(rows));
     if (std::ranges::min(blocks.real_rows) < blocks.rows) {
-      place.store_guards = {row < count_at(place, blocks.real_rows)};
+      place.guards.push_back(row < count_at(place, blocks.real_rows));
     }
     add_column_loops(place, {TagKind::ilp}, {{quads, {TagKind::local, 1}}});
 
@@ -296,7 +313,6 @@ class Writer {
                                        : subscript(found->second, {node.operand(0), place.column});
       }));
     };
-    Exprs guards = place.guards;
     std::size_t locals = 0;
     for (const auto& [target, value, in_loop] : code.lines) {
       values[iname_] = column_at(place) + (target.null() ? tiling_.prefetch * width_ : 0);
@@ -310,13 +326,13 @@ class Writer {
       if (is_new) {
         values[target->name] = add_scalar("value", type);
       }
+      const bool is_guarded = !place.guards.empty() && !in_loop && is_mutable(value);
       append({.kind = target.null() ? StatementKind::prefetch : StatementKind::assign,
               .targets = target.null() ? Exprs{} : Exprs{placed(target)},
-              .value = placed(value),
-              .predicates = guards,
+              .value = is_guarded ? select(all_of(place.guards), placed(value), 0) : placed(value),
+              .predicates = target.is(Op::subscript) ? place.guards : Exprs{},
               .instruction = in_loop ? Symbol(tiling_.instruction) : Symbol()},
              in_loop ? with_steps : place.loops);
-      treadle::append(guards, in_loop ? place.store_guards : Exprs{});
     }
   }
 
@@ -337,9 +353,7 @@ class Writer {
 
   /// No task touches what another of its level writes, which the tables hide from the checks.
   void promise_no_race(Statement& statement, const Expr& access, bool writes) {
-    const bool is_scratch =
-        std::ranges::any_of(scratch_, [&](auto& s) { return s.second == access->name; });
-    if (!access.is(Op::subscript) || !(is_scratch || kernel_.is_written(access->name))) {
+    if (!is_mutable(access)) {
       return;
     }
     auto& accesses = level_accesses_[access->name];
