@@ -38,7 +38,7 @@ TEST(ParallelFor, VisitsEachIndexOnce) {
       ++visits[k];
     }
   });
-  EXPECT_EQ(std::ranges::count(visits, 1), std::ssize(visits));
+  EXPECT_TRUE(std::ranges::all_of(visits, [](const auto& count) { return count.load() == 1; }));
 }
 
 TEST(ParallelFor, PassesOnAnError) {
