@@ -10,6 +10,7 @@
 #include "treadle/runtime/executor.hpp"
 #include "treadle/support/error.hpp"
 #include "verify/arguments.hpp"
+#include "verify/machine.hpp"
 
 namespace treadle {
 namespace {
@@ -107,12 +108,13 @@ double operations_of(const Kernel& kernel, const HostArguments& sizes) {
   return total;
 }
 
-HostArguments run_reference(const Kernel& plain, const CommandQueue& queue,
+HostArguments run_reference(const Kernel& kernel, const Kernel& plain, const CommandQueue& queue,
                             const HostArguments& all, const Symbols& weak) {
   // Source that the user gives is written for the device.
   const bool has_source = !plain.settings().functions.empty();
-  if (!has_source && operations_of(plain, all) <= interpreted_operations) {
-    return interpret(plain, arguments_for(plain, all), weak);
+  // Without its tags, a kernel whose work items exchange values means something else.
+ if (!has_source && (operations_of(plain, all) <= interpreted_operations || !verify::find_exchanges(plain, kernel).empty())) {
+ return interpret(kernel, arguments_for(plain, all), weak);
   }
   const CommandQueue& serial = has_source ? queue : CommandQueue::host();
   return fetch(Executor(plain, {.auto_schedule = false})(serial, place(serial, plain, all, weak)));
@@ -199,7 +201,7 @@ AutoTestResult auto_test_vs_ref(const Kernel& reference, const CommandQueue& que
   if (options.do_check) {
     HostArguments expected;
     reference_seconds =
-        seconds_of([&] { expected = run_reference(plain, queue, all, options.weak); });
+        seconds_of([&] { expected = run_reference(reference, plain, queue, all, options.weak); });
     check(call.kernel, outputs, expected, options);
   }
   AutoTestResult result = time_calls(queue, [&] { bound(); }, options);

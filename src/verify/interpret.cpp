@@ -72,7 +72,8 @@ HostArguments interpret(const Kernel& kernel, const HostArguments& arguments, co
   for (const Loop* loop : machine.kernel.loops()) {
     machine.integers[loop->name] = 0;
   }
-  place_arguments(machine, call, arguments);
+  machine.exchanges = verify::find_exchanges(machine.kernel, kernel);
+ place_arguments(machine, call, arguments);
   place_temporaries(machine, call);
   verify::compile_statements(machine)();
   HostArguments outputs;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -26,6 +27,15 @@ struct Accumulator {
   std::vector<Codes> results;
 };
 
+/// A statement at which the work items along some loops meet: a barrier, or the filling of an
+/// array that the others read. Each does all that comes before it, and only then what comes after.
+struct Exchange {
+  const Statement* statement;
+  Symbols loops;
+};
+/// The one use of tags: they say which loops of `kernel` are work items.
+[[nodiscard]] std::vector<Exchange> find_exchanges(const Kernel& kernel, const Kernel& scheduled);
+
 /// Closures point into it, so it must not move.
 struct Machine {
   Kernel kernel;  ///< Typed, with no rule or callee.
@@ -34,7 +44,21 @@ struct Machine {
   std::unordered_map<Symbol, Shape> shapes{};
   /// The sizes, and the present value of each loop.
   std::unordered_map<Symbol, std::int64_t> integers{};
+  std::vector<Exchange> exchanges{};
+  /// Of the temporaries that have `loops_with_own_copy`, by the values of those loops.
+  std::unordered_map<Symbol, std::map<Shape, HostArray>> copies{};
+
+  [[nodiscard]] Shape values_of(const Symbols& loops) const {
+    Shape values;
+    for (const Symbol iname : loops) {
+      values.push_back(integers.at(iname));
+    }
+    return values;
+  }
 };
+
+/// The loops of exchanges along which a temporary is private to each work item.
+[[nodiscard]] Symbols loops_with_own_copy(const Machine& machine, const Variable& variable);
 
 /// Where an expression stands.
 struct Scope {
@@ -84,8 +108,9 @@ struct Place {
 /// Which of `leaves_of(type)` make up a lane or a field, as a range.
 [[nodiscard]] std::pair<std::size_t, std::size_t> member_leaves(DType type, Symbol name);
 
-/// `scope.nest` must not hold the reduction's own loops.
-[[nodiscard]] Accumulator make_accumulator(const Scope& scope, const Expr& reduction);
+/// `scope.nest` must not hold the reduction's own loops. There is a state for each value of the
+/// loops `apart`.
+[[nodiscard]] Accumulator make_accumulator(const Scope& scope, const Expr& reduction, const Symbols& apart = {});
 /// The same results, each of which runs the whole reduction when it is read.
 [[nodiscard]] Accumulator compile_reduction(const Scope& scope, const Expr& reduction);
 /// `scope` inside the loops of `reduction`.
@@ -101,6 +126,8 @@ struct Task {
   std::vector<std::size_t> after{};
   Action action{};
 };
+/// Adds a task outside the loops of each exchange, and moves those loops inside its others.
+void add_exchanges(const Machine& machine, std::vector<Task>& tasks);
 /// All the tasks in the reference order. A loop is entered again only where that cannot be
 /// avoided. Throws Error if they wait for each other.
 [[nodiscard]] Action compile_order(Machine& machine, std::vector<Task> tasks);

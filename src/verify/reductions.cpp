@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <string_view>
+#include <tuple>
 
 #include "treadle/support/error.hpp"
 #include "verify/machine.hpp"
@@ -15,7 +16,34 @@ struct State {
   Codes inputs;
   std::vector<Cell> totals;
   bool is_empty = true;
+
+  /// Puts the totals aside, and takes up those kept for `key`.
+  void turn_to(const Shape& key) {
+    aside_[key_] = {totals, is_empty};
+    key_ = key;
+    if (const auto found = aside_.find(key); found != aside_.end()) {
+      std::tie(totals, is_empty) = found->second;
+    }
+  }
+
+ private:
+  Shape key_;
+  std::map<Shape, std::pair<std::vector<Cell>, bool>> aside_;
 };
+
+void keep_apart(Accumulator& accumulator, const std::function<void()>& turn) {
+  const auto wrap = [&](auto& step) {
+    step = [turn, step] {
+      turn();
+      return step();
+    };
+  };
+  wrap(accumulator.reset);
+  wrap(accumulator.update);
+  for (Codes& result : accumulator.results) {
+    std::ranges::for_each(result, wrap);
+  }
+}
 
 Op operator_of(std::string_view name) {
   static const std::map<std::string_view, Op> operators{
@@ -113,7 +141,7 @@ Scope inside(Scope scope, const Expr& reduction) {
   return scope;
 }
 
-Accumulator make_accumulator(const Scope& scope, const Expr& reduction) {
+Accumulator make_accumulator(const Scope& scope, const Expr& reduction, const Symbols& apart) {
   const std::string& name = reduction->name.str();
   const Op op = operator_of(name);
   Accumulator accumulator = operands_of(inside(scope, reduction), reduction);
@@ -139,7 +167,10 @@ Accumulator make_accumulator(const Scope& scope, const Expr& reduction) {
   accumulator.update = name.starts_with("arg") ? extreme_update(state, op, accumulator.types)
                        : name.starts_with("segmented") ? segmented_update(state, combine)
                                                        : plain_update(state, combine);
-  return accumulator;
+ if (!apart.empty()) {
+ keep_apart(accumulator, [state, apart, machine = scope.machine] { state->turn_to(machine->values_of(apart)); });
+ }
+ return accumulator;
 }
 
 Accumulator compile_reduction(const Scope& scope, const Expr& reduction) {

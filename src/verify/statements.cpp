@@ -117,16 +117,19 @@ class TaskList {
     tasks_[number].after = std::move(after);
   }
 
-  /// Whether a reduction in `expr` reads what another statement writes inside its loops.
-  [[nodiscard]] bool reads_from_own_loops(const Expr& expr) const {
-    return any_node(expr, [&](const Expr& node) {
-      return node.is(Op::reduce) && std::ranges::any_of(free_names(node), [&](Symbol name) {
-               return std::ranges::any_of(kernel_.writers_of(name), [&](const Statement* writer) {
-                 return std::ranges::find_first_of(writer->within, node->inames) !=
-                        writer->within.end();
-               });
-             });
+  /// A statement that writes, inside the loops of a reduction in `expr`, what the reduction reads.
+  [[nodiscard]] const Statement* writer_in_own_loops(const Expr& expr) const {
+    const Statement* found = nullptr;
+    visit(expr, [&](const Expr& node) {
+      for (const Symbol name : node.is(Op::reduce) ? free_names(node) : Symbols{}) {
+        for (const Statement* writer : kernel_.writers_of(name)) {
+          if (std::ranges::find_first_of(writer->within, node->inames) != writer->within.end()) {
+            found = writer;
+          }
+        }
+      }
     });
+    return found;
   }
 
   /// Makes tasks of the reductions that must be updated in a loop with other statements, and
@@ -136,14 +139,18 @@ class TaskList {
       for (const Expr& operand : expr->operands) {
         share_loops(scope, operand, after);
       }
-    } else if (!outside_.contains(expr) && reads_from_own_loops(expr)) {
-      const Scope inner = inside(scope, expr);
+    } else if (const Statement* writer = writer_in_own_loops(expr); writer != nullptr && !outside_.contains(expr)) {
+      Scope inner = inside(scope, expr);
+      // The loops that the two share go outside, in the writer's order.
+      const Symbols shared = tasks_[numbers_[writer->id]].nest;
+      std::ranges::stable_sort(inner.nest, {}, [&](Symbol iname) { return std::ranges::find(shared, iname); });
+      const bool is_nested = std::equal(scope.nest.begin(), scope.nest.end(), inner.nest.begin());
       std::vector<std::size_t> before_update = after;
       std::erase_if(before_update, [&](std::size_t task) { return task >= numbers_.size(); });
       for (const Expr& operand : expr->operands) {
         share_loops(inner, operand, before_update);
       }
-      const Accumulator& accumulator = outside_[expr] = make_accumulator(scope, expr);
+      const Accumulator& accumulator = outside_[expr] = make_accumulator(scope, expr, is_nested && machine_.exchanges.empty() ? Symbols{} : scope.nest);
       before_update.push_back(tasks_.size());
       tasks_.push_back({scope.statement, scope.nest, {}, accumulator.reset});
       after.push_back(tasks_.size());
@@ -162,7 +169,9 @@ class TaskList {
 }  // namespace
 
 Action compile_statements(Machine& machine) {
-  return compile_order(machine, TaskList(machine).compile_all());
+  std::vector<Task> tasks = TaskList(machine).compile_all();
+ add_exchanges(machine, tasks);
+ return compile_order(machine, std::move(tasks));
 }
 
 }  // namespace treadle::verify

@@ -96,6 +96,44 @@ def test_a_reduction_reads_a_scalar_from_its_own_loop():
     assert tr.interpret(knl, a=np.arange(5))["out"] == 20
 
 
+def test_a_reduction_runs_in_step_with_a_statement_in_an_outer_loop():
+    knl = tr.make_kernel(
+        "{[i,k,j,p]: 0<=i<5 and 0<=k<3 and 0<=j,p<4}",
+        ["<> t[p] = x[k, p]", "y[i] = sum((k, j), a[i, k, j]*t[j])"],
+    )
+    a, x = rng.integers(0, 9, (5, 3, 4)), rng.integers(0, 9, (3, 4))
+    assert_array_equal(tr.interpret(knl, a=a, x=x)["y"], (a * x).sum(axis=(1, 2)))
+
+
+def test_work_items_meet_at_barriers_and_keep_their_own_scalars():
+    knl = tr.make_kernel(
+        "{[i,k]: 0<=i<8 and 0<=k<3}",
+        """
+        for i
+            <> own = a[i]
+            for k
+                <> t[i] = own
+                ... lbarrier
+                own = own + t[(i + 1) % 8]
+                ... lbarrier
+            end
+            out[i] = own
+        end
+        """,
+        seq_dependencies=True,
+    )
+    expected = a = rng.integers(0, 9, 8)
+    for _ in range(3):
+        expected = expected + np.roll(expected, -1)
+    assert_array_equal(tr.interpret(tr.tag_inames(knl, "i:l.0"), a=a)["out"], expected)
+
+
+def test_work_items_read_what_others_put_in_an_array():
+    knl = tr.make_kernel("{[i]: 0<=i<8}", ["<> t[i] = a[i]", "out[i] = t[7 - i]"])
+    out = tr.interpret(tr.tag_inames(knl, "i:l.0"), a=np.arange(8))["out"]
+    assert_array_equal(out, np.arange(8)[::-1])
+
+
 def test_domains_with_strides_triangles_and_bounds_from_data():
     knl = tr.make_kernel("{[i,j]: 0<=i<5 and 0<=j<i and j mod 2 = 0}", "s[i] = sum(j, 1 + j)")
     assert_array_equal(tr.interpret(knl)["s"], [0, 1, 1, 4, 4])
