@@ -50,15 +50,16 @@ def solve(queue: Any, matrix: Any, b: np.ndarray, tolerance: float = 1e-9) -> tu
     raise ArithmeticError("conjugate gradients did not converge")
 
 
-def main() -> None:
-    queue = tr.CommandQueue(*sys.argv[1:])
-    matrix = laplacian(queue, 200)
+def main(device: str = "") -> None:
+    queue = tr.CommandQueue(device)
+    matrix = laplacian(queue, 60)
     b = np.random.default_rng(0).random(matrix.shape[0])
     x, steps = solve(queue, matrix, b)
     residual = np.linalg.norm(b - matrix @ x.get()) / np.linalg.norm(b)
     print(matrix)
-    print(f"{steps} steps, relative residual {residual:.1e}")
+    assert residual < 1e-8
+    print(f"correct after {steps} steps, with a relative residual of {residual:.1e}")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

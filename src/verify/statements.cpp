@@ -98,10 +98,11 @@ class TaskList {
  private:
   void add(const Statement& statement) {
     const std::size_t number = numbers_[statement.id];
-    std::vector<std::size_t> after;
+    earlier_.clear();
+    std::vector<std::size_t> updates;
     for (const Symbol id : statement.depends_on) {
       if (numbers_.contains(id)) {
-        after.push_back(numbers_[id]);
+        earlier_.push_back(numbers_[id]);
       }
     }
     if (statement.kind == StatementKind::assign) {
@@ -110,11 +111,11 @@ class TaskList {
       Exprs values = results_of(statement.value);
       for (Expr& value : values) {
         value = with_types(kernel_, value);
-        share_loops(scope, value, after);
+        share_loops(scope, value, updates);
       }
       tasks_[number].action = guarded(scope, compile_assignment(scope, values));
     }
-    tasks_[number].after = std::move(after);
+    tasks_[number].after = updates.empty() ? earlier_ : updates;
   }
 
   /// A statement that writes, inside the loops of a reduction in `expr`, what the reduction reads.
@@ -139,18 +140,21 @@ class TaskList {
       for (const Expr& operand : expr->operands) {
         share_loops(scope, operand, after);
       }
-    } else if (const Statement* writer = writer_in_own_loops(expr); writer != nullptr && !outside_.contains(expr)) {
+    } else if (const Statement* writer = writer_in_own_loops(expr);
+               writer != nullptr && !outside_.contains(expr)) {
       Scope inner = inside(scope, expr);
       // The loops that the two share go outside, in the writer's order.
       const Symbols shared = tasks_[numbers_[writer->id]].nest;
-      std::ranges::stable_sort(inner.nest, {}, [&](Symbol iname) { return std::ranges::find(shared, iname); });
+      std::ranges::stable_sort(inner.nest, {},
+                               [&](Symbol iname) { return std::ranges::find(shared, iname); });
       const bool is_nested = std::equal(scope.nest.begin(), scope.nest.end(), inner.nest.begin());
-      std::vector<std::size_t> before_update = after;
-      std::erase_if(before_update, [&](std::size_t task) { return task >= numbers_.size(); });
+      std::vector<std::size_t> before_update;
       for (const Expr& operand : expr->operands) {
         share_loops(inner, operand, before_update);
       }
-      const Accumulator& accumulator = outside_[expr] = make_accumulator(scope, expr, is_nested && machine_.exchanges.empty() ? Symbols{} : scope.nest);
+      const Accumulator& accumulator = outside_[expr] = make_accumulator(
+          scope, expr, is_nested && machine_.exchanges.empty() ? Symbols{} : scope.nest);
+      before_update = before_update.empty() ? earlier_ : before_update;
       before_update.push_back(tasks_.size());
       tasks_.push_back({scope.statement, scope.nest, {}, accumulator.reset});
       after.push_back(tasks_.size());
@@ -162,6 +166,7 @@ class TaskList {
   Machine& machine_;
   const Kernel& kernel_;
   std::vector<Task> tasks_;
+  std::vector<std::size_t> earlier_;  ///< What the present statement depends on.
   std::unordered_map<Symbol, std::size_t> numbers_;
   std::unordered_map<Expr, Accumulator> outside_;
 };
@@ -170,8 +175,8 @@ class TaskList {
 
 Action compile_statements(Machine& machine) {
   std::vector<Task> tasks = TaskList(machine).compile_all();
- add_exchanges(machine, tasks);
- return compile_order(machine, std::move(tasks));
+  add_exchanges(machine, tasks);
+  return compile_order(machine, std::move(tasks));
 }
 
 }  // namespace treadle::verify

@@ -13,7 +13,15 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.mark.parametrize(
-    "name", ["main_job", "global_barrier", "vector_types", "image_products", "vector_sums"]
+    "name",
+    [
+        "main_job",
+        "global_barrier",
+        "vector_types",
+        "image_products",
+        "vector_sums",
+        "sparse_solver",
+    ],
 )
 def test_example(name, device, capsys):
     runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"](device)

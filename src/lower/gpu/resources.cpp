@@ -66,7 +66,7 @@ std::int64_t bytes_of(const Storage& array) {
 
 /// Left to itself, the compiler saves registers by making a batch of gathers one after the other.
 std::int64_t groups_for_gathers(const lowered::Launch& launch) {
-  const std::int64_t other_registers = getenv("REGS") ? atoi(getenv("REGS")) : 20;
+  constexpr std::int64_t other_registers = 20;
   constexpr std::int64_t items_of_a_core = 2048;
   NameSet in_subscripts;
   visit_parts(launch.body, [&](const Expr& part) {
@@ -94,9 +94,8 @@ std::int64_t groups_for_gathers(const lowered::Launch& launch) {
   const std::int64_t items = launch.group_size[0] * launch.group_size[1] * launch.group_size[2];
   const std::int64_t registers = cpu::round_up(other_registers + most_bytes / 4, 8);
   const std::int64_t resident = std::min(registers_of_a_core / registers, items_of_a_core);
-  return most_bytes == 0 || other_registers == 0
-             ? 0
-             : std::max<std::int64_t>(resident / std::max<std::int64_t>(items, 64), 1);
+  return most_bytes == 0 ? 0
+                         : std::max<std::int64_t>(resident / std::max<std::int64_t>(items, 64), 1);
 }
 
 }  // namespace

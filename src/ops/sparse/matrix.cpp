@@ -57,7 +57,9 @@ const Executor& executor_for(const Product& product) {
   const auto found = executors.find(product);
   return found != executors.end()
              ? found->second
-             : executors.emplace(product, Executor(make_product(product))).first->second;
+             : executors
+                   .emplace(product, Executor(schedule_product(write_product(product), product)))
+                   .first->second;
 }
 
 /// Scalars are weak: they change the kind of the result, but not its precision.

@@ -9,16 +9,12 @@
 namespace treadle::sparse {
 namespace {
 
-int knob(const char* n, int d) {
-  const char* v = getenv(n);
-  return v ? atoi(v) : d;
-}
-
 /// The length of batch that wastes the least on loads past the slices' ends and on waiting.
 int best_batch(const Pattern& pattern) {
-  // Longer ones take too many registers, unless nearly every read of x misses the cache.
-  const int longest = pattern.near.size() > pattern.far.size() ? 5 : 9;
-  constexpr int wait_in_steps = 2;
+  // Far columns miss the nearest cache, so waiting costs more.
+  const bool is_scattered = pattern.far.size() > pattern.near.size() + pattern.rows;
+  const int longest = is_scattered ? 16 : 8;
+  const int wait_in_steps = is_scattered ? 12 : 2;
   std::pair<std::int64_t, int> best{std::numeric_limits<std::int64_t>::max(), 1};
   for (int batch = 1; batch <= longest; ++batch) {
     std::int64_t cost = 0;
@@ -30,42 +26,31 @@ int best_batch(const Pattern& pattern) {
   return best.second;
 }
 
+/// Batches take registers from all forms, and gain nothing for a rare one or for one that reads
+/// only the cache.
+unsigned forms_worth_batches(const Values& values) {
+  const auto& steps = values.steps_by_form;
+  const std::int64_t rare = std::reduce(steps.begin(), steps.end()) / 32;
+  unsigned forms = 0;
+  for (std::size_t form = 0; form < steps.size(); ++form) {
+    forms |= steps[form] > rare ? 1U << form : 0;
+  }
+  return forms & ~(1U << Slice::form_of(ColumnKind::diagonal, ValueKind::shared));
+}
+
 /// A matrix that leaves a GPU room takes as long as its longest slice, so teams share the steps.
-void plan_batches(const Target& target, const Pattern& pattern, const Values& values,
-                  Product& product) {
-  constexpr int largest_team = 16;
-  constexpr int longest_batch = 8;
-  const std::int64_t lanes = pattern.slices.size() * product.height;
+void plan_teams(const Target& target, const Pattern& pattern, Product& product) {
+  constexpr std::int64_t longest_batch = 8;
+  constexpr std::int64_t enough_steps = 4;
+  const int largest = std::min(16, target.max_group_size / product.height);
   const std::int64_t longest = std::ssize(pattern.slices_by_steps) - 1;
-  const auto fits = [&](int team) {
-    return team <= knob("TEAM", largest_team) && team * product.height <= target.max_group_size &&
-           !fills_gpu(target, lanes * team * knob("ROOM", 1) / 2);
-  };
-  while (longest >
-             (lanes * product.team < knob("FEW", 20000) && product.team < 4 ? 2 : knob("EACH", 4)) *
-                 product.team &&
-         fits(2 * product.team)) {
+  while (longest > enough_steps * product.team && 2 * product.team <= largest &&
+         !fills_gpu(target, pattern.slices.size() * product.height * 2 * product.team)) {
     product.team *= 2;
   }
-  product.batch = fills_gpu(target, lanes)
-                      ? knob("BATCH", best_batch(pattern))
-                      : static_cast<int>(std::clamp<std::int64_t>(ceil_div(longest, product.team),
-                                                                  1, longest_batch));
+  product.batch =
+      static_cast<int>(std::clamp(ceil_div(longest, product.team), std::int64_t{1}, longest_batch));
   product.batched_forms = product.forms;
-
-  if (fills_gpu(target, lanes)) {
-    // Batches take registers from all forms, and gain nothing for rare ones or for those that
-    // read only the cache.
-    const auto& steps = values.steps_by_form;
-    const std::int64_t rare = std::reduce(steps.begin(), steps.end()) / 32;
-    for (std::size_t form = 0; form < steps.size(); ++form) {
-      const bool is_cached =
-          form == Slice::form_of(ColumnKind::diagonal, ValueKind::shared) && knob("PLAIN", 1);
-      product.batched_forms &=
-          (steps[form] < rare && knob("RARE", 1)) || is_cached ? ~(1U << form) : ~0U;
-    }
-  }
-  product.has_many_pieces = pattern.most_pieces > knob("MANY", 2);
 }
 
 }  // namespace
@@ -82,7 +67,7 @@ Product plan_product(const Target& target, const Pattern& pattern, const Values&
   product.table_size = static_cast<int>(values.table.size());
   product.has_finite_padding = values.has_finite_padding;
   product.is_gpu = target.is_gpu;
-  product.tag = knob("TAG", 0);
+
   const std::int64_t streamed =
       pattern.near.nbytes() + pattern.far.nbytes() + values.codes.nbytes() + values.own.nbytes();
   const std::int64_t cache_bytes =
@@ -91,7 +76,13 @@ Product plan_product(const Target& target, const Pattern& pattern, const Values&
   product.has_large_result = (pattern.rows + pattern.columns) * DType{request.y}.bytes() >
                              std::max(cache_bytes, target.l3_bytes);
   if (target.is_gpu && request.width == 0) {
-    plan_batches(target, pattern, values, product);
+    product.has_many_pieces = pattern.most_pieces > 2;
+    if (fills_gpu(target, pattern.rows)) {
+      product.batch = best_batch(pattern);
+      product.batched_forms = forms_worth_batches(values);
+    } else {
+      plan_teams(target, pattern, product);
+    }
   }
   return product;
 }

@@ -1,26 +1,19 @@
 #include "ops/sparse/product.hpp"
 
+#include <algorithm>
 #include <string>
 
 #include "ops/sparse/storage.hpp"
 #include "support/format.hpp"
 #include "treadle/parse/builder.hpp"
-#include "treadle/transform/loops.hpp"
-#include "treadle/transform/staging.hpp"
 
 namespace treadle::sparse {
 namespace {
 
-constexpr int gpu_group_size = 256;
 constexpr int prefetched_bytes = 2048;
 
 Expr shift_right(const Expr& a, const Expr& b) { return binary(Op::shift_right, a, b); }
 Expr bit_and(const Expr& a, const Expr& b) { return binary(Op::bit_and, a, b); }
-
-int knob(const char* n, int d) {
-  const char* v = getenv(n);
-  return v ? atoi(v) : d;
-}
 
 KernelOptions options_of() {
   KernelOptions options{.name = "sparse_product", .seq_dependencies = true};
@@ -325,7 +318,7 @@ class ProductWriter {
     const Expr value = scaled(whole_total(fmt::format("mate{}", static_cast<int>(kind))));
     const Expr result =
         product_.scaling == Scaling::update ? value + scalar("beta", type_) * y : value;
-    if (kind == Destination::sorted && !product_.is_gpu && product_.width == 0 && knob("TWO", 1)) {
+    if (kind == Destination::sorted && !product_.is_gpu && product_.width == 0) {
       // Only the last slice has lanes with no row, and plain stores beat a masked scatter.
       const Expr last = size("slice_count") - 1;
       store(kind, y, result, {slice_ < last});
@@ -396,58 +389,8 @@ class ProductWriter {
   int form_ = 0;
 };
 
-Kernel spread(const Kernel& kernel, Symbol iname, int per_group, std::string inner_tag) {
-  return split_iname(kernel, iname, per_group,
-                     {.outer_tag = "g.0", .inner_tag = std::move(inner_tag)});
-}
-
-Kernel schedule_batches(Kernel kernel, const Product& product) {
-  kernel = tag_inames(kernel, "batch*:unr, turn*:unr_hint.1", {.ignore_nonexistent = true});
-  for (const Symbol name : {"lanes", "near", "far", "codes", "own"}) {
-    if (product.is_large && kernel.find_variable(name) != nullptr && knob("LDCS", 1)) {
-      kernel = stream_loads(kernel, {name});
-    }
-  }
-  if (product.has_large_result && product.scaling != Scaling::update && knob("STCS", 1)) {
-    kernel = stream_stores(kernel, "y");
-  }
-  return product.team > 1 ? tag_inames(kernel, "s:g.0, member:l.1")
-                          : spread(kernel, "s", knob("GROUP", 128) / product.height, "l.1");
-}
-
-Kernel schedule_slices(Kernel kernel, const Product& product) {
-  if (product.width > 0) {
-    kernel = split_iname(kernel, "side", product.width, {.inner_tag = "l.0"});
-    return tag_inames(kernel, product.is_gpu ? "s:g.0, lane:l.1" : "share:g.0");
-  }
-  kernel = tag_inames(kernel, "lane:l.0");
-  if (product.is_gpu) {
-    return schedule_batches(kernel, product);
-  }
-  const bool is_in_order = product.destinations == 1U << static_cast<int>(Destination::in_order);
-  if (knob("STREAM", 1) && product.has_large_result && is_in_order &&
-      product.scaling != Scaling::update) {
-    kernel = stream_stores(kernel, "y");
-  }
-  return tag_inames(kernel, "share:g.0");
-}
-
-Kernel schedule_pieces(Kernel kernel, const Product& product) {
-  if (product.width > 0) {
-    kernel = split_iname(kernel, "long_side", product.width, {.inner_tag = "l.0"});
-    return spread(kernel, "r", gpu_group_size / product.width, product.is_gpu ? "l.1" : "");
-  }
-  if (product.has_many_pieces) {
-    return spread(tag_inames(kernel, "team:l.0"), "r", gpu_group_size / product.height, "l.1");
-  }
-  return spread(kernel, "r", gpu_group_size, product.is_gpu ? "l.0" : "");
-}
-
 }  // namespace
 
-Kernel make_product(const Product& product) {
-  const Kernel kernel = schedule_slices(ProductWriter(product).write(), product);
-  return kernel.find_loop("r") == nullptr ? kernel : schedule_pieces(kernel, product);
-}
+Kernel write_product(const Product& product) { return ProductWriter(product).write(); }
 
 }  // namespace treadle::sparse

@@ -36,10 +36,9 @@ struct Product : Request {
   int batch = 0;                   ///< On a GPU, the steps whose loads are made together.
   int team = 1;                    ///< On a GPU, the work items that share a lane's steps.
   bool has_finite_padding = true;  ///< No shared value and none in the table is an Inf or a NaN.
-  int tag = 0;
-  bool has_many_pieces = false;   ///< Some row has more pieces than one work item should add.
-  bool is_large = false;          ///< The matrix does not fit in the cores' own caches.
-  bool has_large_result = false;  ///< The vectors do not fit in any cache.
+  bool has_many_pieces = false;    ///< Some row has more pieces than one work item should add.
+  bool is_large = false;           ///< The matrix does not fit in the cores' own caches.
+  bool has_large_result = false;   ///< The vectors do not fit in any cache.
   bool is_gpu = false;
 
   friend auto operator<=>(const Product&, const Product&) = default;
@@ -48,8 +47,10 @@ struct Product : Request {
 [[nodiscard]] Product plan_product(const Target& target, const Pattern& pattern,
                                    const Values& values, const Request& request);
 
-/// The scheduled kernel. Its arguments are `x`, `y`, `alpha`, `beta`, `piece_slices` and the arrays
-/// of Pattern and Values, as far as it needs them.
-[[nodiscard]] Kernel make_product(const Product& product);
+/// The kernel with no schedule. Its arguments are `x`, `y`, `alpha`, `beta`, `piece_slices` and the
+/// arrays of Pattern and Values, as far as it needs them.
+[[nodiscard]] Kernel write_product(const Product& product);
+
+[[nodiscard]] Kernel schedule_product(const Kernel& kernel, const Product& product);
 
 }  // namespace treadle::sparse
