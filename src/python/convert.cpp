@@ -87,7 +87,8 @@ DType to_dtype(nb::handle object) {
   }
   const DType type = Convert<DType>::from({text_of(helper("type_name")(object))});
   constexpr std::size_t most_remembered = 256;
-  if (seen.size() < most_remembered && !nb::isinstance<nb::str>(object)) {
+  const bool may_change = nb::isinstance<nb::list>(object) || nb::isinstance<nb::dict>(object);
+  if (seen.size() < most_remembered && !may_change && !nb::isinstance<nb::str>(object)) {
     seen.emplace(object.inc_ref().ptr(), type);
   }
   return type;

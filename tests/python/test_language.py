@@ -85,6 +85,12 @@ def test_literals_loops_and_sizes_yield(expression, a, want):
     assert type_of(expression, a=a) == np.dtype(want)
 
 
+def test_a_python_scalar_is_not_wrapped_before_it_is_compared_or_divided(cpu_queue):
+    knl = tr.make_kernel(LINE, ["p[i] = min(a[i], c)", "q[i] = a[i] // c", "r[i] = a[i] < c"])
+    p, q, r = knl(cpu_queue, a=np.uint8([200]), c=300)[1]
+    assert (p[0], q[0], r[0]) == (200, 0, True)
+
+
 def test_a_temporary_joins_its_writers():
     knl = tr.make_kernel(
         LINE,
