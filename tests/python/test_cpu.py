@@ -190,6 +190,13 @@ def test_small_tables(cpu):
     assert_close(run(cpu, on_items(knl), x=x, k=k)["y"], 3 + x[k])
 
 
+def test_lanes_that_are_off_are_not_checked(cpu):
+    table = tr.GlobalArg("x", f64, shape=8)
+    knl = kernel("{[i]: 0<=i<10}", "y[i] = x[i - 4] if k[i] > 0 else -1", [table])
+    x, k = RNG.random(8), i32(np.arange(10) >= 4)
+    assert_close(run(cpu, tr.tag_inames(knl, "i:l.0"), x=x, k=k)["y"], np.r_[[-1] * 4, x[:6]])
+
+
 def test_a_bad_index_in_one_lane_is_reported(cpu):
     table = tr.GlobalArg("x", f64, shape="m")
     knl = on_items(kernel("{[i]: 0<=i<n}", "y[i] = sqrt(x[k[i]]) / 3", [table]))

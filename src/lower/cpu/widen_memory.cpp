@@ -60,10 +60,14 @@ bool Widener::is_cheap_by_lanes(const Expr& expr) const {
 Expr Widener::index_vector(const Linear& index, DType type, const Mask& mask) {
   Linear shared{.constant = index.constant};
   Linear by_lane;
+  // A check must see the mask, even where its outcome is a constant.
+  const auto is_known_by_lane = [this](const Expr& atom) {
+    return !reads_memory(atom) && free_names(atom) == Symbols{lane_};
+  };
   Expr total;
   const auto add = [&](const Expr& term) { total = total.null() ? term : total + term; };
   for (const Linear::Term& term : index.terms) {
-    if (!varies(term.atom) || free_names(term.atom) == Symbols{lane_}) {
+    if (!varies(term.atom) || is_known_by_lane(term.atom)) {
       (varies(term.atom) ? by_lane : shared).terms.push_back(term);
       continue;
     }
@@ -71,7 +75,7 @@ Expr Widener::index_vector(const Linear& index, DType type, const Mask& mask) {
         term.coefficient == 1 ? Expr{} : splat(cast(type, index_literal(term.coefficient)), lanes_);
     for (const Expr& factor : factors_of(term.atom)) {
       const Expr lanes = !varies(factor) ? value(cast(type, factor), mask)
-                         : free_names(factor) == Symbols{lane_}
+                         : is_known_by_lane(factor)
                              ? pack(at_lanes(narrowed(type, cast(int64, factor))))
                              : cast(type.with_lanes(lanes_), value(factor, mask));
       product = product.null() ? lanes : product * lanes;
@@ -135,7 +139,8 @@ Expr Widener::read_by_lanes(const Expr& element) {
   if (loaded.null()) {
     Exprs lanes;
     for (int lane = 0; lane < lanes_; ++lane) {
-      lanes.push_back(with_operands(element, {indices_.simplify(at_lane(settled, index_literal(lane)))}));
+      lanes.push_back(
+          with_operands(element, {indices_.simplify(at_lane(settled, index_literal(lane)))}));
     }
     loaded = pack(std::move(lanes));
   }
@@ -161,7 +166,8 @@ Expr Widener::pick(const Expr& element, const Expr& index) const {
       !is_constant(stride_of(indices_.expand(number.operand(0))), 1)) {
     return {};
   }
-  const Expr offsets = intrinsic(Intrinsic::load, {at_lane(number, index_literal(0))}, number->type.with_lanes(lanes_));
+  const Expr offsets = intrinsic(Intrinsic::load, {at_lane(number, index_literal(0))},
+                                 number->type.with_lanes(lanes_));
   return intrinsic(Intrinsic::pick,
                    {with_operands(element, {index_of(shared)}), offsets, index_literal(scale)},
                    vector_of(element->type, lanes_));
