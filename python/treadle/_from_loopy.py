@@ -277,6 +277,8 @@ class Converter:
         for hooks in ("preamble_generators", "symbol_manglers"):
             if getattr(given, hooks):
                 self.leave_out(hooks, "they are Python code; " + _creation.ABSENT[hooks])
+        if not getattr(given.options, "allow_fp_reordering", True):
+            self.leave_out("allow_fp_reordering", "multiply-adds may be fused, and sums regrouped")
         return {
             "name": given.name,
             "assumptions": str(given.assumptions),

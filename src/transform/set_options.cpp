@@ -109,6 +109,12 @@ void set_option(Options& options, const std::string& name, const Value& value) {
     }
     options.matmul_precision =
         precision == "split" ? MatmulPrecision::split : MatmulPrecision::plain;
+  } else if (name == "allow_fp_reordering") {
+    if (!is_on(value)) {
+      throw Error(ErrorCode::unsupported,
+                  "Treadle may always fuse multiply-adds and regroup reductions",
+                  "leave out allow_fp_reordering; parentheses are kept in any case");
+    }
   } else if (name == "edit_code" || name == "edit_cl") {
     if (is_on(value)) {
       throw Error(ErrorCode::unsupported, "Treadle does not open generated code in an editor",

@@ -325,6 +325,7 @@ def test_mistakes_are_named(domain, text, message):
         (lambda: tr.GlobalArg("a", "flot32"), "flot32"),
         (lambda: tr.Options(return_dic=True), "'return_dict'"),
         (lambda: tr.split_iname("kernel", "i", 2), "takes a kernel"),
+        (lambda: tr.Options(allow_fp_reordering=False), "multiply-adds"),
         (lambda: tr.ISPCTarget(), "no ISPC"),
     ],
 )
