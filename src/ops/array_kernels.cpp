@@ -53,6 +53,14 @@ void remember_kernel(const KernelKey& key, const Kernel& kernel) {
 }
 
 void merge_axes(std::span<Array> arrays, Layout leader) {
+  const auto is_dense = [](const Layout& layout) { return layout.is_contiguous(); };
+  if (is_dense(leader) && std::ranges::all_of(arrays, is_dense, &Array::layout)) {
+    for (Array& array : arrays) {
+      array = array.with_layout(
+          {array.dtype(), {array.size()}, {array.dtype().bytes()}, array.offset()});
+    }
+    return;
+  }
   std::vector<std::size_t> axes(leader.shape.size());
   std::iota(axes.begin(), axes.end(), 0);
   std::erase_if(axes, [&](std::size_t axis) { return leader.shape[axis] == 1; });
@@ -79,9 +87,6 @@ void merge_axes(std::span<Array> arrays, Layout leader) {
     Layout merged{array.dtype(), shape, {}, array.offset()};
     for (const std::size_t axis : kept) {
       merged.strides.push_back(array.strides()[axis]);
-    }
-    if (kept.empty()) {
-      merged = {array.dtype(), {1}, {array.dtype().bytes()}, array.offset()};
     }
     array = array.with_layout(std::move(merged));
   }

@@ -246,7 +246,10 @@ void bind_transfers(nb::class_<Array>& array) {
               throw Error(ErrorCode::argument_value,
                           "an array on a device becomes NumPy's only by a copy");
             }
-            self.queue().finish();
+            {
+              const Unlocked unlocked(self.queue(), 0);
+              self.queue().finish();
+            }
             const nb::object host =
                 copy.is(Py_True) ? get(self, nb::none(), nb::none()) : to_numpy(self);
             return dtype.is_none() ? host : host.attr("astype")(dtype, "copy"_a = false);

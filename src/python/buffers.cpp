@@ -59,12 +59,22 @@ Shape reversed(const Shape& shape) { return {shape.rbegin(), shape.rend()}; }
 Image make_image(nb::handle owner, unsigned flags, ImageFormat format, nb::handle shape,
                  nb::handle pitches, nb::handle host) {
   check_host_flags(flags, host);
-  if (!pitches.is_none() || (shape.is_none() && host.is_none())) {
-    throw Error(ErrorCode::argument_value, "an image needs a shape and dense pixels",
-                "pass shape=(width, height) and no pitches");
+  if (shape.is_none() && host.is_none()) {
+    throw Error(ErrorCode::argument_value, "an image needs a shape", "pass shape=(width, height)");
   }
   Image image(to_context(owner), format,
               reversed(to_shape(shape.is_none() ? host.attr("shape") : shape)), access_of(flags));
+  if (!pitches.is_none()) {
+    const Shape given = to_shape(pitches);
+    const Shape dense = reversed(Layout::dense(format.dtype(), image.shape()).strides);
+    const auto is_dense = [](std::int64_t pitch, std::int64_t least) {
+      return pitch == 0 || pitch == least;
+    };
+    if (!std::ranges::equal(given, std::span(dense).subspan(1), is_dense)) {
+      throw Error(ErrorCode::unsupported, "an image takes only dense pixels",
+                  "pass a contiguous copy");
+    }
+  }
   if (!host.is_none()) {
     const HostBytes bytes(host, MemoryAccess::read_only);
     const Unlocked unlocked;

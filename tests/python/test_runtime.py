@@ -210,7 +210,7 @@ def test_kernel_reads_an_image(queue):
         queue.context, read_only, tr.mem_object_type.IMAGE2D
     )
     flags = read_only | tr.mem_flags.COPY_HOST_PTR
-    image = tr.Image(queue.context, flags, form, shape=(5, 3), hostbuf=host)
+    image = tr.Image(queue.context, flags, form, shape=(5, 3), pitches=(20,), hostbuf=host)
     knl = tr.make_kernel(
         "{[i, j]: 0 <= i < 3 and 0 <= j < 5}",
         "out[j, i] = a[i, j]",
