@@ -231,9 +231,19 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
             bytes == 4 ? "d" : "q"));
   }
   const bool gives_rest = expr.is(Op::modulo) || expr.is(Op::remainder);
-  if (right < 0 && (expr.is(Op::modulo) || expr.is(Op::floor_divide)) && type.element() == int32 &&
-      fits_x86_register(target, type)) {
-    return division_through_doubles(printer, expr);
+  if (expr.is(Op::modulo) || expr.is(Op::floor_divide)) {
+    const DType words = int32.with_lanes(type.lanes);
+    if (bytes < 4 && right < 0 && fits_x86_register(target, words)) {
+      return printer.expression(
+          cast(type, binary(expr->op, cast(words, expr.operand(0)), cast(words, expr.operand(1)))));
+    }
+    if (type == words && right < 0 && fits_x86_register(target, type)) {
+      return division_through_doubles(printer, expr);
+    }
+    if (bytes < 4 && right > 0 && !std::has_single_bit(static_cast<std::uint64_t>(right))) {
+      return printer.expression(cast(type, binary(expr->op, cast(words, expr.operand(0)),
+                                                  cast(words, integer(right, int32)))));
+    }
   }
   if (right <= 0 || (!gives_rest && !expr.is(Op::floor_divide) && !expr.is(Op::quotient))) {
     return std::nullopt;

@@ -162,6 +162,11 @@ def test_integer_division_and_rounding(cpu):
         assert_close(out["rest"], a % b)
     np.testing.assert_array_equal(out["near"][:8], [1, -1, 0, 3, -4, 8388609, 1, 0])
 
+    a, b = np.int8(np.clip([a, b], -128, 127))
+    out = run(cpu, on_items(kernel("{[i]: 0<=i<n}", "y[i] = a[i] // b[i] + a[i] % 3")), a=a, b=b)
+    with np.errstate(all="ignore"):
+        assert_close(out["y"], a // b + a % 3)
+
 
 def test_a_sum_that_the_user_ordered_is_not_regrouped(cpu):
     body = "<> s = 0.0f {id=a}\nfor j\ns = s + x[j] {id=b, dep=a}\nend\nout[0] = s {dep=b}"

@@ -28,10 +28,10 @@ Work cost_of(const Expr& expr) {
   }
   if (is_division(expr)) {
     const bool by_constant = expr.operand(1).is(Op::integer);
-    return by_constant && expr->type.bytes() <= 4 ? Work{.scalar = 1.5, .vector = 4}
-           : by_constant                          ? Work{.scalar = 1.5, .per_lane = 2}
-           : expr->type == int32                  ? Work{.scalar = 8, .vector = 14}
-                                                  : Work{.scalar = 8, .per_lane = 9};
+    return by_constant && expr->type.bytes() <= 4          ? Work{.scalar = 1.5, .vector = 4}
+           : by_constant                                   ? Work{.scalar = 1.5, .per_lane = 2}
+           : expr->type == int32 || expr->type.bytes() < 4 ? Work{.scalar = 8, .vector = 14}
+                                                           : Work{.scalar = 8, .per_lane = 9};
   }
   if ((expr.is(Op::call) && !cheap.contains(expr->name)) ||
       (expr.is(Op::power) && !is_literal(expr.operand(1)))) {
