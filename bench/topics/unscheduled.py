@@ -1,12 +1,11 @@
 """Kernels with no schedule, beside NumPy, Numba and Halide, or CuPy, PyTorch and torch.compile."""
 
+import importlib
 import inspect
 from typing import Any
 
-import numpy as np
-import treadle as tr
-
-from bench.harness import Bench, kernel_contender
+from bench.harness import Bench
+from bench.table import show_seconds
 from bench.unscheduled import held_out, peers, studied
 from bench.unscheduled.case import Case, Draw
 
@@ -18,27 +17,20 @@ def cases_of(module: Any) -> list[type[Case]]:
     return [value for value in defined if issubclass(value, Case) and value is not Case]
 
 
-def reference(bench: Bench, case: type[Case], inputs: dict[str, Any]) -> Any:
-    if not bench.is_cuda:
-        return np.asarray(case.arrays(np, **inputs))
-    import cupy
-
-    return case.arrays(cupy, **{name: cupy.asarray(value) for name, value in inputs.items()}).get()
-
-
 def measure(bench: Bench, case: type[Case], size: str) -> tuple[dict[str, Any], str]:
+    xp = importlib.import_module("cupy" if bench.is_cuda else "numpy")
     sizes = case.small if size == "small" else case.gpu if bench.is_cuda else case.large
-    inputs = case.inputs(Draw(), *sizes)
-    expected = reference(bench, case, inputs)
-    contenders = {
-        "treadle": lambda: kernel_contender(bench.queue, case.kernel(tr), inputs),
-        **(peers.on_gpu(case, inputs) if bench.is_cuda else peers.on_cpu(case, inputs, expected)),
-    }
+    inputs = case.inputs(Draw(xp), *sizes)
+    result = xp.asarray(case.arrays(xp, **inputs))
+    if bench.is_cuda:
+        expected, contenders = peers.sample(result), peers.on_gpu(bench.queue, case, inputs)
+    else:
+        expected, contenders = result, peers.on_cpu(bench.queue, case, inputs, result)
     row = bench.measure(contenders, expected=expected, tolerance=case.tolerance)
     seconds = row["treadle"].seconds
     if not (seconds and case.streams and size == "large"):
         return row, ""
-    moved = expected.nbytes + sum(value.nbytes for value in inputs.values())
+    moved = result.nbytes + sum(value.nbytes for value in inputs.values())
     return row, f"{moved / seconds / bench.copy_bandwidth:.0%} of a copy"
 
 
@@ -52,9 +44,10 @@ def run(bench: Bench) -> None:
                 if bench.wants(name):
                     row, note = measure(bench, case, size)
                     rows[name] = (group, row)
-                    table.add(
-                        name, {who: m for who, m in row.items() if who != "compiled"}, note=note
-                    )
+                    eager = {who: m for who, m in row.items() if who != "compiled"}
+                    if row.get("compiled") and row["compiled"].seconds:
+                        note += f" (torch.compile: {show_seconds(row['compiled'].seconds)})"
+                    table.add(name, eager, note=note)
     for group in GROUPS:
         table.summarize(group, {name for name in rows if rows[name][0] == group}.__contains__)
     if bench.is_cuda:

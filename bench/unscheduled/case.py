@@ -16,10 +16,10 @@ Sizes = tuple[int, ...]
 
 
 class Draw:
-    """Random arrays in [0, 1)."""
+    """Random arrays in [0, 1), of NumPy or CuPy."""
 
-    def __init__(self) -> None:
-        self.rng = np.random.default_rng(0)
+    def __init__(self, xp: Any = np) -> None:
+        self.rng = xp.random.default_rng(0)
 
     def __call__(self, *shape: int, dtype: Any = np.float32) -> Any:
         return self.rng.random(shape, dtype)

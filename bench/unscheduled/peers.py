@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import treadle as tr
 
-from bench.harness import build_folder
+from bench.harness import build_folder, kernel_contender
 from bench.timing import Contender, Missing
 from bench.unscheduled.case import Case
 
@@ -56,18 +57,36 @@ def with_halide(case: type[Case], inputs: Inputs, expected: Any, scheduler: str)
     return Contender(functools.partial(call, hl.Buffer(out)), result=lambda: out)
 
 
-def with_cupy(case: type[Case], inputs: Inputs) -> Contender:
+def sample(result: Any) -> Any:
+    """Up to a million elements from all over an array on the GPU, as a NumPy array."""
     import cupy
 
-    placed = {name: cupy.asarray(value) for name, value in inputs.items()}
-    return Contender(functools.partial(case.arrays, cupy, **placed), cupy.cuda.Device().synchronize)
+    flat = cupy.from_dlpack(result).ravel()
+    return flat[:: 1 if flat.size < 2**20 else 127].get()
+
+
+def sampled(run: Callable[[], Any], finish: Callable[[], Any]) -> Contender:
+    def result() -> Any:
+        computed = run()
+        finish()
+        return sample(computed)
+
+    return Contender(run, finish, result)
+
+
+def with_treadle(queue: Any, knl: Any, inputs: Inputs) -> Contender:
+    placed = {name: tr.array.to_device(queue, value) for name, value in inputs.items()}
+    _, (out,) = knl(queue, **placed)
+    queue.finish()
+    first = sample(out)
+    return Contender(functools.partial(knl, queue, **placed, out=out), queue.finish, lambda: first)
 
 
 def with_torch(case: type[Case], inputs: Inputs, *, compiled: bool) -> Contender:
     import torch
 
     torch.backends.cudnn.allow_tf32 = False
-    placed = {name: torch.from_numpy(value).cuda() for name, value in inputs.items()}
+    placed = {name: torch.from_dlpack(value) for name, value in inputs.items()}
 
     def run(**arguments: Any) -> Any:
         return case.torch(torch, **arguments)
@@ -75,11 +94,14 @@ def with_torch(case: type[Case], inputs: Inputs, *, compiled: bool) -> Contender
     if compiled:
         torch.compiler.reset()
     function = torch.compile(run, dynamic=False) if compiled else run
-    return Contender(functools.partial(function, **placed), torch.cuda.synchronize)
+    return sampled(functools.partial(function, **placed), torch.cuda.synchronize)
 
 
-def on_cpu(case: type[Case], inputs: Inputs, expected: Any) -> dict[str, Callable[[], Contender]]:
+def on_cpu(
+    queue: Any, case: type[Case], inputs: Inputs, expected: Any
+) -> dict[str, Callable[[], Contender]]:
     return {
+        "treadle": lambda: kernel_contender(queue, case.kernel(tr), inputs),
         "numpy": lambda: Contender(functools.partial(case.arrays, np, **inputs)),
         "numba": lambda: with_numba(case, inputs, expected),
         **{
@@ -89,9 +111,14 @@ def on_cpu(case: type[Case], inputs: Inputs, expected: Any) -> dict[str, Callabl
     }
 
 
-def on_gpu(case: type[Case], inputs: Inputs) -> dict[str, Callable[[], Contender]]:
+def on_gpu(queue: Any, case: type[Case], inputs: Inputs) -> dict[str, Callable[[], Contender]]:
+    """For CuPy's inputs. The results are samples."""
+    import cupy
+
+    with_cupy = functools.partial(case.arrays, cupy, **inputs)
     return {
-        "cupy": lambda: with_cupy(case, inputs),
+        "treadle": lambda: with_treadle(queue, case.kernel(tr), inputs),
+        "cupy": lambda: sampled(with_cupy, cupy.cuda.Device().synchronize),
         "torch": lambda: with_torch(case, inputs, compiled=False),
         "compiled": lambda: with_torch(case, inputs, compiled=True),
     }

@@ -163,7 +163,7 @@ Choice choose_checked(const Problem& problem) {
 }  // namespace schedule
 
 std::int64_t size_class(std::int64_t size) {
-  constexpr std::int64_t exact = 4;
+  constexpr std::int64_t exact = 8;
   constexpr std::int64_t largest = std::int64_t{1} << 40;
   if (size < 0) {
     return -size_class(-std::max(size, -largest));

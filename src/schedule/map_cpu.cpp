@@ -23,6 +23,7 @@ constexpr std::int64_t run_bytes = 8 << 10;
 constexpr std::int64_t transpose_side = 256;
 constexpr std::int64_t transpose_bytes = 1024;
 constexpr std::int64_t shared_rows = 64;
+constexpr std::int64_t record_parts = 8;
 
 class CpuMapper {
  public:
@@ -38,7 +39,20 @@ class CpuMapper {
     is_threaded_ = target_.cores > 1 && instructions(nest_, target_) >= threaded_work;
     const NestLoop* band_lanes = lanes.size() == 1 && lanes[0]->is_free ? lanes[0] : nullptr;
     if (band_lanes != nullptr) {
+      // The few parts of a record stay together, inside a loop over the records.
+      Symbols parts;
+      while (free_.size() > 1 && free_.back()->trips <= record_parts &&
+             nest_.parallelism() > 64 * record_parts) {
+        const NestLoop* part = free_.back();
+        free_.pop_back();
+        parts.insert(parts.begin(), part->name);
+        band_lanes = band_lanes == part ? free_.back() : band_lanes;
+      }
       tile_band(band_lanes);
+      std::erase_if(parts, [&](Symbol part) {
+        return contains(inner_, part) || steps_.kernel().find_loop(part) == nullptr;
+      });
+      append(inner_, parts);
     } else if (!free_.empty() && is_threaded_ &&
                (nest_.has_large_scratch || record_bytes(free_.back()) > 0)) {
       // Each group has a scratch array of its own, which should stay in the cache, and short
@@ -107,8 +121,8 @@ class CpuMapper {
     const auto walk = std::ranges::find_if(access.strides, [&](const auto& step) {
       return !step.first->is_free && step.first->trips > followed_streams;
     });
-    const bool walks = walk != access.strides.end() && access.stride(lanes) == 1 &&
-                       access.footprint() * 2 > access.visits() &&
+    const bool walks = walk != access.strides.end() && lanes->trips >= 4 * width_ &&
+                       access.stride(lanes) == 1 && access.footprint() * 2 > access.visits() &&
                        nest_.footprint() > static_cast<double>(target_.l2_bytes);
     return walks ? walk->first : nullptr;
   }

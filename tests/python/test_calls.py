@@ -211,3 +211,9 @@ def test_a_python_integer_never_wraps_around(cpu_queue):
     for a in (300, -1, 2**40):
         _, (below, total) = knl(cpu_queue, x=x, a=a)
         assert (below[0], total[0]) == (a > 100, 100 + a)
+
+
+def test_a_large_call_is_right_for_each_tiny_size(queue):
+    for m in (3, 2, 3, 9):
+        a = np.arange(530_000 * m, dtype=np.float32).reshape(-1, m)
+        assert_array_equal(DOUBLE(queue, a=a)[1][0], doubled(a))

@@ -8,6 +8,7 @@
 #include "schedule/strategy.hpp"
 #include "support/format.hpp"
 #include "treadle/transform/registry.hpp"
+#include "treadle/transform/settings.hpp"
 
 namespace treadle::runtime {
 namespace {
@@ -29,6 +30,27 @@ std::string key_of(const VariantRequest& request, const Context& context) {
   return key;
 }
 
+using FixedSizes = std::vector<std::pair<std::string, Expr>>;
+
+/// The tiny sizes of a large call, such as the 3 of many points in space. As constants they turn
+/// short loops into straight code and strided accesses into shuffles.
+FixedSizes tiny_sizes(const Call& call) {
+  constexpr std::int64_t tiny = 8;
+  constexpr double large = 1 << 20;
+  FixedSizes fixed;
+  double volume = 1;
+  for (const CallArgument& argument : call.arguments) {
+    const auto size = call.sizes.find(argument.name);
+    if (size != call.sizes.end() && !call.kernel.domains_using(argument.name).empty()) {
+      volume *= static_cast<double>(size->second);
+      if (size->second > 1 && size->second <= tiny) {
+        fixed.emplace_back(argument.name.str(), size->second);
+      }
+    }
+  }
+  return volume >= large ? fixed : FixedSizes{};
+}
+
 std::string steps_text(const Kernel& kernel) {
   std::string text;
   for (const Step& step : kernel.steps()) {
@@ -39,9 +61,10 @@ std::string steps_text(const Kernel& kernel) {
 
 }  // namespace
 
-Variant::Variant(Kernel scheduled, const Target& target, const LowerOptions& options)
+Variant::Variant(Kernel scheduled, const Kernel& specialised, const Target& target,
+                 const LowerOptions& options)
     : kernel_(std::move(scheduled)),
-      program_(lower(kernel_, target, options)),
+      program_(lower(specialised, target, options)),
       source_(emit(program_)),
       faults_(std::make_shared<const std::vector<std::string>>(program_.faults)) {}
 
@@ -92,7 +115,11 @@ Kernel placed_kernel(const Call& call, const std::vector<Placement>& placements)
 
 std::shared_ptr<Variant> variant_for(const Call& call, const VariantRequest& request,
                                      const Context& context) {
-  const std::string base = key_of(request, context);
+  const FixedSizes fixed = tiny_sizes(call);
+  std::string base = key_of(request, context);
+  for (const auto& [name, value] : fixed) {
+    fmt::format_to(std::back_inserter(base), " {}={}", name, value);
+  }
   const bool is_automatic = request.auto_schedule && !has_schedule(call.kernel);
   Sizes classes;
   std::string key = base;
@@ -114,7 +141,9 @@ std::shared_ptr<Variant> variant_for(const Call& call, const VariantRequest& req
     const auto found = variants.known.find(scheduled_key);
     variant = found != variants.known.end()
                   ? found->second
-                  : std::make_shared<Variant>(scheduled, context.target(), request.lowering);
+                  : std::make_shared<Variant>(
+                        scheduled, fixed.empty() ? scheduled : fix_parameters(scheduled, fixed),
+                        context.target(), request.lowering);
     variants.known[scheduled_key] = variant;
   };
   const Kernel placed = placed_kernel(call, request.placements);

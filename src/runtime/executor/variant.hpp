@@ -16,7 +16,9 @@ namespace treadle::runtime {
 /// A kernel as it runs on one context for one set of types, layouts and size classes.
 class Variant {
  public:
-  Variant(Kernel scheduled, const Target& target, const LowerOptions& options);
+  /// `specialised` is `scheduled` with any sizes fixed that are the same in all its calls.
+  Variant(Kernel scheduled, const Kernel& specialised, const Target& target,
+          const LowerOptions& options);
 
   /// Compiles it and uploads its tables, once.
   void load(const CommandQueue& queue);
