@@ -143,6 +143,33 @@ Code integer_division(Printer& printer, const Expr& expr, DType type) {
       native(printer, expr->op, {cast(word, expr.operand(0)), cast(word, expr.operand(1))}));
 }
 
+/// NVIDIA's assembler 13.0 drops the sign when it fuses `max(max(a, -b), c)` into one instruction
+/// for Hopper. With the top bits flipped, no operand is a plain negation. A lone extreme of indices
+/// stays visible, since the compiler unrolls by it.
+Code integer_extreme(Printer& printer, const Expr& expr, DType type) {
+  const Target& target = printer.program().target;
+  const bool is_nested = std::ranges::any_of(expr->operands, [](const Expr& operand) {
+    return any_node(operand,
+                    [](const Expr& part) { return part.is(Op::minimum) || part.is(Op::maximum); });
+  });
+  if (!target.is_gpu || type.bytes() != 4 || !(is_nested || printer.wraps_around())) {
+    return library_call(printer, name_of(expr->op), type, expr->operands);
+  }
+  std::string body = fmt::format(
+      "unsigned bits;\n"
+      "asm(\"{}.{}32 %0, %1, %2;\" : \"=r\"(bits) : \"r\"(a ^ 0x80000000u), \"r\"(b ^ "
+      "0x80000000u));\n"
+      "return bits ^ 0x80000000u;",
+      name_of(expr->op).substr(0, 3), type.is_signed() ? 'u' : 's');
+  if (target.backend == Backend::opencl) {
+    body = fmt::format("#ifdef __NV_CL_C_VERSION\n{}\n#else\nreturn a {} b ? a : b;\n#endif", body,
+                       expr.is(Op::minimum) ? '<' : '>');
+  }
+  return printer.call(printer.helper(fmt::format("unfused_{}_{}", name_of(expr->op), type), type,
+                                     fmt::format("{0} a, {0} b", printer.type_name(type)), body),
+                      expr->operands);
+}
+
 Code integer_operation(Printer& printer, const Expr& expr, DType type) {
   const bool is_promoted = type.bytes() < 4;
   const auto narrowed = [&](Code code) { return c_cast(printer.type_name(type), std::move(code)); };
@@ -169,6 +196,7 @@ Code integer_operation(Printer& printer, const Expr& expr, DType type) {
     }
     case Op::minimum:
     case Op::maximum:
+      return integer_extreme(printer, expr, type);
     case Op::power:
       return library_call(printer, name_of(expr->op), type, expr->operands);
     case Op::bit_not:

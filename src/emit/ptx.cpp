@@ -80,6 +80,22 @@ Code copy(Printer& printer, const Expr& call) {
       fmt::format("{}({}, {}, {})", function, to, from, printer.condition(call.operand(3)).text)};
 }
 
+Code on_signal(Printer& printer, std::string_view instruction, const Expr& call) {
+  const std::string signal = shared_address(printer.address(call.operand(0)));
+  return {fmt::format(R"(asm volatile("{}" :: "r"({}), "r"((int)({})) : "memory"))", instruction,
+                      signal, printer.text(call.operand(1)))};
+}
+
+Code copy_tile(Printer& printer, const Expr& call) {
+  const std::string to = shared_address(printer.address(call.operand(0)));
+  const std::string from = printer.address(call.operand(1));
+  return {fmt::format(
+      "asm volatile(\"cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
+      "[%1], %2, [%3];\" "
+      R"(:: "r"({}), "l"({}), "r"({}), "r"({}) : "memory"))",
+      to, from, call.operand(2)->integer, shared_address(printer.address(call.operand(3))))};
+}
+
 /// The operand for a register of a fragment, from its elements.
 std::string fragment_register(Printer& printer, const MatrixInstruction& instruction,
                               std::span<const Expr> elements) {
@@ -146,6 +162,21 @@ Code ptx_intrinsic(Printer& printer, const Expr& expr) {
       return ordered("cp.async.commit_group;");
     case Intrinsic::await_copies:
       return ordered(fmt::format("cp.async.wait_group {};", expr.operand(0)->integer));
+    case Intrinsic::reset_signal:
+      return on_signal(printer, "mbarrier.init.shared.b64 [%0], %1;", expr);
+    case Intrinsic::arrive:
+      return on_signal(printer,
+                       as_integer(expr.operand(1)) == 0
+                           ? "mbarrier.arrive.shared.b64 _, [%0];"
+                           : "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;",
+                       expr);
+    case Intrinsic::await_signal:
+      return on_signal(printer,
+                       "{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; "
+                       "@!p bra again; }",
+                       expr);
+    case Intrinsic::copy_tile:
+      return copy_tile(printer, expr);
     case Intrinsic::warp_product:
       return warp_product(printer, expr);
     case Intrinsic::first_in_warp:

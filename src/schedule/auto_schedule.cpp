@@ -78,6 +78,12 @@ Kernel with_assumed_types(const Kernel& kernel) {
   return infer_types(editor.finish());
 }
 
+std::int64_t fine_class(std::int64_t size) {
+  const std::int64_t coarse = size_class(size);
+  const std::int64_t step = std::max<std::int64_t>(coarse / 16, 1);
+  return size < 0 || size > coarse ? coarse : ceil_div(size, step) * step;
+}
+
 }  // namespace
 
 Strategy::Strategy(std::string_view name, Rank rank, Schedule schedule, Candidates candidates)
@@ -118,6 +124,7 @@ Problem make_problem(const Kernel& kernel, const Target& target, const Sizes& si
   problem.typed = with_assumed_types(problem.kernel);
   for (const auto& [name, size] : sizes) {
     problem.sizes[name] = size_class(size);
+    problem.fine_sizes[name] = fine_class(size);
   }
   return problem;
 }
@@ -128,7 +135,7 @@ Sizes size_classes(const Call& call) {
     // The others are subscripts and flags, which may change from call to call.
     if (call.kernel.find_variable(name) == nullptr || !call.kernel.domains_using(name).empty() ||
         call.kernel.users_of(name).empty()) {
-      classes[name] = size_class(size);
+      classes[name] = fine_class(size);
     }
   }
   return classes;

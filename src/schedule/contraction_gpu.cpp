@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,10 +18,9 @@ namespace {
 constexpr std::int64_t small_size = 32;
 /// Rows of tiles that run side by side.
 constexpr std::int64_t band = 8;
-/// A part of a split sum has at least this many steps, to pay for its own store.
-constexpr std::int64_t fewest_steps = 4;
+constexpr std::int64_t most_parts = 64;
 /// Smaller products gain nothing from split precision, and their padding would outgrow them.
-constexpr std::int64_t least_split_size = 256;
+constexpr std::int64_t least_split_size = 129;
 
 struct Shape {
   Contraction contraction;
@@ -30,10 +30,19 @@ struct Shape {
   std::int64_t batches = 1;
   DType type;
   DType operand;  ///< Of a product. Narrower than `type` if both factors are conversions of halves.
+  bool may_split = false;
 
   [[nodiscard]] std::int64_t groups(const TileOptions& tile) const {
     return batches * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
   }
+};
+
+/// A tile, with what a multiprocessor of an H100 makes of it. On other GPUs the ratios serve.
+struct Tiling {
+  TileOptions tile;
+  double rate = 1;         ///< Multiply-adds in a nanosecond,
+  int groups = 1;          ///< when it runs so many groups at once.
+  std::int64_t parts = 1;  ///< For `split_k`.
 };
 
 DType stored_type(const Kernel& typed, const Expr& factor) {
@@ -41,7 +50,8 @@ DType stored_type(const Kernel& typed, const Expr& factor) {
   return inner == float16 || inner == bfloat16 ? inner : type_of(typed, factor);
 }
 
-std::optional<Shape> shape_of(const Problem& problem) {
+std::optional<Shape> shape_of(Problem problem) {
+  problem.sizes = problem.fine_sizes;
   const auto contraction = problem.target.is_gpu ? find_contraction(problem.typed) : std::nullopt;
   if (!contraction) {
     return std::nullopt;
@@ -52,6 +62,7 @@ std::optional<Shape> shape_of(const Problem& problem) {
               problem.trip_count(contraction->summed.back()),
               1,
               type_of(problem.typed, contraction->sum)};
+  shape.may_split = contraction->summed.size() == 1;
   const DType left = stored_type(problem.typed, contraction->left[0]);
   if (contraction->is_product) {
     shape.operand =
@@ -84,19 +95,18 @@ const MatrixInstruction* instruction_for(const Problem& problem, DType operand, 
   return nullptr;
 }
 
-std::vector<TileOptions> plain_tiles(const Shape& shape) {
+std::vector<Tiling> plain_tiles(const Shape& shape) {
   if (shape.type.bytes() <= 4) {
-    return {{64, 128, 16, 8, 8, 0, {}, 3},
-            {64, 64, 16, 4, 8, 0, {}, 3},
-            {128, 32, 16, 8, 4, 0, {}, 3},
-            {32, 128, 16, 4, 8, 0, {}, 3},
-            {32, 32, 32, 2, 4, 0, {}, 3}};
+    return {{{64, 128, 16, 8, 8, 0, {}, 3}, 182, 4}, {{64, 64, 16, 8, 8, 0, {}, 3}, 170, 8},
+            {{64, 64, 16, 4, 8, 0, {}, 3}, 145, 4},  {{128, 32, 16, 8, 4, 0, {}, 3}, 125, 4},
+            {{32, 128, 16, 4, 8, 0, {}, 3}, 135, 4}, {{32, 32, 32, 2, 4, 0, {}, 3}, 80, 4}};
   }
   if (shape.type.bytes() == 8) {
-    return {
-        {128, 64, 8, 8, 4, 0, {}, 3}, {64, 64, 8, 4, 4, 0, {}, 3}, {32, 32, 16, 2, 4, 0, {}, 3}};
+    return {{{128, 64, 8, 8, 4, 0, {}, 3}, 90, 2},
+            {{64, 64, 8, 4, 4, 0, {}, 3}, 75, 2},
+            {{32, 32, 16, 2, 4, 0, {}, 3}, 50, 4}};
   }
-  return {{64, 64, 8, 4, 4, 0, {}, 3}, {32, 32, 8, 2, 2, 0, {}, 3}};
+  return {{{32, 64, 8, 4, 4, 0, {}, 3}, 25, 3}, {{32, 32, 8, 2, 2, 0, {}, 3}, 15, 2}};
 }
 
 /// An instruction is tied to its types, so it cannot be chosen while they may change.
@@ -104,8 +114,7 @@ bool is_typed(const Problem& problem, const Shape& shape) {
   return type_of(infer_known_types(problem.kernel), shape.contraction.sum).known();
 }
 
-/// Largest first.
-std::vector<TileOptions> tiles_for(const Problem& problem, const Shape& shape) {
+std::vector<Tiling> tiles_for(const Problem& problem, const Shape& shape) {
   using Unit = MatrixInstruction::Unit;
   const auto* by_warps = is_typed(problem, shape)
                              ? instruction_for(problem, shape.operand, shape.type, Unit::warp)
@@ -115,32 +124,44 @@ std::vector<TileOptions> tiles_for(const Problem& problem, const Shape& shape) {
   }
   const std::string name(by_warps->name);
   if (shape.type == float64) {
-    return {{128, 64, 16, 8, 8, 0, name, 3},
-            {64, 64, 16, 4, 8, 0, name, 3},
-            {32, 32, 32, 2, 4, 0, name, 3}};
+    return {{{128, 64, 16, 8, 8, 0, name, 3}, 235, 2},
+            {{64, 64, 16, 4, 8, 0, name, 3}, 205, 3},
+            {{32, 32, 32, 2, 4, 0, name, 3}, 130, 4}};
   }
   if (const auto* by_groups =
           instruction_for(problem, shape.operand, shape.type, Unit::warpgroup)) {
     const std::string wide(by_groups->name);
-    return {{128, 256, 64, 2, 64, 0, wide, 4},
-            {128, 128, 64, 2, 32, 0, wide, 4},
-            {64, 64, 64, 2, 16, 0, wide, 4},
-            {32, 32, 64, 2, 4, 0, name, 3}};
+    return {
+        {{128, 256, 64, 2, 64, 0, wide, 4}, 2650, 1}, {{128, 192, 64, 2, 48, 0, wide, 4}, 2500, 1},
+        {{128, 128, 64, 2, 32, 0, wide, 4}, 2250, 1}, {{64, 128, 64, 2, 32, 0, wide, 4}, 1700, 2},
+        {{64, 64, 64, 2, 16, 0, wide, 4}, 1300, 3},   {{32, 32, 64, 2, 4, 0, name, 3}, 400, 4}};
   }
-  return {{128, 128, 32, 8, 8, 0, name, 3},
-          {64, 64, 32, 4, 8, 0, name, 3},
-          {32, 32, 64, 2, 4, 0, name, 3}};
+  return {{{128, 128, 32, 8, 8, 0, name, 3}, 800, 2},
+          {{64, 64, 32, 4, 8, 0, name, 3}, 600, 4},
+          {{32, 32, 64, 2, 4, 0, name, 3}, 400, 4}};
 }
 
 /// One tile covers a product, and a group has several of them.
-TileOptions tile_for_small(const Shape& shape) {
+TileOptions tile_for_small(const Problem& problem, const Shape& shape) {
   constexpr int group_size = 128;
+  const auto rounded = [](std::int64_t count, int unit) {
+    return static_cast<int>(ceil_div(count, unit)) * unit;
+  };
+  const auto* instruction =
+      instruction_for(problem, shape.operand, shape.type, MatrixInstruction::Unit::warp);
+  // Past 16, multiply-adds would wait for local memory.
+  if (instruction != nullptr && std::min(shape.rows, shape.columns) > 16 &&
+      is_typed(problem, shape)) {
+    const int depth = rounded(std::min(shape.terms, small_size), instruction->depth);
+    const int columns = rounded(shape.columns, 8);
+    return {small_size, columns, depth, 2, columns / 4, 2, std::string(instruction->name)};
+  }
   const int most_columns = static_cast<int>(std::max<std::int64_t>(16 / shape.type.bytes(), 2));
   TileOptions tile{.depth = static_cast<int>(std::min(shape.terms, small_size)),
                    .item_rows = shape.rows > 8 ? 4 : 2,
                    .item_columns = std::min(most_columns, 4)};
-  tile.rows = static_cast<int>(ceil_div(shape.rows, tile.item_rows)) * tile.item_rows;
-  tile.columns = static_cast<int>(ceil_div(shape.columns, tile.item_columns)) * tile.item_columns;
+  tile.rows = rounded(shape.rows, tile.item_rows);
+  tile.columns = rounded(shape.columns, tile.item_columns);
   tile.batch = std::clamp(
       group_size / (tile.rows / tile.item_rows * (tile.columns / tile.item_columns)), 1, 32);
   return tile;
@@ -161,22 +182,50 @@ std::optional<TileOptions> fitted(const Target& target, const Shape& shape, Tile
   return tile.stages > 0 && items <= target.max_group_size ? std::optional(tile) : std::nullopt;
 }
 
-/// Those that fit the device, the most promising first.
-std::vector<TileOptions> ranked(const Problem& problem, const Shape& shape,
-                                const std::vector<TileOptions>& tiles) {
-  std::vector<TileOptions> fitting;
-  for (const TileOptions& tile : tiles) {
-    if (const auto fit = fitted(problem.target, shape, tile)) {
-      fitting.push_back(*fit);
+/// An estimate, in nanoseconds. The busiest multiprocessor decides it.
+double duration(const Target& target, const Shape& shape, const Tiling& tiling) {
+  constexpr double start_and_store = 2000;
+  constexpr double second_launch = 3000;
+  constexpr double bytes_a_nanosecond = 15;
+  const TileOptions& tile = tiling.tile;
+  const auto share = [&](std::int64_t parts) {
+    return static_cast<double>(ceil_div(shape.groups(tile) * parts, target.cores));
+  };
+  const double groups = share(tiling.parts);
+  const double area = static_cast<double>(tile.rows) * tile.columns;
+  const auto terms =
+      static_cast<double>(ceil_div(shape.terms, tile.depth * tiling.parts) * tile.depth);
+  // Fewer groups hide less latency: a quarter of them reach about two thirds of the rate.
+  const double rate = tiling.rate * std::cbrt(std::min(groups / tiling.groups, 1.0));
+  const double totals =
+      area * static_cast<double>(tiling.parts * std::max<std::int64_t>(shape.type.bytes(), 4));
+  return groups * area * terms / rate + std::ceil(groups / tiling.groups) * start_and_store +
+         (tiling.parts > 1 ? second_launch + share(1) * totals / bytes_a_nanosecond : 0);
+}
+
+/// Those that fit the device, each with its best number of parts, the fastest first.
+std::vector<Tiling> ranked(const Target& target, const Shape& shape,
+                           const std::vector<Tiling>& tilings) {
+  const auto time_of = [&](const Tiling& tiling) { return duration(target, shape, tiling); };
+  std::vector<Tiling> fitting;
+  for (Tiling tiling : tilings) {
+    const auto tile = fitted(target, shape, tiling.tile);
+    if (!tile) {
+      continue;
+    }
+    tiling.tile = *tile;
+    Tiling& best = fitting.emplace_back(tiling);
+    // The parts' totals take no more room than the operands.
+    const std::int64_t totals = ceil_div(shape.rows, tile->rows) * tile->rows *
+                                ceil_div(shape.columns, tile->columns) * tile->columns;
+    const std::int64_t room =
+        (shape.rows + shape.columns) * shape.terms / (shape.type.bytes() < 4 ? 4 : 2);
+    for (tiling.parts = 2; shape.may_split && tiling.parts <= std::min(room / totals, most_parts);
+         ++tiling.parts) {
+      best = time_of(tiling) < time_of(best) ? tiling : best;
     }
   }
-  // The largest tile is best, unless it overhangs or leaves multiprocessors idle.
-  const auto is_full = [&](const TileOptions& tile) {
-    return tile.rows < 2 * shape.rows && tile.columns < 2 * shape.columns &&
-           10 * shape.groups(tile) >= 9 * problem.target.cores;
-  };
-  const auto rest = std::ranges::stable_partition(fitting, is_full);
-  std::ranges::reverse(rest);
+  std::ranges::stable_sort(fitting, {}, time_of);
   return fitting;
 }
 
@@ -189,25 +238,20 @@ Kernel in_bands(const Problem& problem, const Shape& shape, const TileOptions& t
              : tiled;
 }
 
-Kernel apply(const Problem& problem, const Shape& shape, const TileOptions& tile) {
-  Kernel kernel = tile_product(problem.kernel, tile);
-  const std::int64_t groups = shape.groups(tile);
-  // The parts' totals take no more room than the operands.
-  const std::int64_t parts =
-      std::min({2 * problem.target.cores / groups, shape.terms / (fewest_steps * tile.depth),
-                shape.terms / (4 * std::min(shape.rows, shape.columns))});
-  if (parts > 1 && shape.contraction.summed.size() == 1) {
-    return split_k(kernel, kernel.parts_of(shape.contraction.summed.back()).front(), parts);
-  }
-  return in_bands(problem, shape, tile, kernel);
+Kernel apply(const Problem& problem, const Shape& shape, const Tiling& tiling) {
+  const Kernel kernel = tile_product(problem.kernel, tiling.tile);
+  return tiling.parts > 1
+             ? split_k(kernel, kernel.parts_of(shape.contraction.summed.back()).front(),
+                       tiling.parts)
+             : in_bands(problem, shape, tiling.tile, kernel);
 }
 
-std::vector<TileOptions> choices(const Problem& problem, const Shape& shape) {
-  std::vector<TileOptions> tiles = ranked(problem, shape, tiles_for(problem, shape));
+std::vector<Tiling> choices(const Problem& problem, const Shape& shape) {
+  std::vector<Tiling> tilings = ranked(problem.target, shape, tiles_for(problem, shape));
   if (shape.batches > 1 && std::max(shape.rows, shape.columns) <= small_size) {
-    tiles.insert(tiles.begin(), tile_for_small(shape));
+    tilings.insert(tilings.begin(), {tile_for_small(problem, shape)});
   }
-  return tiles;
+  return tilings;
 }
 
 /// The tiles for the halves of a split product, if the user asks for one and it applies.
@@ -220,12 +264,15 @@ std::optional<TileOptions> tile_for_halves(const Problem& problem, Shape shape) 
       std::min({shape.rows, shape.columns, shape.terms}) < least_split_size) {
     return std::nullopt;
   }
-  shape.operand = float32;  // Each entry is two halves.
+  // Each entry is two halves, so the tiles take the room of float32.
+  shape.may_split = false;
   if (const auto* by_groups = instruction_for(problem, float16, float32, Unit::warpgroup)) {
     const std::string name(by_groups->name);
-    return ranked(problem, shape,
-                  {{128, 128, 64, 2, 32, 0, name, 3}, {64, 64, 64, 2, 16, 0, name, 3}})
-        .front();
+    return ranked(problem.target, shape,
+                  {{{128, 128, 64, 2, 32, 0, name, 3}, 950, 1},
+                   {{64, 64, 64, 2, 16, 0, name, 3}, 550, 2}})
+        .front()
+        .tile;
   }
   const auto* by_warps = instruction_for(problem, float16, float32, Unit::warp);
   return by_warps == nullptr ? std::nullopt
@@ -235,13 +282,13 @@ std::optional<TileOptions> tile_for_halves(const Problem& problem, Shape shape) 
 
 std::optional<Kernel> schedule(const Problem& problem) {
   const auto shape = shape_of(problem);
-  const auto tiles = shape ? choices(problem, *shape) : std::vector<TileOptions>{};
+  const auto tiles = shape ? choices(problem, *shape) : std::vector<Tiling>{};
   if (!shape || tiles.empty()) {
     return std::nullopt;
   }
   if (const auto halves = tile_for_halves(problem, *shape)) {
     return in_bands(problem, *shape, *halves,
-                    split_precision(problem.kernel, *halves, tiles.front()));
+                    split_precision(problem.kernel, *halves, tiles.front().tile));
   }
   return apply(problem, *shape, tiles.front());
 }
@@ -249,7 +296,7 @@ std::optional<Kernel> schedule(const Problem& problem) {
 std::vector<Kernel> candidates(const Problem& problem) {
   std::vector<Kernel> kernels;
   if (const auto shape = shape_of(problem)) {
-    for (const TileOptions& tile : choices(problem, *shape)) {
+    for (const Tiling& tile : choices(problem, *shape)) {
       kernels.push_back(apply(problem, *shape, tile));
     }
   }

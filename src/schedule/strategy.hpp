@@ -18,6 +18,8 @@ struct Problem {
   Kernel typed;   ///< The same with every variable typed. Only to be looked at.
   Target target;
   Sizes sizes;  ///< Size classes. They guide choices: a schedule must be right for any sizes.
+  /// The same in eight steps from one power of two to the next, for counting tiles.
+  Sizes fine_sizes{};
 
   /// The usual value of an integer expression of the sizes.
   [[nodiscard]] std::int64_t estimate(const Expr& expr) const;
@@ -53,7 +55,7 @@ struct Strategy {
 
 [[nodiscard]] Problem make_problem(const Kernel& kernel, const Target& target, const Sizes& sizes);
 
-/// The classes of those sizes of a call that can change its schedule.
+/// The fine classes of those sizes of a call that can change its schedule.
 [[nodiscard]] Sizes size_classes(const Call& call);
 
 struct Choice {

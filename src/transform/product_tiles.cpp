@@ -93,9 +93,7 @@ class Tiler {
   }
 
  private:
-  [[nodiscard]] bool uses_warpgroups() const {
-    return instruction_ != nullptr && instruction_->unit == MatrixInstruction::Unit::warpgroup;
-  }
+  [[nodiscard]] bool uses_warpgroups() const { return is_for_warpgroups(options_); }
 
   /// The elements that make 16 bytes.
   [[nodiscard]] std::int64_t vector_length() const {
@@ -213,7 +211,9 @@ class Tiler {
   }
 
   [[nodiscard]] TileLayout layout_for(const Expr& operand, const Side& side) const {
-    const bool runs_along_terms = is_contiguous_along(kernel_, operand, terms_.iname);
+    const Exprs& own_operands = &side == &rows_ ? sum_.contraction.left : sum_.contraction.right;
+    const bool runs_along_terms =
+        is_contiguous_along(kernel_, sum_.is_padded ? own_operands[0] : operand, terms_.iname);
     const TileAxis own{&side, side.length};
     const TileAxis terms{&terms_, terms_.length};
     TileLayout layout;
@@ -295,7 +295,7 @@ class Tiler {
         exist.push_back(each->exists(places[each]));
       }
     }
-    const Expr element = simplify_subscripts(substitute(operand, values));
+    const Expr element = simplify_subscripts(editor_.finish(), substitute(operand, values));
     fills_.push_back(add_statement(
         tile.str() + "_fill",
         {.targets = {tile_element(tile, layout, [&](const Side* each) { return places[each]; })},

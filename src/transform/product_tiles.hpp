@@ -18,7 +18,8 @@ struct ProductSum {
   Exprs left;          ///< Each gets a tile.
   Exprs right;
   std::vector<std::pair<std::size_t, std::size_t>> products{{0, 0}};
-  /// The operands exist, as zeros, up to the end of the last tile.
+  /// The operands exist, as zeros, up to the end of the last tile, and run the same way as the
+  /// contraction's own.
   bool is_padded = false;
   /// Each tile of terms has a sum of its own, which ordinary additions then add to the total.
   bool adds_by_tiles = false;
@@ -30,6 +31,8 @@ struct ProductSum {
 
 /// The halves in a line of `wgmma`.
 inline constexpr std::int64_t line_length = 64;
+
+[[nodiscard]] bool is_for_warpgroups(const TileOptions& tile);
 
 /// The first value and the count of a loop that depends on no other.
 [[nodiscard]] std::pair<Expr, Expr> whole_range(const Kernel& kernel, Symbol iname);

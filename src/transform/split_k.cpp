@@ -97,6 +97,7 @@ Kernel split(const Kernel& whole, const Arguments& arguments) {
 
   const Symbol each = editor.fresh_name(part.str() + "_sum");
   editor.add_domain({{each}, {0 <= variable(each), variable(each) < arguments.parts}});
+  editor.set(Loop{.name = each, .tag = {TagKind::unroll_hint, 4}, .cause = current_step()});
   const Statement store{.id = editor.fresh_id("store_part"),
                         .targets = {element},
                         .value = variable(sum),

@@ -39,6 +39,34 @@ struct Halves {
   Expr most_small;  ///< The most small entries in a row.
 };
 
+/// Where the halves lie: as the operand does, or else tile by tile, each as `wgmma` reads it from
+/// local memory, so that one instruction can fetch it.
+struct Packing {
+  std::int64_t rows = 1;
+  std::int64_t depth = 1;
+  bool runs_along_terms = true;
+  bool is_tiled = false;
+
+  [[nodiscard]] Exprs place(const Expr& row, const Expr& term) const {
+    if (!is_tiled) {
+      return runs_along_terms ? Exprs{row, term} : Exprs{term, row};
+    }
+    if (runs_along_terms) {
+      return {floor_divide(row, rows), floor_divide(term, depth), row % rows, term % depth};
+    }
+    return {floor_divide(row, rows), floor_divide(term, depth),
+            floor_divide(row % rows, line_length), term % depth, row % line_length};
+  }
+
+  [[nodiscard]] Exprs extents(const Expr& all_rows, const Expr& all_terms) const {
+    Exprs last = place(all_rows - 1, all_terms - 1);
+    for (Expr& index : last) {
+      index = simplify_index(index + 1);
+    }
+    return last;
+  }
+};
+
 class Splitter {
  public:
   Splitter(const Kernel& kernel, const ProductSum& sum)
@@ -49,10 +77,10 @@ class Splitter {
 
   Kernel run(const Arguments& arguments) {
     const Contraction& contraction = sum_.contraction;
-    const Halves left = split(sum_.left[0], contraction.rows[0], arguments.halves.rows,
-                              arguments.halves.depth, "left");
+    const Halves left =
+        split(sum_.left[0], contraction.rows[0], arguments.halves.rows, arguments.halves, "left");
     const Halves right = split(sum_.right[0], contraction.columns[0], arguments.halves.columns,
-                               arguments.halves.depth, "right");
+                               arguments.halves, "right");
     const Expr terms = count_of(contraction.summed[0]);
     const Expr fits = subscript(add_array("split_fits", int32, {1}, AddressSpace::global), {0});
     add({}, fits,
@@ -93,14 +121,16 @@ class Splitter {
     return iname;
   }
 
-  Symbol add_array(std::string_view name, DType type, const Exprs& extents, AddressSpace space) {
+  Symbol add_array(std::string_view name, DType type, const Exprs& extents, AddressSpace space,
+                   int swizzle_bytes = 0) {
     const Symbol fresh = editor_.fresh_name(name);
     editor_.set(Variable{.name = fresh,
                          .kind = VariableKind::temporary,
                          .dtype = type,
                          .axes = axes_of(extents),
                          .alignment = space == AddressSpace::global ? 16 : 0,
-                         .address_space = space});
+                         .address_space = space,
+                         .swizzle_bytes = swizzle_bytes});
     return fresh;
   }
 
@@ -132,7 +162,7 @@ class Splitter {
 
   /// A launch in which each group finds the scales of some rows and then splits them, while they
   /// are still in the cache.
-  Halves split(const Expr& operand, Symbol own, std::int64_t tile_rows, std::int64_t tile_depth,
+  Halves split(const Expr& operand, Symbol own, std::int64_t tile_rows, const TileOptions& tile,
                const std::string& stem) {
     const Symbol summed = sum_.contraction.summed[0];
     const auto [first_row, rows] = whole_range(kernel_, own);
@@ -141,15 +171,15 @@ class Splitter {
       return simplify_index(unit * floor_divide(count + (unit - 1), unit));
     };
     const Expr all_rows = padded(rows, tile_rows);
-    const Expr all_terms = padded(terms, tile_depth);
+    const Expr all_terms = padded(terms, tile.depth);
     const bool runs_along_terms = is_contiguous_along(kernel_, operand, summed);
-    const auto oriented = [&](const Expr& row, const Expr& term) {
-      return runs_along_terms ? Exprs{row, term} : Exprs{term, row};
+    const Packing packing{tile_rows, tile.depth, runs_along_terms, is_for_warpgroups(tile)};
+    const auto add_halves = [&](const char* suffix) {
+      return add_array(stem + suffix, float16, packing.extents(all_rows, all_terms),
+                       AddressSpace::global, packing.is_tiled ? 2 * line_length : 0);
     };
-    const Symbol high =
-        add_array(stem + "_high", float16, oriented(all_rows, all_terms), AddressSpace::global);
-    const Symbol low =
-        add_array(stem + "_low", float16, oriented(all_rows, all_terms), AddressSpace::global);
+    const Symbol high = add_halves("_high");
+    const Symbol low = add_halves("_low");
     const Symbol shifts = add_array(stem + "_shifts", int32, {all_rows}, AddressSpace::global);
     const Symbol smalls = add_array(stem + "_smalls", int32, {all_rows}, AddressSpace::global);
 
@@ -216,9 +246,9 @@ class Splitter {
     };
     add({in_load(all_of(store.loops))}, in_load(entries), in_load(store.entry));
     add(store.loops, scaled, entries * scale);
-    add(store.loops, subscript(high, oriented(row, store.term)), scaled,
+    add(store.loops, subscript(high, packing.place(row, store.term)), scaled,
         {.predicates = {store.term < all_terms}});
-    add(store.loops, subscript(low, oriented(row, store.term)),
+    add(store.loops, subscript(low, packing.place(row, store.term)),
         scaled - cast(float32, cast(float16, scaled)), {.predicates = {store.term < all_terms}});
     add(store.loops, small,
         small + cast(int32, store.exists && call("abs", {scaled}) < least_large_entry));
@@ -231,7 +261,7 @@ class Splitter {
     end_launch();
 
     const Expr place = simplify_index(variable(own) - first_row);
-    const Exprs at = oriented(place, simplify_index(variable(summed) - first_term));
+    const Exprs at = packing.place(place, simplify_index(variable(summed) - first_term));
     const Expr band = add_loop(stem + "_band", {TagKind::unroll_hint, 16}, tile_rows, rows);
     const Expr member = add_loop(stem + "_member", {TagKind::local}, 1, tile_rows);
     const Expr most = reduce("max", {band->name, member->name},

@@ -43,6 +43,11 @@ const Definition<TileOptions> definition{
 
 }  // namespace
 
+bool is_for_warpgroups(const TileOptions& tile) {
+  return !tile.instruction.empty() &&
+         matrix_instruction(tile.instruction).unit == MatrixInstruction::Unit::warpgroup;
+}
+
 std::pair<Expr, Expr> whole_range(const Kernel& kernel, Symbol iname) {
   const Bounds bounds = bounds_of(variable(iname), iteration_constraints(kernel, {iname}), {});
   if (bounds.lower.size() != 1 || bounds.upper.size() != 1) {
@@ -66,8 +71,7 @@ void check_tile(const Kernel& kernel, const TileOptions& tile) {
   const bool suits_warpgroups = tile.depth == line_length && tile.columns % line_length == 0 &&
                                 tile.columns == 4 * tile.item_columns && tile.item_rows % 2 == 0 &&
                                 tile.rows / tile.item_rows % 32 == 0 && tile.batch == 0;
-  if (!suits_warpgroups && !tile.instruction.empty() &&
-      matrix_instruction(tile.instruction).unit == MatrixInstruction::Unit::warpgroup) {
+  if (!suits_warpgroups && is_for_warpgroups(tile)) {
     refuse(kernel, "the tile does not suit wgmma",
            "take depth=64, columns in multiples of 64, a quarter of them for item_columns, an even "
            "item_rows, and rows in multiples of 32*item_rows");

@@ -6,6 +6,7 @@
 
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -13,6 +14,7 @@
 #include <cstring>
 #include <deque>
 #include <functional>
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -74,6 +76,15 @@ inline void meet(Meeting& meeting, std::size_t count) {
   }
 }
 
+template <class T>
+void atomicAdd(T* target, T value) {
+  *target += value;
+}
+template <class T>
+void atomicMax(T* target, T value) {
+  *target = std::max(*target, value);
+}
+
 template <class To, class From>
 To bits_as(From from) {
   To to{};
@@ -125,6 +136,43 @@ inline void copy(int bytes, const Operands& operands) {
     std::memset(to, 0, bytes);
     std::memcpy(to, bits_as<const void*>(operands[1].bits), operands[2].bits);
   });
+}
+
+struct Signal {
+  std::uint64_t arrivals = 0, arrived = 0, bytes = 0, phase = 0;
+  Batch copies;
+};
+inline std::map<std::uint64_t, Signal> signals;
+
+inline void copy_tile(const Operands& operands) {
+  Signal& signal = signals[operands[3].bits];
+  std::memset(shared + operands[0].bits, 0xff, operands[2].bits);
+  signal.copies.push_back([=, &signal] {
+    std::memcpy(shared + operands[0].bits, bits_as<const void*>(operands[1].bits),
+                operands[2].bits);
+    signal.bytes -= operands[2].bits;
+  });
+}
+
+inline void mbarrier(const char* text, Signal& signal, std::uint64_t value) {
+  if (std::strstr(text, "init")) {
+    signal = {value};
+  } else if (std::strstr(text, "arrive")) {
+    ++signal.arrived;
+    signal.bytes += value;
+  }
+  while (true) {
+    if (signal.arrived == signal.arrivals && signal.bytes == 0) {
+      signal = {signal.arrivals, 0, 0, signal.phase + 1};
+    }
+    if (!std::strstr(text, "try_wait") || signal.phase % 2 != value) {
+      return;
+    }
+    for (const auto& action : std::exchange(signal.copies, {})) {
+      action();
+    }
+    swapcontext(&threads[current].context, &scheduler);
+  }
 }
 
 inline void mma(int m, int k, const char* format, const Operands& operands) {
@@ -198,6 +246,10 @@ inline void ptx(const char* text, const Operands& operands) {
     wgmma(a, std::strstr(text, "bf16") ? "bf16" : "f16", std::strchr(text, '}'), operands);
   } else if (std::sscanf(text, "cp.async.c%*c.shared.global [%%0], [%%1], %d", &a) == 1) {
     copy(a, operands);
+  } else if (starts("cp.async.bulk")) {
+    copy_tile(operands);
+  } else if (std::strstr(text, "mbarrier.")) {
+    mbarrier(text, signals[operands[0].bits], operands[1].bits);
   } else if (std::strstr(text, "@p ld.global")) {
     const std::size_t words = operands.size() - 2, bytes = std::strstr(text, ".b16") ? 2 : 4;
     for (std::size_t k = 0; k < words && operands[words].bits != 0; ++k) {
@@ -211,6 +263,9 @@ inline void ptx(const char* text, const Operands& operands) {
     float& x = *static_cast<float*>(operands[0].place);
     const auto y = bits_as<float>(operands[1].bits);
     x = x != x || (starts("min") ? x < y : x > y) ? x : y;
+  } else if (starts("min.u32") || starts("max.u32")) {
+    const auto [least, most] = std::minmax(operands[1].bits, operands[2].bits);
+    *static_cast<std::uint32_t*>(operands[0].place) = starts("min") ? least : most;
   } else if (std::strstr(text, "commit_group")) {
     (starts("cp") ? self.copies : self.products).commit();
   } else if (std::strstr(text, "wait_group")) {
@@ -268,6 +323,8 @@ std::function<void(void**)> unpacking(Result (*function)(Parameters...)) {
 #define cudaGetErrorString(status) ""
 #define cudaFreeAsync(memory, stream) std::free(memory)
 
+using emulator::atomicAdd;
+using emulator::atomicMax;
 using cudaStream_t = void*;
 using dim3 = emulator::Index;
 

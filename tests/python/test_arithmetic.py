@@ -68,6 +68,8 @@ def test_integers_wrap_around_and_never_trap(queue, dtype):
     cases |= {
         "min(a, b)": np.minimum(a, b),
         "max(a, b)": np.maximum(a, b),
+        "max(max(a, -b), a ^ b)": np.maximum(np.maximum(a, -b), a ^ b),
+        "min(min(-a, b), a ^ b)": np.minimum(np.minimum(-a, b), a ^ b),
         "mul_hi(a, b)": np.array(high, dtype),
         "popcount(a)": np.array([x.bit_count() for x in bits], dtype),
         "clz(a)": np.array([info.bits - x.bit_length() for x in bits], dtype),

@@ -163,6 +163,12 @@ def test_an_output_is_never_read_through_the_read_only_cache(tmp_path):
     assert len(re.findall(r"ld\.global\.nc", ptx)) < len(re.findall(r"ld\.global", ptx))
 
 
+def test_the_largest_negated_integer(queue):
+    x = np.random.default_rng(0).integers(1, 1000, (32, 50), np.int32)
+    knl = tr.make_kernel("{[i, j]: 0<=i<n and 0<=j<m}", "out[i] = max(j, -x[i, j])")
+    assert_array_equal(run(queue, spread(knl), x=x), -x.min(axis=1))
+
+
 def test_assignments_are_traced(cpu_queue, capfd):
     knl = tr.make_kernel("{[i]: 0<=i<2}", "printf[i] = i + 0.5", options="trace_assignment_values")
     knl(cpu_queue)

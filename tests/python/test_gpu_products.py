@@ -208,6 +208,14 @@ def test_split_precision_on_every_device(queue):
     check_split(lambda a, b: knl(queue, a=a, b=b)[1][0], (70, 50, 330))
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_split_precision_in_the_emulator(layout):
+    halves = dict(depth=64, item_rows=2, item_columns=16, instruction="wgmma.m64k16.f16", stages=2)
+    knl = tr.split_precision(product("float32", layout), halves, dict(rows=32, columns=32))
+    assert "cp.async.bulk" in tr.runtime_source(knl, "sm_90")
+    check_emulated(knl, "float32", [(40, 70, 260)], layout, tolerance=3e-7)
+
+
 def test_split_precision_on_request(cuda_queue):
     knl = tr.set_options(product("float32"), matmul_precision="split")
     check_split(lambda a, b: knl(cuda_queue, a=a, b=b)[1][0], (200, 130, 700))

@@ -18,6 +18,14 @@ enum class Intrinsic : std::uint8_t {
   commit_copies,  ///< `()`: the copies since the last one become a batch.
   await_copies,   ///< `(count)`: until this work item has at most so many batches under way.
 
+  /// `(global element, bytes)`: a whole stage, as the value of an asynchronous assignment.
+  whole_tile,
+  // A signal is an `mbarrier`: an element of a local array of uint64.
+  reset_signal,  ///< `(signal, arrivals)`
+  arrive,        ///< `(signal, bytes)`: its phase also waits for so many bytes.
+  await_signal,  ///< `(signal, parity)`: until the phase of this parity is complete.
+  copy_tile,     ///< `(local element, global element, bytes, signal)`
+
   warp_product,  ///< `(instruction, accumulators..., left elements..., right elements...)`
 
   first_in_warp,  ///< `(value)`: lane 0's, which tells the compiler that all lanes agree.

@@ -131,10 +131,13 @@ std::int64_t resident_groups(const lowered::Launch& launch, const Target& target
   bool is_buffered = false;
   std::unordered_map<Symbol, std::int64_t> private_bytes;
   lowered::visit(launch.body, [&](const Node& node) {
-    is_buffered = is_buffered || is(node, Intrinsic::await_copies);
+    is_buffered =
+        is_buffered || is(node, Intrinsic::await_copies) || is(node, Intrinsic::await_signal);
     if (const auto* declared = as<Declare>(node);
         declared != nullptr && as_integer(declared->storage.size) > 2) {
-      private_bytes[declared->storage.name] = bytes_of(declared->storage);
+      // Operands of 16 bytes need more than the working registers.
+      const bool is_wide = declared->storage.type.bytes() == widest_bytes;
+      private_bytes[declared->storage.name] = bytes_of(declared->storage) * (is_wide ? 3 : 2) / 2;
     }
   });
   if (!is_buffered) {

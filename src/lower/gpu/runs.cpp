@@ -54,6 +54,19 @@ std::optional<std::int64_t> stride_along(const Expr& index, Symbol loop) {
   return is_even ? std::optional(linear.coefficient(loop)) : std::nullopt;
 }
 
+std::int64_t known_factor(const Linear::Term& term) {
+  std::int64_t factor = term.coefficient;
+  for (const Expr& side : term.atom.is(Op::multiply) ? term.atom->operands : Exprs{}) {
+    const Linear linear = linear_of(side);
+    std::int64_t common = linear.constant;
+    for (const Linear::Term& inner : linear.terms) {
+      common = std::gcd(common, known_factor(inner));
+    }
+    factor *= common;
+  }
+  return factor;
+}
+
 void add_conditions(Exprs& conditions, const Exprs& more) {
   for (const Expr& condition : more) {
     if (std::ranges::count(conditions, condition) == 0) {

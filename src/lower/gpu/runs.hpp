@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "lower/gpu/work.hpp"
+#include "treadle/ir/linear.hpp"
 
 namespace treadle::gpu {
 
@@ -23,6 +24,9 @@ struct Run {
 
 /// By how much `index` grows with each step of `loop`; nothing unless by a constant.
 [[nodiscard]] std::optional<std::int64_t> stride_along(const Expr& index, Symbol loop);
+
+/// A constant that divides the term whatever its variables are.
+[[nodiscard]] std::int64_t known_factor(const Linear::Term& term);
 
 /// Appends those of `more` that `conditions` lacks.
 void add_conditions(Exprs& conditions, const Exprs& more);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <ranges>
 #include <utility>
 
 #include "lower/gpu/passes.hpp"
@@ -103,6 +104,10 @@ class Sharer {
         continue;
       }
       for (Fill& fill : fills) {
+        if (const auto whole = as_whole_tile(fill)) {
+          result.emplace_back(*whole);
+          continue;
+        }
         if (is_wide_ && !fill.dimensions.empty()) {
           widen(fill);
         }
@@ -113,6 +118,38 @@ class Sharer {
       result.emplace_back(Barrier{});
     }
     block = std::move(result);
+  }
+
+  /// A fill whose source lies in one piece, already swizzled, is one instruction on Hopper.
+  [[nodiscard]] std::optional<Assign> as_whole_tile(const Fill& fill) const {
+    const Assign& copy = fill.assignment;
+    if (work_.target().compute_capability != 90 || !fill.guards.empty() ||
+        !work_.is_global(copy.value) || work_.swizzle_bytes(copy.value->name) == 0 ||
+        work_.kernel().variable(copy.target->name).stages < 2) {
+      return {};
+    }
+    Linear dense;
+    std::int64_t count = 1;
+    for (const Dimension& dimension : fill.dimensions | std::views::reverse) {
+      dense.terms.push_back({variable(dimension.iname), count});
+      count *= dimension.length;
+    }
+    const Linear start = linear_of(copy.value.operand(0)).add(dense, -1);
+    const auto is_whole_tiles = [&](const Linear::Term& term) {
+      return known_factor(term) % count == 0 &&
+             std::ranges::none_of(fill.dimensions, [&](const Dimension& each) {
+               return mentions(term.atom, each.iname);
+             });
+    };
+    if (constant_index(copy.target.operand(0) - to_expr(dense)) != 0 ||
+        start.constant % count != 0 || !std::ranges::all_of(start.terms, is_whole_tiles)) {
+      return {};
+    }
+    const Expr source = with_operands(copy.value, {to_expr(start)});
+    return Assign{.target = with_operands(copy.target, {work_.index(0)}),
+                  .value = intrinsic(Intrinsic::whole_tile, {source, count * source->type.bytes()},
+                                     source->type),
+                  .asynchronous = true};
   }
 
   /// Makes a copy of elements, with zeros outside its source, a copy of vectors.
@@ -159,7 +196,12 @@ class Sharer {
     }
     for (auto dimension = fill.dimensions.rbegin(); dimension != fill.dimensions.rend();
          ++dimension) {
-      const std::int64_t along = std::gcd(dimension->length, work_.group_size() / items);
+      std::int64_t along = std::gcd(dimension->length, work_.group_size() / items);
+      // With one warp along a row, a work item's elements in that row share one address.
+      if (items == 1 && along % warp_size == 0 &&
+          total / dimension->length * warp_size % work_.group_size() == 0) {
+        along = warp_size;
+      }
       Expr value = work_.item_digit(items, along);
       items *= along;
       if (along < dimension->length) {

@@ -1,15 +1,16 @@
 #include "lower/gpu/stages.hpp"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
-
-#include "lower/gpu/runs.hpp"
 
 namespace treadle::gpu {
 namespace {
 
 bool is_wait(const Node& node) { return is(node, Intrinsic::await_products); }
+
+bool is_whole_tile(const Node& node) {
+  return as<Assign>(node) != nullptr && is(as<Assign>(node)->value, Intrinsic::whole_tile);
+}
 
 /// The statements of a nest of unrolled loops, one after another.
 void unroll(const Work& work, Block block, Block& result) {
@@ -27,59 +28,15 @@ void unroll(const Work& work, Block block, Block& result) {
   }
 }
 
-/// Gives each asynchronous copy the condition that `map` makes of its own.
-Block with_conditions(Block fills, const std::function<Expr(const Expr&)>& map) {
+/// The copies, writing zeros unless `condition` holds.
+Block only_if(const Expr& condition, Block fills) {
   lowered::map_expressions(fills, [&](const Expr& expr) {
-    return is(expr, Intrinsic::copy) ? with_operands(expr, {expr.operand(0), expr.operand(1),
-                                                            expr.operand(2), map(expr.operand(3))})
-                                     : expr;
+    return is(expr, Intrinsic::copy)
+               ? with_operands(expr, {expr.operand(0), expr.operand(1), expr.operand(2),
+                                      expr.operand(3) && condition})
+               : expr;
   });
   return fills;
-}
-
-/// Conditions under which none of the copies writes zeros. Nothing if there are other statements.
-std::optional<Exprs> when_all_exist(const Work& work, const Block& fills) {
-  Exprs all;
-  for (const Node& node : fills) {
-    const auto* loop = as<For>(node);
-    std::optional<Exprs> own;
-    if (is(node, Intrinsic::copy)) {
-      own = conjuncts(as<Effect>(node)->call.operand(3));
-      std::erase(*own, truth(true));
-    } else if (loop != nullptr && cpu::is_tile(*loop) && loop->step == 1) {
-      own = when_all_exist(work, loop->body);
-      for (std::size_t k = 0; own && k < own->size(); ++k) {
-        Expr& part = (*own)[k];
-        if (!part.is(Op::less) ||
-            stride_along(part.operand(0) - part.operand(1), loop->iname).value_or(-1) < 0) {
-          return {};
-        }
-        part = substitute(part, loop->iname, work.index(loop->end->integer - 1));
-      }
-    }
-    if (!own) {
-      return {};
-    }
-    add_conditions(all, *own);
-  }
-  return all;
-}
-
-/// Away from the edges the copies go untested. At the edges they stay in loops, which keeps their
-/// addresses out of the registers.
-Block with_fast_path(const Work& work, Block fills) {
-  const auto conditions = when_all_exist(work, fills);
-  if (!conditions || conditions->empty()) {
-    return fills;
-  }
-  Block fast = with_conditions(fills, [](const Expr&) { return truth(true); });
-  map_nodes(fills, [](Node&& node, Block& result) {
-    if (auto* loop = as<For>(node)) {
-      loop->tag = {TagKind::unroll_hint, 1};
-    }
-    result.push_back(std::move(node));
-  });
-  return block_of(If{all_of(*conditions), std::move(fast), std::move(fills)});
 }
 
 class Pipeline {
@@ -89,19 +46,22 @@ class Pipeline {
         loop_(std::move(loop)),
         has_copies_(has_asynchronous_copies(work.target())),
         read_(work.fresh_index("stage")),
-        write_(work.fresh_index("next_stage")) {}
+        write_(work.fresh_index("next_stage")),
+        early_(work.fresh_index("early")) {}
 
   Block run() {
     // Products that are all that an iteration does may run on into the next, and keep their stage.
     const Block& uses = loop_.uses;
-    const bool overlaps = loop_.stages > 3 && std::ranges::count_if(uses, is_wait) == 1 &&
+    const bool overlaps = loop_.stages > 3 && !is_whole_tile(loop_.fills[0]) &&
+                          std::ranges::count_if(uses, is_wait) == 1 &&
                           is(uses.front(), Intrinsic::pin) && is(uses.back(), Intrinsic::pin);
     ahead_ = loop_.stages - (overlaps ? 2 : 1);
-    start();
-    if (can_interleave()) {
-      interleave();
+    declare_stages();
+    if (std::ranges::all_of(loop_.fills, is_whole_tile)) {
+      signal();
     } else {
-      alternate(overlaps);
+      start(batch(early_iteration(), fills_of(early_iteration(), early_)));
+      can_interleave() ? interleave() : alternate(overlaps);
     }
     result_.emplace_back(Barrier{});
     return std::move(result_);
@@ -139,12 +99,16 @@ class Pipeline {
     return block;
   }
 
-  void start() {
-    const Expr early = work_.fresh_index("early");
-    const Expr iteration = loop_.head.begin + work_.index(loop_.head.step) * early;
+  [[nodiscard]] Expr early_iteration() const {
+    return loop_.head.begin + work_.index(loop_.head.step) * early_;
+  }
+
+  void start(Block fill) {
     result_.emplace_back(Barrier{});
-    result_.emplace_back(
-        work_.unrolled(early, ahead_, batch(iteration, fills_of(iteration, early))));
+    result_.emplace_back(work_.unrolled(early_, ahead_, std::move(fill)));
+  }
+
+  void declare_stages() {
     for (const auto& [stage, first] : {std::pair(read_, 0), std::pair(write_, ahead_)}) {
       result_.emplace_back(Declare{{.name = stage->name, .type = stage->type}});
       result_.emplace_back(Assign{stage, work_.index(first)});
@@ -183,8 +147,7 @@ class Pipeline {
     }
     // Where products run by themselves, they start first.
     const auto wait = std::ranges::find_if(uses, is_wait);
-    const Block next =
-        batch(later_iteration(), with_fast_path(work_, fills_of(later_iteration(), write_)));
+    const Block next = batch(later_iteration(), fills_of(later_iteration(), write_));
     uses.insert(wait == uses.end() ? uses.begin() : wait, next.begin(), next.end());
     append(steady.body, std::move(uses));
     advance(steady.body);
@@ -196,6 +159,62 @@ class Pipeline {
       whole = guarded({loop_.head.begin < loop_.head.end}, std::move(whole));
     }
     append(result_, std::move(whole));
+  }
+
+  /// One work item fetches whole tiles. Signals that a stage is full or free replace the barrier,
+  /// so one warpgroup's products run while another adds up its last ones.
+  void signal() {
+    const Symbol signals = work_.fresh("signals", uint64)->name;
+    work_.launch().storage.push_back(
+        {signals, uint64, AddressSpace::local, work_.index(std::int64_t{2} * loop_.stages)});
+    const auto full = [&](const Expr& stage) { return flat(signals, stage, uint64); };
+    const auto free = [&](const Expr& stage) {
+      return flat(signals, stage + work_.index(loop_.stages), uint64);
+    };
+    const Expr is_first = equal(work_.item(), work_.index(0));
+    const auto fetch = [&](const Expr& iteration, const Expr& stage, Block block) {
+      for (const Node& fill : fills_of(iteration, stage)) {
+        const Expr& tile = as<Assign>(fill)->value;
+        block.push_back(effect(Intrinsic::arrive, {full(stage), tile.operand(1)}));
+        block.push_back(effect(Intrinsic::copy_tile, {as<Assign>(fill)->target, tile.operand(0),
+                                                      tile.operand(1), full(stage)}));
+      }
+      return guarded({is_first, iteration < loop_.head.end}, std::move(block));
+    };
+    const Block resets{
+        effect(Intrinsic::reset_signal, {full(early_), loop_.fills.size()}),
+        effect(Intrinsic::reset_signal, {free(early_), work_.group_size() / warp_size})};
+    append(result_, guarded({is_first}, {work_.unrolled(early_, loop_.stages, resets)}));
+    result_.push_back(effect(Intrinsic::publish_stores));
+    start(fetch(early_iteration(), early_, {}));
+
+    // The parities of the stage that is read and of the one before it.
+    const Expr parity = work_.fresh_index("parity");
+    const Expr last_parity = work_.fresh_index("last_parity");
+    for (const auto& [counter, first] : {std::pair(parity, 0), std::pair(last_parity, 1)}) {
+      result_.emplace_back(Declare{{.name = counter->name, .type = counter->type}});
+      result_.emplace_back(Assign{counter, work_.index(first)});
+    }
+    For steady = loop_.head;
+    steady.body.push_back(effect(Intrinsic::await_signal, {full(read_), parity}));
+    for (Node& node : in_stage(loop_.uses, read_)) {
+      const bool ends_products = is_wait(node);
+      if (ends_products) {
+        append(steady.body, fetch(later_iteration(), write_,
+                                  {effect(Intrinsic::await_signal, {free(write_), last_parity})}));
+      }
+      steady.body.push_back(std::move(node));
+      if (ends_products) {
+        append(steady.body, guarded({equal(work_.item_digit(1, warp_size), work_.index(0))},
+                                    {effect(Intrinsic::arrive, {free(read_), 0})}));
+      }
+    }
+    steady.body.emplace_back(Assign{last_parity, parity});
+    advance(steady.body);
+    steady.body.emplace_back(Assign{
+        parity,
+        select(equal(read_, work_.index(0)), binary(Op::bit_xor, parity, work_.index(1)), parity)});
+    result_.emplace_back(std::move(steady));
   }
 
   /// Whether the uses are an even number of steps that each load fragments from the buffers and
@@ -249,10 +268,7 @@ class Pipeline {
     append(result_, loads_of(0));
 
     Block copies;
-    const Expr is_needed = later_iteration() < loop_.head.end;
-    unroll(work_,
-           with_conditions(fills_of(later_iteration(), write_),
-                           [&](const Expr& exists) { return exists && is_needed; }),
+    unroll(work_, only_if(later_iteration() < loop_.head.end, fills_of(later_iteration(), write_)),
            copies);
     For steady = loop_.head;
     for (std::int64_t step = 0; step < count; ++step) {
@@ -285,6 +301,7 @@ class Pipeline {
   bool has_copies_;
   Expr read_;
   Expr write_;
+  Expr early_;
   int ahead_ = 1;
   Block result_;
 };

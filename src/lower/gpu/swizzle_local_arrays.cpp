@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "lower/gpu/passes.hpp"
+#include "lower/gpu/runs.hpp"
 #include "treadle/ir/linear.hpp"
 
 namespace treadle::gpu {
@@ -11,14 +12,14 @@ namespace {
 constexpr std::int64_t bank_row_bytes = 128;
 
 /// The pattern that `wgmma` expects. It repeats after eight lines.
-Expr swizzled(const Work& work, const Storage& array, const Expr& index) {
-  const std::int64_t element_bytes = array.type.bytes();
-  const std::int64_t period = 8 * array.swizzle_bytes / element_bytes;
+Expr swizzled(const Work& work, std::int64_t line_bytes, std::int64_t element_bytes,
+              const Expr& index) {
+  const std::int64_t period = 8 * line_bytes / element_bytes;
   // Whole periods stay outside, where they become the constant offset of an instruction.
   Linear whole;
   Linear rest = linear_of(index);
   std::erase_if(rest.terms, [&](const Linear::Term& term) {
-    const bool is_whole = term.coefficient % period == 0;
+    const bool is_whole = known_factor(term) % period == 0;
     if (is_whole) {
       whole.terms.push_back(term);
     }
@@ -31,7 +32,7 @@ Expr swizzled(const Work& work, const Storage& array, const Expr& index) {
   const Expr line =
       binary(Op::shift_right, inside,
              work.index(std::countr_zero<std::uint64_t>(bank_row_bytes / widest_bytes)));
-  const Expr pieces = work.index((array.swizzle_bytes - widest_bytes) / element_bytes);
+  const Expr pieces = work.index((line_bytes - widest_bytes) / element_bytes);
   return to_expr(whole) + binary(Op::bit_xor, inside, binary(Op::bit_and, line, pieces));
 }
 
@@ -42,16 +43,19 @@ Expr with_swizzles(const Work& work, const Expr& expr) {
   }
   const Expr mapped =
       map_operands(expr, [&](const Expr& part) { return with_swizzles(work, part); });
-  const Storage* array = expr.is(Op::flat) ? work.local_array(expr->name) : nullptr;
-  return array == nullptr || array->swizzle_bytes == 0
+  const int line_bytes = expr.is(Op::flat) ? work.swizzle_bytes(expr->name) : 0;
+  return line_bytes == 0
              ? mapped
-             : with_operands(mapped, {swizzled(work, *array, mapped.operand(0))});
+             : with_operands(mapped,
+                             {swizzled(work, line_bytes, expr->type.bytes(), mapped.operand(0))});
 }
 
 }  // namespace
 
 void swizzle_local_arrays(Work& work) {
-  bool has_swizzle = false;
+  bool has_swizzle = std::ranges::any_of(
+      work.launch().parameters,
+      [&](const lowered::Parameter& array) { return work.swizzle_bytes(array.name) > 0; });
   for (Storage& array : work.launch().storage) {
     if (array.swizzle_bytes > 0 && (array.initializer || widest_bytes % array.type.bytes() != 0)) {
       array.swizzle_bytes = 0;

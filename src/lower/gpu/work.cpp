@@ -27,6 +27,22 @@ Storage* Work::local_array(Symbol name) const {
   return found == launch_.storage.end() || found->initializer ? nullptr : &*found;
 }
 
+int Work::swizzle_bytes(Symbol array) const {
+  const Variable* declared = kernel().find_variable(array);
+  if (declared == nullptr || declared->swizzle_bytes == 0) {
+    return 0;
+  }
+  if (const Storage* local = local_array(array)) {
+    return local->swizzle_bytes;
+  }
+  const bool has_whole_lines =
+      parameter(array) != nullptr && !declared->is_argument() && !declared->initializer &&
+      !declared->axes.empty() &&
+      as_integer(declared->axes.back().extent).value_or(0) * declared->dtype.bytes() ==
+          declared->swizzle_bytes;
+  return has_whole_lines ? declared->swizzle_bytes : 0;
+}
+
 bool Work::is_global(const Expr& expr) const {
   const Parameter* array = expr.is(Op::flat) ? parameter(expr->name) : nullptr;
   return array != nullptr && !array->is_constant;

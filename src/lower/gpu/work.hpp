@@ -54,6 +54,8 @@ class Work {
   /// Null unless there is one of this name.
   [[nodiscard]] const lowered::Parameter* parameter(Symbol name) const;
   [[nodiscard]] Storage* local_array(Symbol name) const;
+  /// Of a local array or a global temporary; 0 for none.
+  [[nodiscard]] int swizzle_bytes(Symbol array) const;
   /// Whether `expr` is an element of an array in global memory.
   [[nodiscard]] bool is_global(const Expr& expr) const;
   /// Whether it has one value throughout the launch, because it names only value parameters.
