@@ -21,6 +21,8 @@ constexpr double groups_for_a_core = 8;
 constexpr std::int64_t fewest_block_rows = 192;
 constexpr std::int64_t most_block_rows = 1536;
 constexpr std::int64_t most_block_columns = 1024;
+/// How far ahead a batch of small matrices is asked for.
+constexpr std::int64_t prefetched_bytes = 12 << 10;
 
 /// The usual lengths of the loops of one kind.
 struct Lengths {
@@ -175,8 +177,9 @@ PanelOptions choose_options(const Problem& problem, const Shape& shape) {
        total(shape.rows) < fewest_block_rows);
   options.pack_right = !right_stays_near || shape.type.is_complex() ||
                        !is_plain(contraction.right, contraction.columns.back());
-  const bool left_stays_near =
-      fits_level_1(shape.rows) && is_plain(contraction.left, contraction.rows.back());
+  const bool left_stays_near = product({total(shape.rows), total(shape.terms), bytes}) <=
+                                   static_cast<double>(target.l2_bytes) &&
+                               is_plain(contraction.left, contraction.rows.back());
   options.pack_left =
       left_stays_near || is_plain(contraction.left, contraction.summed.back()) ? 0 : 8;
   choose_blocks(shape, target, options);
@@ -185,7 +188,7 @@ PanelOptions choose_options(const Problem& problem, const Shape& shape) {
   const std::int64_t operand_bytes =
       is_small ? (total(shape.rows) + total(shape.columns)) * total(shape.terms) * bytes : 0;
   if (shape.batches * operand_bytes > target.l2_bytes * target.cores) {
-    options.prefetch = ceil_div(4096, operand_bytes);
+    options.prefetch = ceil_div(prefetched_bytes, operand_bytes);
   }
   return options;
 }
