@@ -86,7 +86,7 @@ class Scanner {
     if (const std::string_view extra = word(); extra.starts_with('%')) {
       at_ = std::find_if(at_, end_, is_line_end);
     } else if (!extra.empty()) {
-      fail("this line has too many numbers", "check the form and the field in the first line");
+      fail("this line has too many fields", "remove the extra text, or check the form and the field in the first line");
     }
   }
 

@@ -70,19 +70,28 @@ void sort_sources(const Array& rowptr, const Column* column, Position* sources,
   });
 }
 
-template <class Column, class Position>
-SortedRows merge_rows(const Array& rowptr, const Column* column, Position* sources,
-                      std::int64_t given) {
+template <class Position, class Column>
+SortedRows merge_rows(const Array& rowptr, const Column* column, const Array& listed) {
+ auto* sources = data_of<Position>(listed);
+ const std::int64_t given = listed.size();
   const Array merged = host_array(rowptr.shape(), int64);
   auto* ends = data_of<std::int64_t>(merged);
   ends[0] = 0;
   sort_sources(rowptr, column, sources, ends);
   std::partial_sum(ends, ends + merged.size(), ends);
   const std::int64_t count = ends[merged.size() - 1];
-  const Array places = index_array(given);
-  SortedRows sorted{0, merged, host_array({count}, int32), {given, places, count}};
-  auto* place_of = data_of<Position>(places);
+  SortedRows sorted{0, merged, host_array({count}, int32), {.given = given, .sorted = count}};
   auto* columns = data_of<std::int32_t>(sorted.colidx);
+  if (count == given && listed.dtype() == int32) {
+    // The values can then be read where they are, with no sorted copy.
+    sorted.order.sources = listed;
+    parallel_for(count, rows_per_task, [&](std::int64_t first, std::int64_t last) {
+      std::transform(sources + first, sources + last, columns + first, [&](Position k) { return static_cast<std::int32_t>(column[k]); });
+    });
+    return sorted;
+  }
+  const Array& places = sorted.order.places.emplace(index_array(given));
+  auto* place_of = data_of<Position>(places);
   const auto* starts = data_of<const std::int64_t>(rowptr);
   std::fill(place_of, place_of + starts[0], -1);
   std::fill(place_of + starts[rowptr.size() - 1], place_of + given, -1);
@@ -106,7 +115,7 @@ SortedRows merge(const Array& rowptr, const Array& colidx, std::int64_t columns,
   SortedRows sorted = with_indices(sources, [&]<class Position>(const Position*) {
     list(data_of<Position>(sources));
     return with_indices(colidx, [&](const auto* column) {
-      return merge_rows(rowptr, column, data_of<Position>(sources), colidx.size());
+      return merge_rows<Position>(rowptr, column, sources);
     });
   });
   sorted.columns = columns;

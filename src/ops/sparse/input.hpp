@@ -65,7 +65,10 @@ bool check_columns(const Array& rowptr, const Array& colidx, std::int64_t column
 /// How the values that the user gives line up with the sorted entries.
 struct ValueOrder {
   std::int64_t given = 0;
-  /// The place of each value, or -1 for one that no row holds. Nothing if they are in place.
+  // At most one of these is set; neither if the values are in place.
+  /// The given value of each entry, as int32, where no two values share an entry.
+  std::optional<Array> sources{};
+  /// The entry of each given value, or -1 for one that no row holds.
   std::optional<Array> places{};
   std::int64_t sorted = 0;
 };
@@ -85,7 +88,7 @@ struct SortedRows {
 [[nodiscard]] SortedRows sort_rows(const Csr& matrix);
 [[nodiscard]] SortedRows sort_rows(const Coo& matrix);
 
-/// `host_values` in their places, with those at one place added.
+/// `host_values`, added up in their places if the order has `places`.
 [[nodiscard]] Array sort_values(const Array& values, const ValueOrder& order);
 
 }  // namespace treadle::sparse

@@ -194,7 +194,7 @@ struct Matrix::State {
     const DType dtype = given.dtype();
     Pattern pattern = make_pattern(rows, tuning_for(target, dtype, rows), dtype.bytes());
     rows.colidx = rows.rowptr;  // Frees a sorted copy before the values need room.
-    Values numbers = make_values(pattern, sort_values(given, rows.order));
+    Values numbers = make_values(pattern, given, rows.order);
     std::shared_ptr<State> state(new State{.queue = queue,
                                            .target = target,
                                            .order = rows.order,
@@ -356,7 +356,7 @@ void Matrix::set_values(const Array& values) const {
   pattern.slices = to_device(host, pattern.slices);
   pattern.diagonals = Stored::moved_to(host, pattern.diagonals);
   pattern.lanes = Stored::moved_to(host, pattern.lanes);
-  Values numbers = make_values(pattern, sort_values(values, state_->order));
+  Values numbers = make_values(pattern, values, state_->order);
 
   const std::scoped_lock lock(state_->mutex);
   ++state_->version;

@@ -134,8 +134,8 @@ struct Values {
 /// `value_bytes` decides how much padding a diagonal is worth.
 [[nodiscard]] Pattern make_pattern(const SortedRows& rows, const Tuning& tuning,
                                    std::int64_t value_bytes);
-/// From `sort_values`. The pattern's slices, diagonals and lanes must be on the host.
-[[nodiscard]] Values make_values(const Pattern& pattern, const Array& values);
+/// The pattern's slices, diagonals and lanes must be on the host.
+[[nodiscard]] Values make_values(const Pattern& pattern, const Array& given, const ValueOrder& order);
 /// The inverse of both. All arrays must be on the host.
 [[nodiscard]] Csr decode(const Pattern& pattern, const Values& values);
 

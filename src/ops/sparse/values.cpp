@@ -79,11 +79,12 @@ Numbering<Value> choose_table(std::span<const Value> values, std::size_t most) {
 template <class Value>
 class ValueWriter {
  public:
-  ValueWriter(const Pattern& pattern, const Array& values)
+  ValueWriter(const Pattern& pattern, const Array& values, const ValueOrder& order)
       : walker_(pattern),
         height_(pattern.tuning.height),
         type_(values.dtype()),
         value_(data_of<const Value>(values)),
+ sources_(order.sources ? data_of<const std::int32_t>(*order.sources) : nullptr),
         table_(choose_table<Value>({value_, static_cast<std::size_t>(values.size())},
                                    pattern.tuning.table_size)) {}
 
@@ -106,18 +107,22 @@ class ValueWriter {
   }
 
  private:
-  void choose_kinds(std::int64_t first, std::int64_t last, SequencePool& pool) const {
+  [[nodiscard]] const Value& value_at(std::int64_t position) const {
+ return value_[sources_ != nullptr ? sources_[position] : position];
+ }
+
+ void choose_kinds(std::int64_t first, std::int64_t last, SequencePool& pool) const {
     SequencePool::Writer writer(pool);
     std::vector<Value> steps;
     std::vector<int> is_set;
     const auto is_shared = [&](int step, int, std::int64_t position) {
       if (is_set[step] == 0) {
         is_set[step] = 1;
-        steps[step] = value_[position];
+        steps[step] = value_at(position);
       }
-      return steps[step] == value_[position];
+      return steps[step] == value_at(position);
     };
-    const auto is_coded = [&](int, int, std::int64_t at) { return table_.find(value_[at]) >= 0; };
+    const auto is_coded = [&](int, int, std::int64_t at) { return table_.find(value_at(at)) >= 0; };
     for (std::int64_t number = first; number < last; ++number) {
       Slice& slice = walker_[number];
       steps.resize(slice.steps());
@@ -159,11 +164,10 @@ class ValueWriter {
   template <class Stored, class Encode>
   void fill(std::int64_t number, Stored* slots, const Encode& encode) const {
     const std::int64_t height = height_;
-    const Value* value = value_;
     slots += walker_[number].values_at * height;
     std::fill_n(slots, walker_[number].steps() * height, Stored{});
-    walker_.for_each_entry(number, [=](int step, int lane, std::int64_t position) {
-      slots[step * height + lane] = encode(value[position]);
+    walker_.for_each_entry(number, [=, this](int step, int lane, std::int64_t position) {
+      slots[step * height + lane] = encode(value_at(position));
     });
   }
 
@@ -171,6 +175,7 @@ class ValueWriter {
   std::int64_t height_;
   DType type_;
   const Value* value_;
+ const std::int32_t* sources_;
   Numbering<Value> table_;
 };
 
@@ -186,9 +191,10 @@ bool is_finite(const Array& values) {
 
 }  // namespace
 
-Values make_values(const Pattern& pattern, const Array& values) {
+Values make_values(const Pattern& pattern, const Array& given, const ValueOrder& order) {
+ const Array values = sort_values(given, order);
   Values stored = with_word(values.dtype(), [&]<class Value>(Value) {
-    return ValueWriter<Value>(pattern, values).write();
+    return ValueWriter<Value>(pattern, values, order).write();
   });
   stored.has_finite_padding = is_finite(stored.shared) && is_finite(stored.table);
   return stored;
