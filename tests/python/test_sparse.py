@@ -160,11 +160,13 @@ def test_out_is_not_read_and_may_be_x(queue):
     assert_close(stored.matvec(x, out=x), expected)
 
 
-@pytest.mark.parametrize(("sides", "order"), [(3, "C"), (19, "C"), (2, "F"), (0, "C")])
+@pytest.mark.parametrize(("sides", "order"), [(3, "C"), (8, "C"), (19, "C"), (2, "F"), (0, "C")])
 def test_several_right_hand_sides(queue, sides, order):
     matrix = sp.vstack([PATTERNS["power law"], banded(500, 9000)], "csr")
     x = np.asarray(rng.normal(size=(9000, sides)), order=order)
-    assert_close(tr.sparse.Matrix(queue, matrix) @ x, matrix @ x)
+    y = rng.normal(size=(9500, sides))
+    expected = 2 * (matrix @ x) - y
+    assert_close(tr.sparse.Matrix(queue, matrix).matvec(x, y, 2, -1), expected)
 
 
 @pytest.mark.parametrize("types", ["f4 f4", "i4 f4", "i1 i2", "f4 c8", "c16 f8", "? ?"])

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <complex>
 #include <cstring>
 #include <map>
@@ -146,10 +145,8 @@ bool same(const Number& a, const Number& b) {
 }
 
 int width_for(const Array& x) {
-  constexpr std::uint64_t widest = 16;
-  return x.ndim() == 1
-             ? 0
-             : static_cast<int>(std::min(std::bit_ceil<std::uint64_t>(x.shape()[1]), widest));
+  const std::int64_t sides = x.ndim() == 1 ? 0 : x.shape()[1];
+  return sides <= few_sides ? static_cast<int>(sides) : sides <= 8 ? 8 : 16;
 }
 
 Coo transposed(const Csr& csr) {

@@ -1,6 +1,7 @@
 #include "ops/sparse/product.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <string>
 
 #include "ops/sparse/storage.hpp"
@@ -49,10 +50,10 @@ class ProductWriter {
     header_ = builder_.define(variable("header"), slices(slice_));
     builder_.begin_for("lane");
     read_lane();
-    begin_sides("side");
+    begin_sides("side", product_.loops_over_sides());
     add_totals();
-    store_totals();
-    end_sides();
+    for_each_total([&] { store_totals(); });
+    end_sides(product_.loops_over_sides());
     builder_.end();
     builder_.end();
     if (!product_.is_gpu) {
@@ -85,7 +86,7 @@ class ProductWriter {
   /// An entry of an array that has a row for each step and a column for each lane.
   Expr slot(Symbol name, DType type, const Expr& step) {
     const ArrayName array = input(name, type, {size(name.str() + "_steps"), product_.height});
-    if (!product_.is_gpu && product_.is_large && product_.width == 0) {
+    if (!product_.is_gpu && product_.is_large && !product_.loops_over_sides()) {
       // The processor's own prefetcher falls behind among the scattered reads of x.
       const std::int64_t ahead =
           std::max<std::int64_t>(32, prefetched_bytes / product_.height / type.bytes());
@@ -98,19 +99,31 @@ class ProductWriter {
     return product_.width == 0 ? Exprs{index} : Exprs{index, side};
   }
   Exprs shape_of(const Expr& length) {
-    return with_side(length, product_.width == 0 ? Expr{} : size("sides"));
+    return with_side(length, product_.loops_over_sides() ? size("sides") : product_.width);
   }
   [[nodiscard]] Expr element(Symbol array, const Expr& index) const {
     return subscript(array, with_side(index, side_));
   }
-  void begin_sides(Symbol iname) {
-    if (product_.width > 0) {
-      side_ = builder_.add_loop(iname, 0, size("sides"));
+  void begin_sides(Symbol iname, bool is_loop) {
+    if (is_loop) {
+      side_ = builder_.add_loop(iname, 0, shape_of(0).back());
       builder_.begin_for({iname});
     }
   }
-  void end_sides() {
-    if (product_.width > 0) {
+  /// Calls `action` for each total of a lane, with `side_` and `total_` set.
+  void for_each_total(const std::function<void()>& action) {
+    const bool is_single = product_.width == 0 || product_.loops_over_sides();
+    for (side_number_ = 0; side_number_ < (is_single ? 1 : product_.width); ++side_number_) {
+      side_ = is_single ? side_ : side_number_;
+      total_ = variable(numbered("total"));
+      action();
+    }
+  }
+  [[nodiscard]] std::string numbered(std::string_view stem) const {
+    return fmt::format("{}_{}", stem, static_cast<char>('a' + side_number_));
+  }
+  void end_sides(bool is_loop) {
+    if (is_loop) {
       builder_.end();
     }
   }
@@ -175,7 +188,7 @@ class ProductWriter {
       member_ = builder_.add_loop("member", 0, product_.team);
       builder_.begin_for("member");
     }
-    total_ = builder_.define(variable("total"), cast(type_, 0));
+    for_each_total([&] { builder_.define(total_, cast(type_, 0)); });
     for (int form = 0; form < kinds * kinds; ++form) {
       if (has(product_.forms, form)) {
         form_ = form;
@@ -247,26 +260,29 @@ class ProductWriter {
     Expr x = x_at(entry.column);
     if (!is_diagonal()) {
       // The column of padding exists, and a load with no mask is the faster.
-      x = define("loaded", x);
-    } else if (type_.is_complex() && !product_.is_gpu) {
-      // Under a mask, a processor would gather the real and the imaginary parts.
+      x = define(numbered("loaded"), x);
+    } else if ((type_.is_complex() || product_.width > 0) && !product_.is_gpu &&
+               !product_.loops_over_sides()) {
+      // Under a mask, a processor would gather elements that are not adjacent.
       const Expr first = substitute(entry.column, lane_->name, 0);
       const Expr is_inside = first >= 0 && first <= size("columns") - product_.height;
-      x = define("loaded", select(is_inside, x, select(entry.exists, x, zero)));
+      x = define(numbered("loaded"), select(is_inside, x, select(entry.exists, x, zero)));
     }
-    return define("factor", select(entry.exists, x, zero));
+    return define(numbered("factor"), select(entry.exists, x, zero));
   }
 
   void add_steps() {
     // Lanes that are a vector keep in step; otherwise each stops at its own end.
-    const bool stops = !is_diagonal() && (product_.is_gpu || product_.width > 0);
+    const bool stops = !is_diagonal() && (product_.is_gpu || product_.loops_over_sides());
     const Entry entry = entry_at(begin_form("step", stops ? length() : steps()));
     if (is_diagonal() && !product_.is_gpu && product_.has_large_result && product_.width == 0) {
       prefetch(x_element(entry.column + prefetched_bytes / DType{product_.x}.bytes()));
     }
-    const Expr sum = total_ + entry.value * (stops ? x_at(entry.column) : factor_of(entry));
-    builder_.assign(total_,
-                    stops || product_.has_finite_padding ? sum : select(entry.exists, sum, total_));
+    for_each_total([&] {
+      const Expr sum = total_ + entry.value * (stops ? x_at(entry.column) : factor_of(entry));
+      builder_.assign(
+          total_, stops || product_.has_finite_padding ? sum : select(entry.exists, sum, total_));
+    });
     builder_.end();
   }
 
@@ -318,7 +334,7 @@ class ProductWriter {
     const Expr value = scaled(whole_total(fmt::format("mate{}", static_cast<int>(kind))));
     const Expr result =
         product_.scaling == Scaling::update ? value + scalar("beta", type_) * y : value;
-    if (kind == Destination::sorted && !product_.is_gpu && product_.width == 0) {
+    if (kind == Destination::sorted && !product_.is_gpu && !product_.loops_over_sides()) {
       // Only the last slice has lanes with no row, and plain stores beat a masked scatter.
       const Expr last = size("slice_count") - 1;
       store(kind, y, result, {slice_ < last});
@@ -342,9 +358,9 @@ class ProductWriter {
       store_row(Destination::in_order, first_row() + lane_);
     }
     if (has(Destination::sorted)) {
-      store_row(
-          Destination::sorted,
-          builder_.define(variable("row"), first_row() + shift_right(packed_, lane_row_shift)));
+      store_row(Destination::sorted,
+                builder_.define(variable(numbered("row")),
+                                first_row() + shift_right(packed_, lane_row_shift)));
     }
     if (has(Destination::pieces)) {
       store(Destination::pieces, element("partial", slice_ * product_.height + lane_),
@@ -360,7 +376,7 @@ class ProductWriter {
     const Expr row = builder_.define(variable("long_row"), listed(r, 0));
     const Expr first = builder_.define(variable("first_piece"), listed(r, 1));
     const Expr count = builder_.define(variable("pieces"), listed(r, 2));
-    begin_sides("long_side");
+    begin_sides("long_side", product_.width > 0);
     Expr total;
     if (product_.has_many_pieces) {
       const Expr team = builder_.add_loop("team", 0, product_.height);
@@ -371,7 +387,7 @@ class ProductWriter {
       total = sum("piece", element("partial", first + builder_.add_loop("piece", 0, count)));
     }
     builder_.assign(element("y", row), element("y", row) + scaled(total));
-    end_sides();
+    end_sides(product_.width > 0);
     builder_.end();
   }
 
@@ -387,6 +403,7 @@ class ProductWriter {
   Expr member_;
   Expr total_;
   int form_ = 0;
+  int side_number_ = 0;
 };
 
 }  // namespace

@@ -14,12 +14,14 @@ enum class Scaling : std::uint8_t {
   update,  ///< y = alpha A x + beta y
 };
 
+inline constexpr int few_sides = 4;
+
 /// What a call asks for.
 struct Request {
   Scalar x{};
   Scalar y{};
   Scaling scaling = Scaling::none;
-  /// How many right-hand sides go side by side; 0 if `x` and `y` have one axis.
+  /// The right-hand sides if they are few, or else how many go at a time. 0 for a vector.
   int width = 0;
 
   friend auto operator<=>(const Request&, const Request&) = default;
@@ -40,6 +42,10 @@ struct Product : Request {
   bool is_large = false;           ///< The matrix does not fit in the cores' own caches.
   bool has_large_result = false;   ///< The vectors do not fit in any cache.
   bool is_gpu = false;
+
+  /// Whether the right-hand sides are a loop. A processor takes a few as separate totals, and keeps
+  /// its vectors for the rows.
+  [[nodiscard]] bool loops_over_sides() const { return width > 0 && (is_gpu || width > few_sides); }
 
   friend auto operator<=>(const Product&, const Product&) = default;
 };

@@ -30,7 +30,7 @@ Kernel schedule_batches(Kernel kernel, const Product& product) {
 }
 
 Kernel schedule_slices(Kernel kernel, const Product& product) {
-  if (product.width > 0) {
+  if (product.loops_over_sides()) {
     kernel = split_iname(kernel, "side", product.width, {.inner_tag = "l.0"});
     return tag_inames(kernel, product.is_gpu ? "s:g.0, lane:l.1" : "share:g.0");
   }
@@ -46,7 +46,7 @@ Kernel schedule_slices(Kernel kernel, const Product& product) {
 }
 
 Kernel schedule_pieces(Kernel kernel, const Product& product) {
-  if (product.width > 0) {
+  if (product.loops_over_sides()) {
     kernel = split_iname(kernel, "long_side", product.width, {.inner_tag = "l.0"});
     return spread(kernel, "r", gpu_group_size / product.width, product.is_gpu ? "l.1" : "");
   }
