@@ -116,11 +116,13 @@ def check(entry: Entry, expected: Any, tolerance: float) -> tuple[Contender | No
 
 def median_times(contenders: Mapping[str, Contender], effort: Effort) -> dict[str, float]:
     counts: dict[str, int] = {}
+    short: dict[str, bool] = {}
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for name, contender in contenders.items():
         count = 1
         while (each := contender.seconds(count)) * count < effort.batch_seconds / 8:
             count *= 8
+        short[name] = each < effort.contender_seconds / 10
         counts[name] = math.ceil(effort.batch_seconds / each)
         if each > effort.contender_seconds / 4:
             samples[name].append(each)
@@ -129,7 +131,8 @@ def median_times(contenders: Mapping[str, Contender], effort: Effort) -> dict[st
             if sum(samples[name]) * counts[name] > effort.contender_seconds:
                 continue
             time.sleep(0.0015)  # Lets the threads of the one before go to sleep.
-            if counts[name] > 1:
+            # The first run also pays for the dirty cache lines of the one before.
+            if short[name]:
                 contender.seconds(1 + counts[name] // 8)
             samples[name].append(contender.seconds(counts[name]))
     return {name: statistics.median(times) for name, times in samples.items()}

@@ -112,6 +112,7 @@ _LAZY = {
     "Executor": "_core",
     "Explanation": "_core",
     "gimmik": "gimmik",
+    "fix_arrays": "operators",
     "make_constant_matmul": "operators",
     "CodeGenerationResult": "_core",
     "generate_code": "_core",

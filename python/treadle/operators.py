@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _core
 from ._core import Kernel
+from ._transformations import Transformation
 
 
 def dense_matrix(matrix: Any) -> Any:
@@ -14,6 +16,16 @@ def dense_matrix(matrix: Any) -> Any:
         _core.check_operator_shape(*matrix.shape)
         return matrix.toarray()
     return matrix
+
+
+def fix_arrays(kernel: Kernel, /, *, factor_equal: bool = True, **arrays: Any) -> Kernel:
+    """Specialises a kernel on the values of input arrays, given by name.
+
+    The loops that index them are unrolled, zeros vanish, 1 and -1 cost no multiplication, and with
+    `factor_equal`, equal coefficients share one. The sizes that their shapes decide are fixed too.
+    """
+    values = {name: np.asarray(dense_matrix(array)) for name, array in arrays.items()}
+    return Transformation("fix_arrays")(kernel, factor_equal=factor_equal, **values)
 
 
 def make_constant_matmul(

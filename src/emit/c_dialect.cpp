@@ -80,6 +80,20 @@ std::int64_t CDialect::function(const lowered::Launch& launch, const std::string
 
 std::vector<std::string> CDialect::compiler_flags() { return {}; }
 
+void CDialect::loop(const lowered::For& node) {
+  if (!options().exported || node.tag.kind != TagKind::vector || !node.independent) {
+    Printer::loop(node);
+    return;
+  }
+  // Exported source leaves vectors to the compiler, which finds none in a loop that is unrolled.
+  line("#ifndef __clang__");
+  line("#pragma GCC ivdep");
+  line("#endif");
+  lowered::For plain = node;
+  plain.tag = {};
+  Printer::loop(plain);
+}
+
 std::string CDialect::unroll_pragma(std::int64_t count) {
   constexpr std::int64_t usual = 8;
   constexpr std::int64_t most = 65534;

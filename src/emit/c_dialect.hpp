@@ -24,6 +24,7 @@ class CDialect : public Printer {
   std::int64_t function(const lowered::Launch& launch, const std::string& function_name) override;
   [[nodiscard]] std::vector<std::string> compiler_flags() override;
 
+  void loop(const lowered::For& node) override;
   [[nodiscard]] std::string unroll_pragma(std::int64_t count) override;
   void barrier(const lowered::Barrier& node) override;
   void prefetch(const lowered::Prefetch& node) override;

@@ -48,6 +48,22 @@ lowered::Program lowered_for_export(const Kernel& kernel, const Target& target, 
   return program;
 }
 
+/// The user's compiler makes the vectors, of a width that we do not know, from loops with no guard.
+Kernel tiled_for_c(const Kernel& kernel, bool is_small) {
+  const int lanes = static_cast<int>(64 / kernel.variable("c").dtype.bytes());
+  const Kernel tiled = tile_operators(kernel, "e",
+                                      {.lanes = lanes,
+                                       .lane_tag = "vec",
+                                       .columns = is_small ? 1 : 2,
+                                       .rows = is_small ? 0 : 6,
+                                       .pack_from = 4096});
+  KernelEditor editor(tiled);
+  Loop tiles = tiled.loop("e_tile");
+  tiles.trailing_slabs = 1;
+  editor.set(std::move(tiles));
+  return editor.finish().recorded_as(kernel, tiled.steps().back());
+}
+
 Kernel by_columns(const Kernel& kernel, const Target& target) {
   if (target.backend == Backend::cpu) {
     return reorder_loops(split_iname(kernel, "e", 256, {.outer_tag = "g.0"}),
@@ -87,7 +103,14 @@ Variants::Variants(const HostArray& a, const ConstantMatmulOptions& options, con
     }
     kernel = fix_parameters(kernel, {{"n", sizes->n}, {"ldb", sizes->ldb}, {"ldc", sizes->ldc}});
   }
-  kernels_ = schedule::tiled_operators(schedule::make_problem(kernel, target_, {}));
+  const schedule::Problem problem = schedule::make_problem(kernel, target_, {});
+  if (target.backend != Backend::cpu) {
+    kernels_ = schedule::tiled_operators(problem);
+  } else if (kernel.find_loop("j") == nullptr && kernel.find_loop("e") != nullptr &&
+             a.shape()[0] > 0) {
+    constexpr std::int64_t most_straight_entries = 2500;
+    kernels_.push_back(tiled_for_c(kernel, a.size() <= most_straight_entries));
+  }
   if (kernels_.empty()) {
     kernels_.push_back(by_columns(kernel, target_));
   }

@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <utility>
 
 #include "transform/fixed/phases.hpp"
 #include "transform/fixed/straight.hpp"
 #include "treadle/analysis/iteration.hpp"
+#include "treadle/analysis/types.hpp"
 #include "treadle/ir/linear.hpp"
 #include "treadle/ir/matrix_instruction.hpp"
 #include "treadle/support/error.hpp"
@@ -53,10 +55,13 @@ Symbol contiguous_loop(const Problem& problem, const fixed::Column& column) {
   });
 }
 
+bool has_rows(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.statements(),
+                             [](const Statement* s) { return !fixed::operator_of(*s).empty(); });
+}
+
 std::optional<Survey> survey_of(const Problem& problem) {
-  const auto is_row = [](const Statement* s) { return !fixed::operator_of(*s).empty(); };
-  if (std::ranges::none_of(problem.kernel.statements(), is_row) ||
-      fixed::column_loops(problem.kernel).empty()) {
+  if (!has_rows(problem.kernel) || fixed::column_loops(problem.kernel).empty()) {
     return std::nullopt;
   }
   Survey survey{.column = fixed::read_column(problem.kernel)};
@@ -126,24 +131,29 @@ OperatorTiling register_blocks(const Survey& survey, const Target& target, int v
           .rows = (target.vector_registers - 1) / (vectors + 1)};
 }
 
-/// For arrays that come from memory. Long runs along each row keep the streaming stores whole,
-/// whatever their alignment, unless the arithmetic needs the tile in the nearest cache.
-std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target& target,
-                                              OperatorTiling narrow) {
-  constexpr int longest_run_bytes = 1024;
-  narrow.prefetch = std::max(1, 256 / (narrow.columns * target.vector_bytes));
+/// For arrays that come from memory. Narrow tiles spread the prefetches best, but where stores
+/// dominate, longer runs along each row keep them whole at any alignment.
+std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target& target) {
+  constexpr int run_bytes = 512;
+  constexpr std::int64_t most_straight_operations = 800;
+  OperatorTiling narrow = register_blocks(survey, target, target.vector_registers >= 32 ? 4 : 2);
+  narrow.prefetch = std::max(1, run_bytes / (narrow.columns * target.vector_bytes));
   narrow.stream = survey.columns * survey.moved_bytes > target.l3_bytes;
+  OperatorTiling straight = narrow;
+  straight.rows = 0;
   OperatorTiling wide = narrow;
-  wide.prefetch = 1;
-  wide.pack_from = 8;
   wide.register_columns = narrow.columns;
-  const std::int64_t column_bytes = 2 * survey.input_bytes + blocking_of(survey, wide).passed_bytes;
-  while (wide.columns * target.vector_bytes < longest_run_bytes &&
-         2 * column_bytes * wide.columns * wide.lanes <= target.l2_bytes * 3 / 4) {
-    wide.columns *= 2;
+  wide.columns *= std::exchange(wide.prefetch, 1);
+  wide.pack_from = 8;
+  if (survey.operations * survey.element_bytes > 16 * survey.moved_bytes) {
+    return {narrow, wide};
   }
-  const bool is_arithmetic = survey.operations * survey.element_bytes > 16 * survey.moved_bytes;
-  return is_arithmetic ? std::vector{narrow, wide} : std::vector{wide, narrow};
+  if (2 * survey.input_bytes < survey.moved_bytes) {
+    return {wide, narrow};
+  }
+  narrow.pack_from = wide.pack_from;
+  return survey.operations <= most_straight_operations ? std::vector{straight, narrow, wide}
+                                                       : std::vector{narrow, wide};
 }
 
 std::vector<OperatorTiling> cpu_tilings(const Survey& survey, const Target& target) {
@@ -170,8 +180,7 @@ std::vector<OperatorTiling> cpu_tilings(const Survey& survey, const Target& targ
   const std::int64_t footprint = survey.columns * survey.moved_bytes;
   if (footprint > 2 * target.l2_bytes * target.cores &&
       (survey.width == 0 || survey.width > 1024)) {
-    const auto first = streaming_tilings(
-        survey, target, register_blocks(survey, target, target.vector_registers >= 32 ? 4 : 2));
+    const auto first = streaming_tilings(survey, target);
     tilings.insert(tilings.begin(), first.begin(), first.end());
   } else {
     tilings.front().stream = footprint > target.l3_bytes && target.l3_bytes > 0;
@@ -303,6 +312,11 @@ std::vector<Kernel> schedules(const Problem& problem, std::size_t most) {
 }
 
 std::optional<Kernel> schedule(const Problem& problem) {
+  // Tiles depend on the types, so a kernel that lacks them is left for its call to schedule.
+  const Kernel known = has_rows(problem.kernel) ? infer_known_types(problem.kernel) : Kernel();
+  if (!std::ranges::all_of(known.variables(), &DType::known, &Variable::dtype)) {
+    return problem.kernel;
+  }
   const std::vector<Kernel> kernels = schedules(problem, 1);
   return kernels.empty() ? std::nullopt : std::optional(kernels.front());
 }

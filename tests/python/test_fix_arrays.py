@@ -125,6 +125,11 @@ def test_a_users_schedule_goes_with_it(queue, when):
     assert_allclose(outputs(knl, queue, b=b)["c"], A @ b, atol=1e-14)
 
 
+def test_a_list_can_be_fixed_and_scheduled_before_the_types_are_known(cpu_queue):
+    knl = tr.auto_schedule(tr.fix_arrays(tr.make_kernel(BOX, PRODUCT), A=A.tolist()), cpu_queue)
+    assert_array_equal(outputs(knl, cpu_queue, b=np.eye(4, dtype=np.float32))["c"], A)
+
+
 def test_values_are_copied_and_stored_with_the_kernel(cpu_queue):
     values, b = A.copy(), rng.random((4, 3))
     knl = tr.fix_arrays(tr.make_kernel(BOX, PRODUCT), A=values)
