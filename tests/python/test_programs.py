@@ -37,6 +37,7 @@ def test_opencl_launch_survives_bad_calls(opencl_queue):
         (((8,), (4,), x.data, stage, np.float64(2)), "argument 3 .* 4 bytes"),
         (((8,), (4,), np.int64(1), stage, two), "argument 1 .* a buffer"),
         (((8,), (4,), HOST, stage, two), "argument 1"),
+        (((4,), (4,), x[1:], stage, two), "starts at byte 4"),
         (((8,), (3,), x.data, stage, two), "do not divide"),
         (((1 << 20,), (1 << 20,), x.data, stage, two), "too large"),
         (((8,), (4,), x.data, tr.LocalMemory(1 << 40), two), "local memory"),

@@ -197,6 +197,14 @@ class ClStream final : public Stream {
     const auto& buffer = *static_cast<const Buffer*>(argument.data);
     auto* memory = static_cast<cl_mem>(buffer.handle());
     if (argument.bytes > 0 && argument.bytes < buffer.size()) {
+      if (const auto step = buffer.context().device().offset_alignment;
+          argument.bytes % step != 0) {
+        throw Error(ErrorCode::argument_value,
+                    fmt::format("argument {} starts at byte {} of its buffer, but this device "
+                                "takes only multiples of {}",
+                                index + 1, argument.bytes, step),
+                    "pass its base_data and offset as two arguments, or a copy() of it");
+      }
       cl_buffer_region region{static_cast<std::size_t>(argument.bytes),
                               static_cast<std::size_t>(buffer.size() - argument.bytes)};
       // A sub-buffer cannot be cut again, so the cut is made in its parent.
