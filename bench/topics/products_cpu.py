@@ -1,10 +1,13 @@
 """The one-line matrix product on the CPU, beside OpenBLAS, MKL and libxsmm."""
 
+import contextlib
 import ctypes
 import functools
 import os
 import sys
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +100,27 @@ def with_libxsmm(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Contender:
     return Contender(functools.partial(library.run, *arguments), result=lambda: c)
 
 
+@contextlib.contextmanager
+def threads_apart() -> Iterator[None]:
+    """Keeps the libraries' threads off the caller's core, where Linux may leave them for seconds."""
+    cores = os.sched_getaffinity(0)
+    own = {min(cores)}
+    others = {int(task) for task in os.listdir("/proc/self/task")} - {threading.get_native_id()}
+
+    def confine(allowed: set[int]) -> None:
+        for thread in others:
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread, allowed)
+
+    confine(cores - own or cores)
+    os.sched_setaffinity(0, own)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        confine(cores)
+
+
 def peak_rate(bench: Bench) -> float:
     """Operations on doubles in a second, from multiply-adds on registers."""
     library = build_library(PEAK, ["-fopenmp", "-ffp-contract=fast"])
@@ -114,6 +138,7 @@ def random(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return aligned((values - 0.5).view(dtype))
 
 
+@threads_apart()
 def measure_product(bench: Bench, shape: tuple[int, int, int], dtype: Any, form: str) -> Any:
     """`form` has a T for each operand that is stored transposed, and otherwise an N."""
     m, n, p = shape
@@ -150,7 +175,8 @@ def run_batches(bench: Bench) -> None:
                 "treadle": functools.partial(kernel_contender, bench.queue, knl, {"a": a, "b": b}),
                 "libxsmm": functools.partial(with_libxsmm, a, b, aligned(a)),
             }
-            table.compare(name, contenders, expected=a @ b, work=2 * count * n**3)
+            with threads_apart():
+                table.compare(name, contenders, expected=a @ b, work=2 * count * n**3)
 
 
 def run(bench: Bench) -> None:

@@ -22,7 +22,7 @@ constexpr std::int64_t fewest_block_rows = 192;
 constexpr std::int64_t most_block_rows = 1536;
 constexpr std::int64_t most_block_columns = 1024;
 /// How far ahead a batch of small matrices is asked for.
-constexpr std::int64_t prefetched_bytes = 12 << 10;
+constexpr std::int64_t prefetched_bytes = 5 << 10;
 
 /// The usual lengths of the loops of one kind.
 struct Lengths {
@@ -137,7 +137,7 @@ void share_among_cores(const Shape& shape, const Target& target, PanelOptions& o
                     ceil_div(shape.rows.outer, options.outer_rows)}) /
            target.cores;
   };
-  while (groups() < groups_for_a_core) {
+  while (groups() < (options.pack_left > 0 ? groups_for_a_core / 2 : groups_for_a_core)) {
     std::int64_t& columns = options.outer_columns > 1 ? options.outer_columns : options.panels;
     std::int64_t& rows = options.outer_rows > 1 ? options.outer_rows : options.row_tiles;
     const bool leaves_cores_idle =
@@ -188,7 +188,7 @@ PanelOptions choose_options(const Problem& problem, const Shape& shape) {
   const std::int64_t operand_bytes =
       is_small ? (total(shape.rows) + total(shape.columns)) * total(shape.terms) * bytes : 0;
   if (shape.batches * operand_bytes > target.l2_bytes * target.cores) {
-    options.prefetch = ceil_div(prefetched_bytes, operand_bytes);
+    options.prefetch = prefetched_bytes / operand_bytes + 1;
   }
   return options;
 }
