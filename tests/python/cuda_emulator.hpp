@@ -1,5 +1,3 @@
-#pragma once
-
 // Enough of CUDA to run generated kernels on a CPU, with a fiber for each thread. The matrix
 // instructions follow the figures of the PTX manual, not Treadle's table. Asynchronous work spoils
 // its target at once and completes as late as it may, so a missing wait gives a wrong result.
@@ -58,15 +56,15 @@ struct Meeting {
   std::size_t arrived = 0, round = 0;
 };
 
-inline std::vector<Thread> threads;
-inline std::size_t current;
-inline ucontext_t scheduler;
-inline Index block;
-inline Meeting meetings[33];
-inline std::function<void()> kernel;
-alignas(1024) inline unsigned char shared[256 << 10];
+static std::vector<Thread> threads;
+static std::size_t current;
+static ucontext_t scheduler;
+static Index block;
+static Meeting meetings[33];
+static std::function<void()> kernel;
+alignas(1024) static unsigned char shared[256 << 10];
 
-inline void meet(Meeting& meeting, std::size_t count) {
+static void meet(Meeting& meeting, std::size_t count) {
   const std::size_t round = meeting.round;
   if (++meeting.arrived == count) {
     meeting = {0, round + 1};
@@ -100,7 +98,7 @@ Operand out(T& value) {
   return {&value, bits_as<std::uint64_t>(value)};
 }
 
-inline double decode(std::uint64_t bits, const char* format) {
+static double decode(std::uint64_t bits, const char* format) {
   switch (format[0] == 'f' ? format[1] : format[0]) {
     case '6':
       return bits_as<double>(bits);
@@ -113,7 +111,7 @@ inline double decode(std::uint64_t bits, const char* format) {
   }
 }
 
-inline void convert(const char* to, const char* from, const Operands& operands) {
+static void convert(const char* to, const char* from, const Operands& operands) {
   const double value = decode(operands[1].bits, from);
   const auto single = bits_as<std::uint32_t>(static_cast<float>(value));
   if (!std::strcmp(to, "f16")) {
@@ -126,7 +124,7 @@ inline void convert(const char* to, const char* from, const Operands& operands) 
   }
 }
 
-inline void copy(int bytes, const Operands& operands) {
+static void copy(int bytes, const Operands& operands) {
   unsigned char* to = shared + operands[0].bits;
   if (operands[0].bits % bytes != 0 || (operands[2].bits != 0 && operands[1].bits % bytes != 0)) {
     std::abort();
@@ -142,9 +140,9 @@ struct Signal {
   std::uint64_t arrivals = 0, arrived = 0, bytes = 0, phase = 0;
   Batch copies;
 };
-inline std::map<std::uint64_t, Signal> signals;
+static std::map<std::uint64_t, Signal> signals;
 
-inline void copy_tile(const Operands& operands) {
+static void copy_tile(const Operands& operands) {
   Signal& signal = signals[operands[3].bits];
   std::memset(shared + operands[0].bits, 0xff, operands[2].bits);
   signal.copies.push_back([=, &signal] {
@@ -154,7 +152,7 @@ inline void copy_tile(const Operands& operands) {
   });
 }
 
-inline void mbarrier(const char* text, Signal& signal, std::uint64_t value) {
+static void mbarrier(const char* text, Signal& signal, std::uint64_t value) {
   if (std::strstr(text, "init")) {
     signal = {value};
   } else if (std::strstr(text, "arrive")) {
@@ -175,7 +173,7 @@ inline void mbarrier(const char* text, Signal& signal, std::uint64_t value) {
   }
 }
 
-inline void mma(int m, int k, const char* format, const Operands& operands) {
+static void mma(int m, int k, const char* format, const Operands& operands) {
   const int lane = current % 32, sums = m / 4;
   const int packed = std::strstr(format, "f16") ? 2 : 1;
   threads[current].offered = operands;
@@ -201,7 +199,7 @@ inline void mma(int m, int k, const char* format, const Operands& operands) {
   meet(meetings[1 + current / 32], 32);
 }
 
-inline double described(std::uint64_t descriptor, bool is_transposed, int place, int term,
+static double described(std::uint64_t descriptor, bool is_transposed, int place, int term,
                         const char* format) {
   const auto field = [&](int first) { return (descriptor >> first & 0x3fff) * 16; };
   const std::uint64_t address =
@@ -212,7 +210,7 @@ inline double described(std::uint64_t descriptor, bool is_transposed, int place,
                 format);
 }
 
-inline void wgmma(int n, const char* format, const char* flags, const Operands& operands) {
+static void wgmma(int n, const char* format, const char* flags, const Operands& operands) {
   int adds = 0, left_transposed = 0, right_transposed = 0;
   std::sscanf(flags, "}, %%%*d, %%%*d, %d, 1, 1, %d, %d", &adds, &left_transposed,
               &right_transposed);
@@ -232,7 +230,7 @@ inline void wgmma(int n, const char* format, const char* flags, const Operands& 
   });
 }
 
-inline void ptx(const char* text, const Operands& operands) {
+static void ptx(const char* text, const Operands& operands) {
   Thread& self = threads[current];
   const auto starts = [&](const char* prefix) {
     return !std::strncmp(text, prefix, std::strlen(prefix));
@@ -276,7 +274,7 @@ inline void ptx(const char* text, const Operands& operands) {
   }
 }
 
-inline void run_block(Index size) {
+static void run_block(Index size) {
   constexpr std::size_t stack_bytes = 128 << 10;
   static char* const stacks = new char[1024 * stack_bytes];
   std::memset(shared, 0xff, sizeof shared);
@@ -328,7 +326,7 @@ using emulator::atomicMax;
 using cudaStream_t = void*;
 using dim3 = emulator::Index;
 
-inline int cudaMallocAsync(void** memory, std::size_t bytes, cudaStream_t) {
+static int cudaMallocAsync(void** memory, std::size_t bytes, cudaStream_t) {
   *memory = std::memset(std::malloc(bytes), 0xff, bytes);
   return 0;
 }

@@ -1,6 +1,7 @@
 """Runs a kernel's CUDA on the CPU, so that tests of matrix instructions need no GPU."""
 
 import ctypes
+import functools
 import re
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 import treadle as tr
 
+COMPILE = ["c++", "-std=c++20", "-w", "-fPIC", "-fno-strict-aliasing"]
 ASM = re.compile(r'asm(?: volatile)?\(("[^"]*")(.*?)\);$', re.DOTALL | re.MULTILINE)
 STATIC_SHARED = re.compile(r"__shared__ ([\w ]+) (\w+)\[(\d+)\][^;]*;")
 DYNAMIC_SHARED = re.compile(r"extern __shared__ [^;]* (\w+)\[\];")
@@ -39,6 +41,15 @@ def _as_cpp(function):
     return ASM.sub(_as_call, STATIC_SHARED.sub(place, function))
 
 
+@functools.cache
+def _workshop():
+    """A folder with the emulator's header, precompiled."""
+    folder = tempfile.TemporaryDirectory()
+    header = shutil.copy(Path(__file__).with_suffix(".hpp"), folder.name)
+    subprocess.run([*COMPILE, "-xc++-header", header, "-o", f"{header}.gch"], check=True)
+    return folder
+
+
 def compile_kernel(knl, target="sm_90"):
     """Gives a function of the kernel's arguments, outputs included; arrays must be dense."""
     if not shutil.which("c++"):
@@ -47,15 +58,14 @@ def compile_kernel(knl, target="sm_90"):
     device = "__global__".join(map(_as_cpp, code.device_code().split("__global__")))
     host = re.sub(r"#include <cuda_runtime.h>|\(const void\*\)", "", code.host_code())
     launcher, parameters = re.search(r"int (launch_\w+)\((.*)\) \{", host).groups()
-    source = f"""#include "{Path(__file__).absolute().with_suffix(".hpp")}"
+    source = f"""#include "{_workshop().name}/cuda_emulator.hpp"
         {device}
         {host}
         extern "C" void run(void** arguments) {{ emulator::unpacking({launcher})(arguments); }}"""
     with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, "kernel.so")
-        flags = ["-std=c++20", "-w", "-fPIC", "-shared", "-fno-gnu-unique", "-fno-strict-aliasing"]
         subprocess.run(
-            ["c++", *flags, "-o", built, "-xc++", "-"], input=source, text=True, check=True
+            [*COMPILE, "-shared", "-o", built, "-xc++", "-"], input=source, text=True, check=True
         )
         library = ctypes.CDLL(str(built))
 

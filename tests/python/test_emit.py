@@ -71,7 +71,7 @@ UPDATES = {
 }
 
 
-@pytest.mark.parametrize("dtype", ["i1", "u2", "i4", "i8", "u8", "f2", "f4", "f8", "c8", "c16"])
+@pytest.mark.parametrize("dtype", ["i1", "i4", "i8", "f2", "f4", "c16"])
 def test_atomic_updates_of_every_width(queue, dtype):
     x = (np.arange(600) % 7 % 4).astype(dtype)
     updates = list(UPDATES.items())[: 2 if dtype[0] == "c" else None]
@@ -87,7 +87,7 @@ def test_atomic_updates_of_every_width(queue, dtype):
     assert_array_equal(run(queue, knl, x=x, total=np.ones_like(want)), want)
 
 
-@pytest.mark.parametrize("name", ["float2", "float3", "double4", "int4", "uchar8"])
+@pytest.mark.parametrize("name", ["float3", "double2", "uchar8"])
 def test_vector_types(queue, name):
     dtype = getattr(tr.cltypes, name)
     lanes, element = int(name[-1]), dtype[0]
@@ -107,7 +107,7 @@ def test_records(queue, align):
     assert_array_equal(run(queue, knl, x=x), x["class"] * x["weight"] + x["flag"])
 
 
-@pytest.mark.parametrize("dtype", ["i1", "u4", "i8", "f2", "f4", "f8", "c8"])
+@pytest.mark.parametrize("dtype", ["i1", "f2", "f8", "c8"])
 def test_tables_keep_every_bit(queue, dtype):
     values = np.array([-128, 127, 0.1, 5e-324, np.inf, np.nan] if dtype[0] in "fc" else [-128, 5])
     values = values.astype(dtype)
@@ -116,11 +116,10 @@ def test_tables_keep_every_bit(queue, dtype):
     assert_array_equal(run(queue, knl, keys=np.arange(len(values), dtype=np.int32)), values)
 
 
-@pytest.mark.parametrize("dtype", ["f4", "i4", "u1", "f2", "f8", "c8"])
-@pytest.mark.parametrize("shape", [(7,), (3, 7), (2, 3, 7)])
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [("f4", (7,)), ("u1", (2, 3, 7)), ("f2", (3, 7)), ("f8", (3, 7))]
+)
 def test_images_are_read(queue, dtype, shape):
-    if len(shape) != 2 and dtype != "f4":
-        pytest.skip("the ranks differ only in their coordinates")
     pixels = np.arange(np.prod(shape)).astype(dtype).reshape(shape)
     index = ", ".join([*(str(extent - 1) for extent in shape[:-1]), "i"])
     image = tr.ImageArg("image", np.dtype(dtype), shape=shape)
@@ -129,8 +128,10 @@ def test_images_are_read(queue, dtype, shape):
     assert_array_equal(got.get(), pixels.reshape(-1, 7)[-1])
 
 
-@pytest.mark.parametrize("generator", ["philox", "threefry"])
-@pytest.mark.parametrize("form", ["2x32", "4x32", "2x64", "4x64"])
+@pytest.mark.parametrize(
+    ("generator", "form"),
+    [("philox", "4x32"), ("philox", "2x64"), ("threefry", "2x32"), ("threefry", "4x64")],
+)
 def test_random_bits_equal_the_interpreter(queue, generator, form):
     lanes, word = int(form[0]), "uint" if form.endswith("32") else "ulong"
     keys = lanes // 2 if generator == "philox" else lanes

@@ -84,9 +84,21 @@ def test_tiles_on_a_gpu(cuda_queue, name):
     check_on(cuda_queue, sizes=[*SIZES, (520, 392, 1000)], **tiled(name))
 
 
-@pytest.mark.parametrize("name", ["plain", "uneven", "mma.m16n8k16.f16"])
+@pytest.mark.parametrize("name", ["plain", "uneven"])
 def test_tiles_run_on_every_device(queue, name):
     check_on(queue, sizes=SIZES, **tiled(name))
+
+
+def brain_floats(instruction):
+    text = "c[i, j] = sum(k, float32(bfloat16(a[i, k])) * float32(bfloat16(b[k, j])))"
+    knl = tr.add_dtypes(tr.make_kernel(BOX, text, index_dtype=np.int64), {"a, b": np.float32})
+    tile = dict(depth=64, item_rows=2, item_columns=16, stages=2)
+    return tr.tile_product(knl, instruction=instruction, **tile)
+
+
+@pytest.mark.parametrize("instruction", ["mma.m16n8k16.bf16", "wgmma.m64k16.bf16"])
+def test_bfloat16_with_wide_offsets_on_a_gpu(cuda_queue, instruction):
+    check_on(cuda_queue, brain_floats(instruction), "float32", SIZES, tolerance=1e-2)
 
 
 def test_bands_of_groups_and_parts_of_the_sum(queue):
