@@ -17,6 +17,9 @@ namespace {
 /// The largest array that a work item or a group keeps to itself.
 constexpr std::int64_t largest_scratch = 32 << 10;
 
+/// The checks compare every two uses of one array.
+constexpr std::size_t most_sharers = 32;
+
 struct Life {
   const Variable* temporary = nullptr;
   std::size_t first = 0;  ///< Nests.
@@ -97,8 +100,9 @@ std::vector<Symbols> sharing_sets(const std::vector<const Life*>& lives,
       continue;
     }
     std::vector<Room>& alike = rooms[layout_text(*life->temporary)];
-    auto room =
-        std::ranges::find_if(alike, [&](const Room& each) { return each.last < life->first; });
+    auto room = std::ranges::find_if(alike, [&](const Room& each) {
+      return each.last < life->first && each.names.size() < most_sharers;
+    });
     if (room == alike.end()) {
       room = alike.emplace(room);
     }

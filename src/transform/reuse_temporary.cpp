@@ -3,7 +3,6 @@
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
-#include "treadle/analysis/dependences.hpp"
 #include "treadle/transform/launches.hpp"
 #include "treadle/transform/rules.hpp"
 
@@ -20,11 +19,26 @@ bool have_one_layout(const Variable& a, const Variable& b) {
          std::ranges::equal(a.axes, b.axes, {}, &Axis::extent, &Axis::extent);
 }
 
+/// `depends_on`, nearest first: it costs the statements in between, and not the whole kernel.
+bool comes_after(const Kernel& kernel, Symbol later, Symbol earlier) {
+  SymbolSet seen;
+  Symbols pending{later};
+  for (std::size_t k = 0; k < pending.size() && !seen.contains(earlier); ++k) {
+    for (const Symbol id : kernel.statement(pending[k]).depends_on) {
+      if (kernel.find_statement(id) != nullptr && seen.insert(id).second) {
+        pending.push_back(id);
+      }
+    }
+  }
+  return seen.contains(earlier);
+}
+
 void expect_disjoint_lives(const Kernel& kernel, Symbol earlier, Symbol later) {
   const std::vector<const Statement*> writers = kernel.writers_of(later);
   for (const Statement* user : kernel.users_of(earlier)) {
     for (const Statement* writer : writers) {
-      if (contains_any(user->within, writer->within) || !depends_on(kernel, writer->id, user->id)) {
+      if (contains_any(user->within, writer->within) ||
+          !comes_after(kernel, writer->id, user->id)) {
         refuse(kernel, *writer, fmt::format("'{}' is written while '{}' is alive", later, earlier),
                "separate their statements with separate_launches");
       }

@@ -163,3 +163,22 @@ def test_launches_that_change_a_result_are_refused():
     knl = tr.separate_launches(tr.add_dtypes(knl, {"a,b": np.float64}), ["id:one", "id:two"])
     with pytest.raises(tr.Error, match="accesses to b"):
         tr.generate_code_v2(knl).device_code()
+
+
+def test_temporaries_that_live_in_turn_share_an_array(cpu_queue):
+    names = ["x", *"abcde", "out"]
+    knl = tr.make_kernel(
+        [f"{{[i{k}]: 0 <= i{k} < n}}" for k in range(6)],
+        [f"{names[k + 1]}[i{k}] = {names[k]}[i{k}] - {names[k]}[(i{k} + 1) % n]" for k in range(6)],
+        [
+            tr.GlobalArg("x", np.float64, shape="n"),
+            tr.TemporaryVariable("a,b,c,d,e", shape="n"),
+            ...,
+        ],
+        options=tr.Options(return_dict=True),
+    )
+    scheduled = tr.auto_schedule(knl, cpu_queue, n=4096)
+    assert sorted(scheduled.temporary_variables) == ["a", "b"]
+    check(knl, scheduled, cpu_queue)
+    with pytest.raises(tr.Error, match="'b' is written while 'a' is alive"):
+        tr.reuse_temporary(knl, "a,b")
