@@ -119,6 +119,17 @@ class Placer {
     return true;
   }
 
+  /// A fill lacks some of its users' loops, so it may run over more values than they leave.
+  [[nodiscard]] bool fills_stay_within(Symbol iname, const Expr& first, const Expr& count) const {
+    return std::ranges::all_of(writes_, [&](const Site* write) {
+      if (!plan_.statement(write->statement).derived || kernel_.loop(iname).tag.is_hardware()) {
+        return true;
+      }
+      const Expr is_within = first <= variable(iname) && variable(iname) < first + count;
+      return prove(facts_within(kernel_, write->nest->inames), is_within).answer != Answer::refuted;
+    });
+  }
+
   void replicate() {
     const auto confines_all = [&](Symbol iname) {
       return std::ranges::all_of(home_.confining,
@@ -144,7 +155,8 @@ class Placer {
       const Expr size = simplify_index(home_.size.null() ? copies : copies * home_.size);
       const bool fits = extent.most && constant_index(size).value_or(0) <=
                                            most_replicated_bytes / temporary_.dtype.bytes();
-      if (is_spilled ? is_static(kernel_, copies) : fits) {
+      if ((is_spilled ? is_static(kernel_, copies) : fits) &&
+          fills_stay_within(iname, extent.first, copies)) {
         home_.replicated.push_back(iname);
         home_.size = size;
       }
