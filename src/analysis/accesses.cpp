@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/chains.hpp"
 #include "treadle/analysis/functions.hpp"
 #include "treadle/analysis/iteration.hpp"
 #include "treadle/ir/linear.hpp"
@@ -15,7 +16,7 @@ class Collector {
       : kernel_(kernel), inames_(statement.within) {
     for (const Expr& predicate : statement.predicates) {
       read(predicate);
-      guard(predicate);
+      add_conjuncts(predicate, guards_);
     }
     for (const Expr& target : statement.targets) {
       within(target, [&] { read_operands(base_access(target)); });
@@ -40,18 +41,9 @@ class Collector {
     inames_.resize(inames_.size() - binder->inames.size());
   }
 
-  void guard(const Expr& condition) {
-    if (condition.is(Op::logical_and)) {
-      guard(condition.operand(0));
-      guard(condition.operand(1));
-    } else {
-      guards_.push_back(condition);
-    }
-  }
-
   void read_under(const Expr& condition, const Expr& expr) {
     const std::size_t outer = guards_.size();
-    guard(condition);
+    add_conjuncts(condition, guards_);
     read(expr);
     guards_.resize(outer);
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "analysis/integer_model.hpp"
+#include "ir/chains.hpp"
 #include "treadle/ir/linear.hpp"
 
 namespace treadle {
@@ -55,15 +56,6 @@ void drop_redundant_bounds(poly::System& system, std::size_t column) {
 Expr bound_from(std::int64_t coefficient, const Expr& rest) {
   return simplify_index(coefficient > 0 ? floor_divide(coefficient - 1 - rest, coefficient)
                                         : floor_divide(rest, -coefficient));
-}
-
-void add_conjuncts(const Expr& condition, Exprs& conjuncts) {
-  if (condition.is(Op::logical_and)) {
-    add_conjuncts(condition.operand(0), conjuncts);
-    add_conjuncts(condition.operand(1), conjuncts);
-  } else {
-    conjuncts.push_back(condition);
-  }
 }
 
 /// `exists name: facts`, if `name` occurs only in linear terms of equalities and inequalities.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/chains.hpp"
 #include "support/format.hpp"
 #include "treadle/analysis/integers.hpp"
 #include "treadle/ir/linear.hpp"
@@ -88,14 +89,6 @@ Symbols missing_parts(const Kernel& kernel, const Symbols& inames) {
   return {all.begin() + std::ssize(inames), all.end()};
 }
 
-Expr folded(const Exprs& values, Expr (*combine)(Expr, Expr)) {
-  Expr result = values.front();
-  for (std::size_t k = 1; k < values.size(); ++k) {
-    result = combine(result, values[k]);
-  }
-  return result;
-}
-
 }  // namespace
 
 Exprs iteration_constraints(const Kernel& kernel, const Symbols& inames) {
@@ -162,7 +155,7 @@ LoopExtent extent_of(const Kernel& kernel, Symbol iname) {
                             bounds.lower.empty() ? "lower" : "upper"),
                 "bound it on both sides in its domain");
   }
-  LoopExtent extent{folded(bounds.lower, maximum), folded(bounds.upper, minimum), {}};
+  LoopExtent extent{chained(Op::maximum, bounds.lower), chained(Op::minimum, bounds.upper), {}};
   if (const auto count = constant_index(extent.last - extent.first + 1)) {
     extent.most = std::max<std::int64_t>(*count, 0);
     return extent;

@@ -141,12 +141,11 @@ bool feeds_a_reduction(const Kernel& kernel, const Statement& statement) {
 std::unordered_map<Symbol, Weight> weights_of(const Kernel& kernel) {
   std::unordered_map<Symbol, Weight> weights;
   for (const Statement* statement : kernel.statements()) {
-    const bool is_fill = statement->kind == StatementKind::assign &&
-                         (statement->derived || feeds_a_reduction(kernel, *statement));
+    const bool fills = is_fill(kernel, *statement);
     for (const Symbol iname : statement->within) {
       Weight& weight = weights[iname];
       weight.global_barriers -= statement->kind == StatementKind::global_barrier ? 1 : 0;
-      weight.fills -= is_fill ? 1 : 0;
+      weight.fills -= fills ? 1 : 0;
       weight.statements -= 1;
     }
   }
@@ -173,6 +172,11 @@ std::unordered_set<Symbol> sinking_loops(const Kernel& kernel) {
 }
 
 }  // namespace
+
+bool is_fill(const Kernel& kernel, const Statement& statement) {
+  return statement.kind == StatementKind::assign &&
+         (statement.derived || feeds_a_reduction(kernel, statement));
+}
 
 LoopRanks reference_ranks(const Kernel& kernel) {
   Roots roots(kernel);

@@ -10,6 +10,9 @@ namespace treadle {
 /// For each loop, a number that is smaller for loops further out.
 using LoopRanks = std::unordered_map<Symbol, std::size_t>;
 
+/// Whether a statement prepares a temporary for others that share only its outer loops.
+[[nodiscard]] bool is_fill(const Kernel& kernel, const Statement& statement);
+
 /// How the reference order nests the present loops and those first written. A loop that holds all
 /// the statements of another and more is outside it. Where that leaves a choice, priorities decide,
 /// then `for` blocks, then the order in the domain. A split nests outer around inner.

@@ -130,7 +130,7 @@ class Linearizer {
     const auto found = std::find_if(first, last, [&](std::size_t k) {
       const Symbol iname = groups[group_of_[k]].iname;
       return !is_placed_[k] && !iname.empty() &&
-             (!graph_[k].derived || plan_.kernel().loop(iname).tag.is_lane()) &&
+             (!is_fill(plan_.kernel(), graph_[k]) || plan_.kernel().loop(iname).tag.is_lane()) &&
              std::ranges::all_of(graph_.prerequisites(k), [&](auto e) { return is_placed_[e]; });
     });
     return group_of_[found != last ? *found : *first];

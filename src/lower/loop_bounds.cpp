@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/chains.hpp"
 #include "lower/loop_tree.hpp"
 #include "support/format.hpp"
 #include "treadle/ir/linear.hpp"
@@ -13,14 +14,6 @@ namespace treadle::lowering {
 using namespace lowered;
 
 namespace {
-
-Expr folded(Op op, const Exprs& values) {
-  Expr result = values.front();
-  for (std::size_t k = 1; k < values.size(); ++k) {
-    result = result == values[k] ? result : binary(op, result, values[k]);
-  }
-  return result;
-}
 
 bool is_unrolled(Tag tag) {
   return tag.kind == TagKind::unroll || tag.kind == TagKind::ilp || tag.kind == TagKind::vector;
@@ -92,8 +85,8 @@ std::pair<Expr, Expr> TreeBuilder::bounds_of_loop(const Scope& scope) {
                                              "for all work items if it holds a barrier",
                                              join(nest->bounding_scalars, "', '"))});
     }
-    for (auto [list, value] : {std::pair(&firsts, folded(Op::maximum, bounds.lower)),
-                               std::pair(&lasts, folded(Op::minimum, bounds.upper))}) {
+    for (auto [list, value] : {std::pair(&firsts, chained(Op::maximum, bounds.lower)),
+                               std::pair(&lasts, chained(Op::minimum, bounds.upper))}) {
       if (std::ranges::count(*list, value) == 0) {
         list->push_back(value);
       }
@@ -102,8 +95,8 @@ std::pair<Expr, Expr> TreeBuilder::bounds_of_loop(const Scope& scope) {
   if (nests.empty()) {
     return {0, -1};
   }
-  return {expressions_.simplify(folded(Op::minimum, firsts)),
-          expressions_.simplify(folded(Op::maximum, lasts))};
+  return {expressions_.simplify(chained(Op::minimum, firsts)),
+          expressions_.simplify(chained(Op::maximum, lasts))};
 }
 
 void TreeBuilder::add_unrolled(Block& block, const Scope& scope, const Expr& first,

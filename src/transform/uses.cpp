@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ir/chains.hpp"
 #include "support/format.hpp"
 #include "transform/rule_uses.hpp"
 #include "treadle/analysis/accesses.hpp"
@@ -22,15 +23,6 @@ Expr replace_in(const Expr& expr, const ExprTest& is_chosen, const ExprMap& repl
   const Expr inner = map_operands(
       expr, [&](const Expr& part) { return replace_in(part, is_chosen, replacement, spared); });
   return !expr.same_node(kept) && is_chosen(expr) ? replacement(inner) : inner;
-}
-
-void add_conjuncts(const Expr& condition, Exprs& conjuncts) {
-  if (condition.is(Op::logical_and)) {
-    add_conjuncts(condition.operand(0), conjuncts);
-    add_conjuncts(condition.operand(1), conjuncts);
-  } else {
-    conjuncts.push_back(condition);
-  }
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/chains.hpp"
 #include "lower/cpu/intrinsics.hpp"
 #include "support/overloaded.hpp"
 #include "treadle/ir/linear.hpp"
@@ -19,15 +20,6 @@ std::int64_t operations_in(const Expr& expr) {
     count += operations_in(operand);
   }
   return count;
-}
-
-void add_conjuncts(const Expr& condition, Exprs& parts) {
-  if (condition.is(Op::logical_and)) {
-    add_conjuncts(condition.operand(0), parts);
-    add_conjuncts(condition.operand(1), parts);
-  } else {
-    parts.push_back(condition);
-  }
 }
 
 }  // namespace
@@ -89,13 +81,13 @@ bool any_of_nodes(const Node& node, const std::function<bool(const Node&)>& test
 
 void map_own_expressions(Node& node, const std::function<Expr(const Expr&)>& map) {
   const auto apply = [&](auto&... exprs) { ((exprs = exprs.null() ? exprs : map(exprs)), ...); };
-  std::visit(Overloaded{[&](Declare& it) { apply(it.value); },
-                        [&](Assign& it) { apply(it.value, it.target); },
-                        [&](For& it) { apply(it.begin, it.end); },
-                        [&](If& it) { apply(it.condition); },
-                        [&](lowered::Prefetch& it) { apply(it.element); },
-                        [&](Effect& it) { apply(it.call); }, [](auto&) {}},
-             node.kind());
+  std::visit(
+      Overloaded{[&](Declare& it) { apply(it.value); },
+                 [&](Assign& it) { apply(it.value, it.target); },
+                 [&](For& it) { apply(it.begin, it.end); }, [&](If& it) { apply(it.condition); },
+                 [&](lowered::Prefetch& it) { apply(it.element); },
+                 [&](Effect& it) { apply(it.call); }, [](auto&) {}},
+      node.kind());
 }
 
 void map_nodes(Block& block, const std::function<void(Node&&, Block&)>& map) {
@@ -146,16 +138,17 @@ std::int64_t size_of(const Block& block) {
 }
 
 Symbol written_name(const Node& node) {
-  return std::visit(Overloaded{[](const Declare& it) { return it.storage.name; },
-                               [](const Assign& it) {
-   const Expr& target = base_access(it.target);
-   return is(target, Intrinsic::lane) ? target.operand(0)->name : target->name; },
-                               [](const For& it) { return it.iname; },
-                               [](const Effect& it) {
-                                 return is_store(it.call) ? it.call.operand(0)->name : Symbol{};
-                               },
-                               [](const auto&) { return Symbol{}; }},
-                    node.kind());
+  return std::visit(
+      Overloaded{
+          [](const Declare& it) { return it.storage.name; },
+          [](const Assign& it) {
+            const Expr& target = base_access(it.target);
+            return is(target, Intrinsic::lane) ? target.operand(0)->name : target->name;
+          },
+          [](const For& it) { return it.iname; },
+          [](const Effect& it) { return is_store(it.call) ? it.call.operand(0)->name : Symbol{}; },
+          [](const auto&) { return Symbol{}; }},
+      node.kind());
 }
 
 void add_written_names(const Node& node, NameSet& names) {
@@ -196,7 +189,8 @@ Block guarded(Exprs conditions, Block body) {
   if (conditions.empty() || body.empty()) {
     return body;
   }
-  if (If* inner = as<If>(body[0]); inner != nullptr && body.size() == 1 && inner->else_body.empty()) {
+  if (If* inner = as<If>(body[0]);
+      inner != nullptr && body.size() == 1 && inner->else_body.empty()) {
     add_conjuncts(inner->condition, conditions);
     inner->condition = all_of(conditions);
     return body;
