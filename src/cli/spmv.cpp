@@ -28,7 +28,7 @@ std::optional<std::string> file_of(const Options& options, std::string_view opti
 }
 
 HostArray random_vector(std::int64_t length) {
-  std::mt19937_64 bits;  // NOLINT(*-msc51-cpp): each run checks the same product.
+  std::mt19937_64 bits;  // NOLINT(*-seed): each run checks the same product.
   std::vector<double> x(length);
   std::ranges::generate(x, [&] { return std::uniform_real_distribution()(bits); });
   return HostArray(x);

@@ -72,8 +72,8 @@ void sort_sources(const Array& rowptr, const Column* column, Position* sources,
 
 template <class Position, class Column>
 SortedRows merge_rows(const Array& rowptr, const Column* column, const Array& listed) {
- auto* sources = data_of<Position>(listed);
- const std::int64_t given = listed.size();
+  auto* sources = data_of<Position>(listed);
+  const std::int64_t given = listed.size();
   const Array merged = host_array(rowptr.shape(), int64);
   auto* ends = data_of<std::int64_t>(merged);
   ends[0] = 0;
@@ -86,7 +86,8 @@ SortedRows merge_rows(const Array& rowptr, const Column* column, const Array& li
     // The values can then be read where they are, with no sorted copy.
     sorted.order.sources = listed;
     parallel_for(count, rows_per_task, [&](std::int64_t first, std::int64_t last) {
-      std::transform(sources + first, sources + last, columns + first, [&](Position k) { return static_cast<std::int32_t>(column[k]); });
+      std::transform(sources + first, sources + last, columns + first,
+                     [&](Position k) { return static_cast<std::int32_t>(column[k]); });
     });
     return sorted;
   }
@@ -114,9 +115,8 @@ SortedRows merge(const Array& rowptr, const Array& colidx, std::int64_t columns,
   const Array sources = index_array(colidx.size());
   SortedRows sorted = with_indices(sources, [&]<class Position>(const Position*) {
     list(data_of<Position>(sources));
-    return with_indices(colidx, [&](const auto* column) {
-      return merge_rows<Position>(rowptr, column, sources);
-    });
+    return with_indices(
+        colidx, [&](const auto* column) { return merge_rows<Position>(rowptr, column, sources); });
   });
   sorted.columns = columns;
   return sorted;
@@ -292,13 +292,14 @@ Array sort_values(const Array& values, const ValueOrder& order) {
   if (!order.places) {
     return given;
   }
+  const Array& places = *order.places;
   Array sums = host_array({order.sorted}, type);
   if (type.is_signed()) {
     // Sums wrap around, which C++ defines only without a sign.
     type = *parse_dtype("u" + to_string(type));
   }
   add_as_one_of<bool, std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t, float, double,
-                std::complex<float>, std::complex<double>>(type, sums, given, *order.places);
+                std::complex<float>, std::complex<double>>(type, sums, given, places);
   return sums;
 }
 

@@ -261,13 +261,12 @@ struct Matrix::State {
     latest.swap(kept);
   }
 
-  bool repeat(const Array& x, const ProductOptions& options) {
+  bool repeat(const Array& x, const Array& y, const ProductOptions& options) {
     std::unique_lock lock(mutex);
     const std::shared_ptr<const Repeatable> kept = latest;
     lock.unlock();
-    const bool is_same = kept && options.out && kept->version == version && same(kept->x, x) &&
-                         same(kept->y, *options.out) && same(kept->alpha, options.alpha) &&
-                         same(kept->beta, options.beta);
+    const bool is_same = kept && kept->version == version && same(kept->x, x) && same(kept->y, y) &&
+                         same(kept->alpha, options.alpha) && same(kept->beta, options.beta);
     if (is_same) {
       kept->call();
     }
@@ -313,7 +312,7 @@ std::string Matrix::format() const {
 }
 
 Array Matrix::matvec(const Array& x, const ProductOptions& options) const {
-  if (state_->repeat(x, options)) {
+  if (options.out && state_->repeat(x, *options.out, options)) {
     return *options.out;
   }
   const DType type = result_type(dtype(), x.dtype(), options);

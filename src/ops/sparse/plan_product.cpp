@@ -73,8 +73,8 @@ Product plan_product(const Target& target, const Pattern& pattern, const Values&
   const std::int64_t cache_bytes =
       target.is_gpu ? target.l2_bytes / 2 : target.l2_bytes * target.cores;
   product.is_large = streamed > cache_bytes;
-  product.has_large_result = (pattern.rows + pattern.columns) * DType{request.y}.bytes() >
-                             std::max(cache_bytes, target.l3_bytes);
+  const std::int64_t vectors = (pattern.rows + pattern.columns) * DType{request.y}.bytes();
+  product.has_large_result = vectors > cache_bytes && vectors + streamed > target.l3_bytes / 2;
   if (target.is_gpu && request.width == 0) {
     product.has_many_pieces = pattern.most_pieces > 2;
     if (fills_gpu(target, pattern.rows)) {

@@ -40,7 +40,7 @@ struct Product : Request {
   bool has_finite_padding = true;  ///< No shared value and none in the table is an Inf or a NaN.
   bool has_many_pieces = false;    ///< Some row has more pieces than one work item should add.
   bool is_large = false;           ///< The matrix does not fit in the cores' own caches.
-  bool has_large_result = false;   ///< The vectors do not fit in any cache.
+  bool has_large_result = false;   ///< The vectors stay in no cache between products.
   bool is_gpu = false;
 
   /// Whether the right-hand sides are a loop. A processor takes a few as separate totals, and keeps

@@ -22,7 +22,7 @@ Tuning tuning_for(const Target& target, DType type, const SortedRows& rows) {
   if (!target.is_gpu) {
     // A table that two vectors hold is read by a shuffle. A larger one pays only where it saves
     // reading memory.
-    const auto held = static_cast<int>(2 * target.vector_bytes / type.real_part().bytes());
+    const auto held = static_cast<int>(2L * target.vector_bytes / type.real_part().bytes());
     const bool is_cached = rows.entries() * type.bytes() < target.l2_bytes * target.cores;
     // Waking a second thread costs as much as this many entries.
     constexpr std::int64_t few_entries = 16384;

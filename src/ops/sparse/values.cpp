@@ -56,7 +56,7 @@ Numbering<Value> choose_table(std::span<const Value> values, std::size_t most) {
   const std::size_t samples = sizeof(Value) == 1 ? 0 : std::min<std::size_t>(values.size(), 8192);
   Numbering<Value> seen(4 * most);
   std::vector<std::pair<std::size_t, int>> counts;
-  std::mt19937_64 random;  // NOLINT(*-msc51-cpp): the same matrix gets the same storage.
+  std::mt19937_64 random;  // NOLINT(*-seed): the same matrix gets the same storage.
   for (std::size_t k = 0; k < samples; ++k) {
     const Value& value = values[random() % values.size()];
     if (const int number = counts.size() < 4 * most ? seen.add(value) : seen.find(value);
@@ -84,7 +84,7 @@ class ValueWriter {
         height_(pattern.tuning.height),
         type_(values.dtype()),
         value_(data_of<const Value>(values)),
- sources_(order.sources ? data_of<const std::int32_t>(*order.sources) : nullptr),
+        sources_(order.sources ? data_of<const std::int32_t>(*order.sources) : nullptr),
         table_(choose_table<Value>({value_, static_cast<std::size_t>(values.size())},
                                    pattern.tuning.table_size)) {}
 
@@ -108,10 +108,10 @@ class ValueWriter {
 
  private:
   [[nodiscard]] const Value& value_at(std::int64_t position) const {
- return value_[sources_ != nullptr ? sources_[position] : position];
- }
+    return value_[sources_ != nullptr ? sources_[position] : position];
+  }
 
- void choose_kinds(std::int64_t first, std::int64_t last, SequencePool& pool) const {
+  void choose_kinds(std::int64_t first, std::int64_t last, SequencePool& pool) const {
     SequencePool::Writer writer(pool);
     std::vector<Value> steps;
     std::vector<int> is_set;
@@ -175,7 +175,7 @@ class ValueWriter {
   std::int64_t height_;
   DType type_;
   const Value* value_;
- const std::int32_t* sources_;
+  const std::int32_t* sources_;
   Numbering<Value> table_;
 };
 
@@ -192,7 +192,7 @@ bool is_finite(const Array& values) {
 }  // namespace
 
 Values make_values(const Pattern& pattern, const Array& given, const ValueOrder& order) {
- const Array values = sort_values(given, order);
+  const Array values = sort_values(given, order);
   Values stored = with_word(values.dtype(), [&]<class Value>(Value) {
     return ValueWriter<Value>(pattern, values, order).write();
   });
