@@ -1,6 +1,7 @@
 """loopy as a contender: through PyOpenCL, or its generated CUDA launched by CuPy."""
 
 import functools
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -106,7 +107,8 @@ def on_cuda(program: CudaProgram, arguments: Mapping[str, Any]) -> Contender:
             values[name] = cupy.asarray(arguments[name])
         else:
             values[name] = cupy.empty(resolve(shape), dtype)
-    module = cupy.RawModule(code=program.source)
+    # loopy marks a global temporary's pointer with the qualifier of a function.
+    module = cupy.RawModule(code=re.sub(r"(?<=[(,]) ?__global__ ", " ", program.source))
     launches = [
         functools.partial(
             module.get_function(function),

@@ -152,8 +152,11 @@ Code integer_extreme(Printer& printer, const Expr& expr, DType type) {
     return any_node(operand,
                     [](const Expr& part) { return part.is(Op::minimum) || part.is(Op::maximum); });
   });
-  if (!target.is_gpu || type.bytes() != 4 || !(is_nested || printer.wraps_around())) {
+  if (!target.is_gpu || type.bytes() > 4 || !(is_nested || printer.wraps_around())) {
     return library_call(printer, name_of(expr->op), type, expr->operands);
+  }
+  if (type.bytes() < 4) {
+    return c_cast(printer.type_name(type), integer_extreme(printer, expr, int32));
   }
   std::string body = fmt::format(
       "unsigned bits;\n"

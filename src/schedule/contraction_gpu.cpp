@@ -97,7 +97,7 @@ const MatrixInstruction* instruction_for(const Problem& problem, DType operand, 
 
 std::vector<Tiling> plain_tiles(const Shape& shape) {
   if (shape.type.bytes() <= 4) {
-    return {{{64, 128, 16, 8, 8, 0, {}, 3}, 182, 4}, {{64, 64, 16, 8, 8, 0, {}, 3}, 170, 8},
+    return {{{64, 128, 16, 8, 8, 0, {}, 3}, 182, 4}, {{64, 64, 16, 8, 8, 0, {}, 3}, 158, 8},
             {{64, 64, 16, 4, 8, 0, {}, 3}, 145, 4},  {{128, 32, 16, 8, 4, 0, {}, 3}, 125, 4},
             {{32, 128, 16, 4, 8, 0, {}, 3}, 135, 4}, {{32, 32, 32, 2, 4, 0, {}, 3}, 80, 4}};
   }

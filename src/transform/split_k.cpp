@@ -97,7 +97,7 @@ Kernel split(const Kernel& whole, const Arguments& arguments) {
 
   const Symbol each = editor.fresh_name(part.str() + "_sum");
   editor.add_domain({{each}, {0 <= variable(each), variable(each) < arguments.parts}});
-  editor.set(Loop{.name = each, .tag = {TagKind::unroll_hint, 4}, .cause = current_step()});
+  editor.set(Loop{.name = each, .tag = {TagKind::unroll_hint, 2}, .cause = current_step()});
   const Statement store{.id = editor.fresh_id("store_part"),
                         .targets = {element},
                         .value = variable(sum),
@@ -109,7 +109,18 @@ Kernel split(const Kernel& whole, const Arguments& arguments) {
                           .kind = StatementKind::global_barrier,
                           .depends_on = {store.id},
                           .derived = true};
-  const Expr total = reduce("sum", {each}, {substitute(element, part, variable(each))});
+  // Apart from the conditions of its reader, all the loads of the sum can be under way at once.
+  Variable joined = kernel.variable(sum);
+  joined.name = editor.fresh_name(sum.str() + "_joined");
+  const Expr total = variable(joined.name);
+  editor.set(std::move(joined));
+  const Statement add{.id = editor.fresh_id("add_parts"),
+                      .targets = {total},
+                      .value = reduce("sum", {each}, {substitute(element, part, variable(each))}),
+                      .within = loops,
+                      .depends_on = {barrier.id},
+                      .derived = true,
+                      .line = start.line};
   bool is_first = true;
   for (const Statement* user : kernel.users_of(sum)) {
     if (contains(written_names(*user), sum)) {
@@ -120,9 +131,10 @@ Kernel split(const Kernel& whole, const Arguments& arguments) {
     }
     editor.insert_before(user->id, store);
     editor.insert_before(user->id, barrier);
+    editor.insert_before(user->id, add);
     Statement reader =
         map_expressions(*user, [&](const Expr& expr) { return substitute(expr, sum, total); });
-    reader.depends_on.push_back(barrier.id);
+    reader.depends_on.push_back(add.id);
     editor.set(std::move(reader));
   }
   return editor.finish();

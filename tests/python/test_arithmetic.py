@@ -8,7 +8,7 @@ import scipy.special
 import treadle as tr
 from numpy.testing import assert_allclose, assert_array_equal
 
-INTEGERS = [np.int8, np.uint16, np.int32, np.uint32, np.int64]
+INTEGERS = [np.uint8, np.int16, np.int32, np.uint32, np.int64]
 INF, NAN = np.inf, np.nan
 
 
