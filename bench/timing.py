@@ -1,6 +1,7 @@
 """Checking and timing several ways to do one job, interleaved so that all meet the same noise."""
 
 import math
+import random
 import statistics
 import time
 import traceback
@@ -126,8 +127,10 @@ def median_times(contenders: Mapping[str, Contender], effort: Effort) -> dict[st
         counts[name] = math.ceil(effort.batch_seconds / each)
         if each > effort.contender_seconds / 4:
             samples[name].append(each)
+    order = list(contenders.items())
     for _ in range(effort.rounds):
-        for name, contender in contenders.items():
+        random.shuffle(order)  # Each leaves the machine in a state that helps or hurts the next.
+        for name, contender in order:
             if sum(samples[name]) * counts[name] > effort.contender_seconds:
                 continue
             time.sleep(0.0015)  # Lets the threads of the one before go to sleep.

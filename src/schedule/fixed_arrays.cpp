@@ -123,12 +123,13 @@ Blocking blocking_of(const Survey& survey, OperatorTiling tiling) {
   return blocking;
 }
 
-/// With `vectors` vectors of columns in a block's registers, beside a coefficient for each row.
+/// With `vectors` vectors of columns in a block's registers, beside a coefficient for each row and
+/// some room for the compiler.
 OperatorTiling register_blocks(const Survey& survey, const Target& target, int vectors) {
   return {.lanes = std::max(1, target.vector_bytes / static_cast<int>(survey.element_bytes)),
           .lane_tag = "vec",
           .columns = vectors,
-          .rows = (target.vector_registers - 1) / (vectors + 1)};
+          .rows = (target.vector_registers - 3) / (vectors + 1)};
 }
 
 /// For arrays that come from memory. Narrow tiles spread the prefetches best, but where stores
@@ -146,7 +147,11 @@ std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target
   wide.columns *= std::exchange(wide.prefetch, 1);
   wide.pack_from = 8;
   if (survey.operations * survey.element_bytes > 16 * survey.moved_bytes) {
-    return {narrow, wide};
+    OperatorTiling tall = register_blocks(survey, target, target.vector_registers >= 32 ? 3 : 2);
+    tall.prefetch = 2;
+    tall.pack_from = 16;
+    tall.stream = narrow.stream;
+    return {tall, narrow, wide};
   }
   if (2 * survey.input_bytes < survey.moved_bytes) {
     return {wide, narrow};
@@ -191,11 +196,11 @@ std::vector<OperatorTiling> cpu_tilings(const Survey& survey, const Target& targ
 /// The best way to put the large blocks on tensor cores, if that pays.
 std::optional<OperatorTiling> with_tensor_cores(const Survey& survey, const Target& target,
                                                 OperatorTiling tiling) {
-  const auto instructions = matrix_instructions();
-  const auto instruction = std::ranges::find_if(instructions, [&](const MatrixInstruction& row) {
-    return row.operand == float64 && row.runs_on(target.compute_capability);
-  });
-  if (instruction == instructions.end() || survey.element_bytes != float64.bytes()) {
+  const MatrixInstruction* instruction = &matrix_instruction("mma.m16n8k8.f64");
+  if (!instruction->runs_on(target.compute_capability)) {
+    instruction = &matrix_instruction("mma.m8n8k4.f64");
+  }
+  if (!instruction->runs_on(target.compute_capability) || survey.element_bytes != float64.bytes()) {
     return std::nullopt;
   }
   const auto padded = [](std::int64_t count, std::int64_t unit) {
@@ -255,10 +260,16 @@ std::vector<OperatorTiling> gpu_tilings(const Survey& survey, const Target& targ
     blocked.lanes /= 2;
   }
   blocked.workers = static_cast<int>(std::clamp<std::int64_t>(
-      std::min(target.max_group_size, 384) / warp, 1, blocking.widest_level));
+      std::min(target.max_group_size, 384) / std::max(blocked.lanes, warp / 2), 1,
+      blocking.widest_level));
 
   // A coefficient of 64 bits takes two more instructions, and the code must fit the cache.
-  const std::int64_t most_live = is_narrow ? 680 : survey.operations <= 1600 ? 800 : 560;
+  // Small blocks lose nothing to shared memory, so they take over sooner.
+  const bool is_sparse = blocking.looped.empty() && survey.operations > 1200;
+  const std::int64_t most_live = is_sparse                   ? 64 * survey.element_bytes
+                                 : is_narrow                 ? 680
+                                 : survey.operations <= 1600 ? 800
+                                                             : 560;
   const bool fits =
       survey.live_bytes <= most_live && survey.operations <= (is_narrow ? 10000 : 3000);
   std::vector<OperatorTiling> tilings{blocked};
