@@ -12,6 +12,7 @@ namespace treadle::printing {
 namespace {
 
 enum Kinds : std::uint8_t {
+  others = 0,
   signeds = 1,
   unsigneds = 2,
   integers = signeds | unsigneds,
@@ -177,7 +178,7 @@ Kinds kind_of(DType type) {
   if (type.is_integer()) {
     return type.is_signed() ? signeds : unsigneds;
   }
-  return type.is_float() ? reals : type.is_complex() ? complexes : Kinds{};
+  return type.is_float() ? reals : type.is_complex() ? complexes : others;
 }
 
 DType type_for(char letter, DType type) {

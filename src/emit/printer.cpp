@@ -330,7 +330,8 @@ void Printer::tables() {
     const std::string values = initializer(storage.initializer);
     const std::string type = type_name(storage.type);
     const std::string shape = storage.size.null() ? "" : "[]";
-    const std::string key = fmt::format("table{}", number_of(type + shape + values));
+    const std::string key =
+        fmt::format("table{}", number_of(fmt::format("{}{}{}", type, shape, values)));
     define(key, [&] {
       return fmt::format("{} {} tr_{}{} __attribute__((aligned({}))) = {};", table_qualifier(),
                          type, key, shape, std::max<std::int64_t>(storage.alignment, 64),

@@ -14,7 +14,7 @@
 namespace treadle::schedule {
 namespace {
 
-/// Products up to this size share a group with others of their batch.
+/// Products with up to the square of this many results share a group with others of their batch.
 constexpr std::int64_t small_size = 32;
 /// Rows of tiles that run side by side.
 constexpr std::int64_t band = 8;
@@ -154,7 +154,8 @@ TileOptions tile_for_small(const Problem& problem, const Shape& shape) {
       is_typed(problem, shape)) {
     const int depth = rounded(std::min(shape.terms, small_size), instruction->depth);
     const int columns = rounded(shape.columns, 8);
-    return {small_size, columns, depth, 2, columns / 4, 2, std::string(instruction->name)};
+    return {rounded(shape.rows, 16),       columns, depth, 2, columns / 4, 2,
+            std::string(instruction->name)};
   }
   const int most_columns = static_cast<int>(std::max<std::int64_t>(16 / shape.type.bytes(), 2));
   TileOptions tile{.depth = static_cast<int>(std::min(shape.terms, small_size)),
@@ -231,7 +232,7 @@ std::vector<Tiling> ranked(const Target& target, const Shape& shape,
 
 Kernel in_bands(const Problem& problem, const Shape& shape, const TileOptions& tile,
                 const Kernel& tiled) {
-  const bool takes_waves = shape.batches == 1 && shape.groups(tile) > 2 * problem.target.cores &&
+  const bool takes_waves = shape.batches == 1 && shape.groups(tile) / 2 > problem.target.cores &&
                            shape.rows >= 2 * band * tile.rows;
   return takes_waves
              ? group_blocks(tiled, tiled.parts_of(shape.contraction.rows.back()).front(), band)
@@ -248,7 +249,8 @@ Kernel apply(const Problem& problem, const Shape& shape, const Tiling& tiling) {
 
 std::vector<Tiling> choices(const Problem& problem, const Shape& shape) {
   std::vector<Tiling> tilings = ranked(problem.target, shape, tiles_for(problem, shape));
-  if (shape.batches > 1 && std::max(shape.rows, shape.columns) <= small_size) {
+  if (shape.batches > 1 && std::max(shape.rows, shape.columns) <= 2 * small_size &&
+      shape.rows * shape.columns <= small_size * small_size) {
     tilings.insert(tilings.begin(), {tile_for_small(problem, shape)});
   }
   return tilings;

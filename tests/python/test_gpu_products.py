@@ -242,3 +242,29 @@ def test_the_automatic_schedule_uses_what_a_gpu_has(target, dtype):
     assert ("mma" in source) == has_instruction
     assert ("wgmma" in source) == (target == "sm_90" and dtype != "float64")
     assert ("cp.async" in source) == (target in ("sm_80", "sm_90"))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "count", "m", "n", "terms"),
+    [
+        ("float32", 1000, 5, 7, 9),
+        ("float64", 301, 19, 22, 45),
+        ("float16", 77, 24, 17, 20),
+        ("complex64", 50, 9, 30, 6),
+        ("int32", 3, 100, 41, 333),
+        ("float64", 1, 33, 70, 9001),
+        ("float16", 2, 50, 90, 5000),
+        ("float16", 1, 1530, 2100, 136),
+        ("float32", 70000, 6, 40, 8),
+    ],
+)
+def test_the_automatic_schedule_on_a_gpu(cuda_queue, dtype, count, m, n, terms):
+    knl = tr.make_kernel(
+        "{[e, i, j, k]: 0<=e<count and 0<=i<m and 0<=j<n and 0<=k<l}",
+        "c[e, i, j] = sum(k, a[e, i, k]*b[e, k, j]) + bias[j]",
+    )
+    rng = np.random.default_rng(0)
+    shapes = [(count, m, terms), (count, terms, n), n]
+    a, b, bias = (rng.integers(-2, 3, shape).astype(dtype) for shape in shapes)
+    want = a.astype(complex if dtype == "complex64" else float) @ b + bias
+    np.testing.assert_array_equal(knl(cuda_queue, a=a, b=b, bias=bias)[1][0], want)

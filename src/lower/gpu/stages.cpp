@@ -239,7 +239,7 @@ class Pipeline {
   /// and starts its share of the copies, with no branch between.
   void interleave() {
     const For& steps = *as<For>(loop_.uses[0]);
-    const std::int64_t count = *trip_count(steps);
+    const std::int64_t count = trip_count(steps).value_or(0);
     const auto slot = [&](const Storage& fragment, std::int64_t step) {
       return flat(fragment.name, work_.index(step % 2), fragment.type);
     };

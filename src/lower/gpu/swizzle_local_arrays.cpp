@@ -61,7 +61,7 @@ void swizzle_local_arrays(Work& work) {
       array.swizzle_bytes = 0;
     } else if (array.swizzle_bytes > 0) {
       has_swizzle = true;
-      array.alignment = std::max<std::int64_t>(array.alignment, 8 * array.swizzle_bytes);
+      array.alignment = std::max(array.alignment, std::int64_t{8} * array.swizzle_bytes);
       array.size = work.index(cpu::round_up(as_integer(array.size).value_or(1),
                                             array.swizzle_bytes / array.type.bytes()));
     }

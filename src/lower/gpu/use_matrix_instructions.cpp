@@ -52,7 +52,7 @@ std::vector<Substitution> iterations_of(const Work& work, const std::vector<cons
   for (const For* loop : loops) {
     std::vector<Substitution> longer;
     for (const Substitution& point : points) {
-      for (std::int64_t k = *as_integer(loop->begin); k < *as_integer(loop->end); k += loop->step) {
+      for (std::int64_t k = loop->begin->integer; k < loop->end->integer; k += loop->step) {
         longer.emplace_back(point)[loop->iname] = work.index(k);
       }
     }
@@ -303,7 +303,7 @@ class Tensorizer {
              fmt::format("the length of '{}' must be a constant multiple of {}", summed.iname,
                          instruction.depth));
     }
-    product.first = *as_integer(summed.begin);
+    product.first = summed.begin->integer;
     std::tie(product.left, product.right) = factors_of(*update.assignment, instruction);
     assign_axes(product);
 

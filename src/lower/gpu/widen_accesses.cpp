@@ -79,7 +79,7 @@ std::optional<Exprs> throughout(const Work& work, const For& loop, const Exprs& 
     if (!stride) {
       return {};
     }
-    const std::int64_t end = (*stride > 0) == is_upper ? *trip_count(loop) - 1 : 0;
+    const std::int64_t end = (*stride > 0) == is_upper ? loop.end->integer - 1 : 0;
     add_conditions(at_ends, {substitute(part, loop.iname, work.index(end))});
   }
   return at_ends;
@@ -87,7 +87,7 @@ std::optional<Exprs> throughout(const Work& work, const For& loop, const Exprs& 
 
 class Widener {
  public:
-  Widener(Work& work, const For& loop) : work_(work), loop_(loop), count_(*trip_count(loop)) {}
+  Widener(Work& work, const For& loop) : work_(work), loop_(loop), count_(loop.end->integer) {}
 
   /// Nothing if the loop has no access to widen.
   std::optional<Versions> run(Unguarded parts) {
