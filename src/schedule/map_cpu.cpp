@@ -138,7 +138,8 @@ class CpuMapper {
       };
       if (walk != nullptr && std::ranges::any_of(nest_.accesses, walks_again)) {
         const std::int64_t fitting = power_above(target_.l2_bytes / (2 * walk->trips));
-        bytes = fitting >= 4 * target_.vector_bytes ? std::min(bytes, fitting) : bytes;
+        bytes =
+            fitting >= std::int64_t{4} * target_.vector_bytes ? std::min(bytes, fitting) : bytes;
       }
     }
     return bytes / nest_.element_bytes;
@@ -284,7 +285,7 @@ class CpuMapper {
     if (!can_reduce_across_groups(nest_, loop)) {
       loop = divisible_sweep(nest_);
     }
-    if (loop == nullptr || loop->trips < 2 * target_.cores) {
+    if (loop == nullptr || loop->trips < std::int64_t{2} * target_.cores) {
       return nullptr;
     }
     // Short blocks also keep the rounding error of a long sum small.

@@ -62,9 +62,9 @@ struct NestAccess {
 struct Nest {
   Nest(const Problem& problem, std::vector<const Statement*> members, Symbols outer);
   Nest(const Nest&) = delete;
-  Nest(Nest&&) = default;
+  Nest(Nest&&) noexcept = default;
   Nest& operator=(const Nest&) = delete;
-  Nest& operator=(Nest&&) = default;
+  Nest& operator=(Nest&&) noexcept = default;
   ~Nest() = default;
 
   std::vector<const Statement*> statements;
