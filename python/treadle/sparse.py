@@ -178,7 +178,7 @@ def _from_arrays(
         case (values, colidx, rowptr):
             rows, columns = shape or (len(rowptr) - 1, _extent(colidx))
             return _core.SparseMatrix.from_csr(*device, rows, columns, rowptr, colidx, values)
-        case (values, places) if np.iterable(places) and len(places) == 2:
+        case (values, places) if hasattr(places, "__len__") and len(places) == 2:
             rows, columns = shape or map(_extent, places)
             return _core.SparseMatrix.from_coo(*device, rows, columns, *places, values)
     raise error("argument_value", "give (values, colidx, rowptr) or (values, (rowidx, colidx))")

@@ -160,6 +160,15 @@ def test_out_is_not_read_and_may_be_x(queue):
     assert_close(stored.matvec(x, out=x), expected)
 
 
+def test_a_repeated_call_reads_its_arrays_again(queue):
+    matrix = PATTERNS["banded"]
+    stored, x = tr.sparse.Matrix(queue, matrix), rng.normal(size=1003)
+    for alpha in (1, 1, 2, 2, 1):
+        x += 1
+        expected = alpha * (matrix @ x)
+        assert_close(stored.matvec(x, out=x, alpha=alpha), expected)
+
+
 @pytest.mark.parametrize(("sides", "order"), [(3, "C"), (8, "C"), (19, "C"), (2, "F"), (0, "C")])
 def test_several_right_hand_sides(queue, sides, order):
     matrix = sp.vstack([PATTERNS["power law"], banded(500, 9000)], "csr")

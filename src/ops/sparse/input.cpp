@@ -296,7 +296,7 @@ Array sort_values(const Array& values, const ValueOrder& order) {
   Array sums = host_array({order.sorted}, type);
   if (type.is_signed()) {
     // Sums wrap around, which C++ defines only without a sign.
-    type = *parse_dtype("u" + to_string(type));
+    type = parse_dtype("u" + to_string(type)).value_or(type);
   }
   add_as_one_of<bool, std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t, float, double,
                 std::complex<float>, std::complex<double>>(type, sums, given, places);
