@@ -102,7 +102,7 @@ def with_libxsmm(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> Contender:
 
 @contextlib.contextmanager
 def threads_apart() -> Iterator[None]:
-    """Keeps the libraries' threads off the caller's core, where Linux may leave them for seconds."""
+    """Keeps the libraries' threads off the caller's core, where Linux may leave them."""
     cores = os.sched_getaffinity(0)
     own = {min(cores)}
     others = {int(task) for task in os.listdir("/proc/self/task")} - {threading.get_native_id()}
@@ -184,7 +184,7 @@ def run(bench: Bench) -> None:
         return
     peak = peak_rate(bench)
     print(f"peak: {peak / 1e9:.4g} GFLOP/s in float64")
-    cases = [
+    cases: list[tuple[str, str, tuple[int, int, int], Any, str]] = [
         ("Products", f"{label} {name}", shape, dtype, "NN")
         for label, dtype in REAL_TYPES.items()
         for name, shape in SHAPES.items()
