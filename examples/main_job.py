@@ -19,7 +19,7 @@ def axpy() -> tr.Kernel:
 
 
 def product(size: int) -> tr.Kernel:
-    """MAGMA's plan: 64 x 64 for each group, staged in local memory, and 4 x 4 for each work item."""
+    """MAGMA's plan: 64 x 64 for a group, staged in local memory, and 4 x 4 for a work item."""
     knl = tr.make_kernel(
         f"{{[i, j, k]: 0 <= i, j, k < {size}}}",
         "c[i, j] = sum(k, a[i, k]*b[k, j])",
@@ -55,12 +55,14 @@ def main(device: str | None = None) -> None:
 
     x, y = rng.random((2, 80 * 2**20 if queue.device.is_gpu else 3145182), np.float32)
     seconds = check_and_time(queue, axpy(), 5 * x + 7 * y, a=5, x=x, b=7, y=y)
-    print(f"axpy, {x.size} floats: correct, {seconds * 1e3:.3f} ms, {3 * x.nbytes / seconds / 1e9:.1f} GB/s")
+    rate = 3 * x.nbytes / seconds / 1e9
+    print(f"axpy, {x.size} floats: correct, {seconds * 1e3:.3f} ms, {rate:.1f} GB/s")
 
     size = 4096 if queue.device.is_gpu else 512
     a, b = rng.random((2, size, size), np.float32)
     seconds = check_and_time(queue, product(size), a @ b, a=a, b=b)
-    print(f"product, {size} x {size}: correct, {seconds * 1e3:.3f} ms, {2 * size**3 / seconds / 1e9:.1f} GFLOP/s")
+    rate = 2 * size**3 / seconds / 1e9
+    print(f"product, {size} x {size}: correct, {seconds * 1e3:.3f} ms, {rate:.1f} GFLOP/s")
 
 
 if __name__ == "__main__":

@@ -50,7 +50,18 @@ def _define(element: str, count: builtins.int) -> None:
     globals().update({name: dtype, **_functions(name, dtype, count)})
 
 
-for _element in ("char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "float", "double"):
+for _element in (
+    "char",
+    "uchar",
+    "short",
+    "ushort",
+    "int",
+    "uint",
+    "long",
+    "ulong",
+    "float",
+    "double",
+):
     for _count in (2, 3, 4, 8, 16):
         _define(_element, _count)
 

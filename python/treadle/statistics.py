@@ -199,7 +199,10 @@ def get_op_map(
     """
     size, match = _subgroup(subgroup_size), str(within or "")
     rows = _core.count_operations(program, count_within_subscripts, size, match)
-    return ToCountMap((Op(*key, program.name), count) for *key, count in rows)
+    return ToCountMap(
+        (Op(dtype, name, granularity, program.name), count)
+        for dtype, name, granularity, count in rows
+    )
 
 
 def get_mem_access_map(
@@ -215,7 +218,7 @@ def get_mem_access_map(
     """
     rows = _core.count_accesses(program, _subgroup(subgroup_size), str(within or ""))
     return ToCountMap(
-        (MemAccess(*key, frozenset([tag] if tag else ()), granularity, program.name), count)
+        (MemAccess(*[*key, frozenset([tag] if tag else ()), granularity, program.name]), count)
         for *key, tag, granularity, count in rows
     )
 
