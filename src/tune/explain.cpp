@@ -63,10 +63,10 @@ bool note_dependences(const schedule::Problem& given, std::vector<std::string>& 
   return !noted.empty() && serial > total / 2;
 }
 
-void find_bound(Explanation& result, bool is_serial) {
+void find_bound(Explanation& result, double effort, bool is_serial) {
   const std::map<Limit, double> least_seconds{
       {Limit::memory, result.bytes / result.limits.bytes_per_second},
-      {Limit::arithmetic, result.operations / result.limits.operations_per_second},
+      {Limit::arithmetic, effort / result.limits.operations_per_second},
       {Limit::launches, static_cast<double>(result.launches) * result.limits.launch_seconds}};
   const auto tightest =
       std::ranges::max_element(least_seconds, {}, &std::pair<const Limit, double>::second);
@@ -100,7 +100,12 @@ Explanation explain(const Kernel& kernel, const CommandQueue& queue, const Argum
   result.is_estimate = work.is_estimate;
   result.seconds = tuning::time_call(call, queue, 0.2);
   result.limits = measure_limits(queue, work.type, static_cast<std::int64_t>(work.footprint));
-  find_bound(result, is_serial);
+  find_bound(result, work.effort, is_serial);
+  if (result.bound_by != Limit::dependence && result.share_of_limit < near_limit / 2) {
+    result.notes.emplace_back(
+        "this is far from every limit; scattered accesses, short loops or scalar code are the "
+        "usual causes, and tune may find a better schedule");
+  }
   return result;
 }
 

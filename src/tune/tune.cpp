@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -157,7 +158,7 @@ class Search {
           return;
         }
       }
-      best_ = std::move(contender);
+      best_ = std::make_unique<Contender>(std::move(contender));
     } catch (const Error&) {
       return;  // It was refused, or failed to build or launch.
     }
@@ -168,7 +169,8 @@ class Search {
     if (!has_schedule(kernel_)) {
       first_steps_ = schedule::choose_checked(problem_).kernel.value_or(problem_.kernel).steps();
     }
-    best_ = start(has_schedule(kernel_) ? kernel_ : tuning::with_steps(plain_, first_steps_));
+    best_ = std::make_unique<Contender>(
+        start(has_schedule(kernel_) ? kernel_ : tuning::with_steps(plain_, first_steps_)));
     for (const auto& [name, array] : best_->call.results().outputs) {
       expected_.push_back(array.copy().get());
     }
@@ -210,7 +212,7 @@ class Search {
   double duration_;
   std::vector<Step> first_steps_;
   std::vector<HostArray> expected_;
-  std::optional<Contender> best_;
+  std::unique_ptr<Contender> best_;
 };
 
 }  // namespace

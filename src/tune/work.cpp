@@ -1,7 +1,9 @@
 #include "tune/work.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
+#include <string_view>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -42,6 +44,21 @@ double evaluate_count(const Count& count, const Values& values, bool& is_estimat
   return static_cast<double>(points);
 }
 
+/// Roughly how many additions take as long as one such operation.
+double weight_of(const Operation& operation) {
+  constexpr double quotient = 16;
+  constexpr double function = 32;
+  constexpr std::array<std::string_view, 8> simple{"func:abs",  "func:fabs", "func:real",
+                                                   "func:imag", "func:conj", "func:floor",
+                                                   "func:ceil", "func:fma"};
+  if (operation.name == "div" || operation.name == "func:sqrt") {
+    return operation.dtype.is_integer() ? 1 : quotient;
+  }
+  return operation.name.starts_with("func:") && std::ranges::count(simple, operation.name) == 0
+             ? function
+             : 1;
+}
+
 void count_operations(const Kernel& kernel, const Values& sizes, Work& work) {
   std::map<Scalar, double> by_type;
   for (const auto& [operation, count] :
@@ -49,8 +66,10 @@ void count_operations(const Kernel& kernel, const Values& sizes, Work& work) {
                   {.count_within_subscripts = false})) {
     // A complex sum is two real operations, and a product six.
     const double parts = !operation.dtype.is_complex() ? 1 : operation.name == "add" ? 2 : 6;
-    by_type[operation.dtype.scalar] +=
+    const double operations =
         parts * operation.dtype.lanes * evaluate_count(count, sizes, work.is_estimate);
+    by_type[operation.dtype.scalar] += operations;
+    work.effort += operations * weight_of(operation);
   }
   double most = 0;
   for (const auto& [scalar, operations] : by_type) {

@@ -233,7 +233,7 @@ class Preparer {
         const std::int64_t value = number->to_integer();
         const auto bits = static_cast<int>(
             std::bit_width(static_cast<std::uint64_t>(value < 0 ? ~value : value)));
-        signature.push_back((value < 0 ? -1 : 1) * (1 + bits / 8 + (bits + 7) / 8));
+        signature.push_back(std::int64_t{value < 0 ? -1 : 1} * (1 + bits / 8 + (bits + 7) / 8));
       }
     } else if (const auto* array = std::get_if<Array>(&argument.value)) {
       signature.push_back(static_cast<std::int64_t>(array->ndim()));
