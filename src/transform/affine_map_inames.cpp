@@ -37,7 +37,7 @@ Substitution solve(const Kernel& kernel, const Symbols& old, const Exprs& condit
     if (pivot == rows.end() || pivot->coefficient(iname) == 0) {
       refuse(kernel, fmt::format("the equations do not determine loop '{}'", iname));
     }
-    const Linear row = *pivot;
+    const Linear row = std::move(*pivot);
     rows.erase(pivot);
     const std::int64_t factor = row.coefficient(iname);
     for (Linear& other : rows) {

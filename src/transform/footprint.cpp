@@ -140,7 +140,10 @@ std::optional<Footprint::Side> Footprint::symbolic_side(std::size_t axis,
                                                         const Exprs& bases) const {
   for (const Expr& base : bases) {
     const std::optional<std::int64_t> lowest = range_from(axis, base).lowest;
-    for (const Expr& top : lowest ? bound_candidates(axis, base, true) : Exprs{}) {
+    if (!lowest) {
+      continue;
+    }
+    for (const Expr& top : bound_candidates(axis, base, true)) {
       if (const auto excess = range_from(axis, base + top).highest) {
         return Side{simplify_index(base + *lowest), simplify_index(top + (*excess - *lowest + 1))};
       }

@@ -190,7 +190,8 @@ class Stager {
     Substitution values;
     for (std::size_t k = 0; k < axes_.size(); ++k) {
       for (const Symbol iname : request_.swept) {
-        if (axes_[k].parameter ? is_passed(iname, *axes_[k].parameter) : axes_[k].name == iname) {
+        const std::optional<std::size_t> parameter = axes_[k].parameter;
+        if (parameter ? is_passed(iname, *parameter) : axes_[k].name == iname) {
           values.emplace(iname, indices[k]);
         }
       }
@@ -235,8 +236,8 @@ class Stager {
     }
     const Substitution swept = swept_values(footprint);
     for (std::size_t k = 0; k < axes_.size(); ++k) {
-      if (axes_[k].parameter) {
-        arguments[*axes_[k].parameter] = indices[k];
+      if (const std::optional<std::size_t> parameter = axes_[k].parameter) {
+        arguments[*parameter] = indices[k];
       }
     }
     const Expr body = instantiate(kernel_, request_.rule, arguments);

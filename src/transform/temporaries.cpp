@@ -129,7 +129,7 @@ Kernel concatenate(const Kernel& kernel, const Arguments& arguments) {
     end = simplify_index(end + part.axes[axis].extent);
     editor.remove_variable(name);
   }
-  whole.axes[axis].extent = end;
+  whole.axes[axis].extent = std::move(end);
   editor.set(whole);
   const auto moved = [&](const Expr& node) {
     if (!is_access(node) || !starts.contains(node->name)) {
