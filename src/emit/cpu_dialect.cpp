@@ -112,6 +112,15 @@ class CpuDialect final : public CDialect {
     return flags;
   }
 
+  /// A masked first assignment blends with the old value. If there is none, the compiler holds a
+  /// register for it from the start of the function, and spills in the loops on the way.
+  void declare(const lowered::Declare& node) override {
+    CDialect::declare(node);
+    if (node.value.null() && node.storage.size.null() && node.storage.type.is_vector()) {
+      line(fmt::format("{} = ({}){{}};", name(node.storage.name), type_name(node.storage.type)));
+    }
+  }
+
   void assign(const lowered::Assign& node) override {
     lowered::Assign own = node;
     // One thread runs a whole group.
