@@ -9,6 +9,7 @@
 
 #include "runtime/executor/plan.hpp"
 #include "support/format.hpp"
+#include "treadle/lower/lower.hpp"
 #include "treadle/parse/kernel_file.hpp"
 #include "treadle/runtime/cache.hpp"
 #include "treadle/support/error.hpp"
@@ -24,6 +25,16 @@ using tuning::Stopwatch;
 /// The share of its time that a candidate must save to count as faster.
 constexpr double clear_gain = 0.03;
 constexpr double longest_measurement = 0.1;
+
+/// The steps of the first schedule that passes the checks and also applies to `kernel`, which may
+/// lack the types that some steps need.
+std::vector<Step> automatic_steps(const Kernel& kernel, const schedule::Problem& problem) {
+  const auto accept = [&](const Kernel& scheduled) {
+    static_cast<void>(tuning::with_steps(kernel, scheduled.steps()));
+    static_cast<void>(lower(scheduled, problem.target));
+  };
+  return schedule::choose(problem, accept).kernel.value_or(problem.kernel).steps();
+}
 
 struct Contender {
   Kernel kernel;  ///< The user's, with a schedule.
@@ -167,7 +178,7 @@ class Search {
   /// Returns false if it was stopped.
   bool search() {
     if (!has_schedule(kernel_)) {
-      first_steps_ = schedule::choose_checked(problem_).kernel.value_or(problem_.kernel).steps();
+      first_steps_ = automatic_steps(plain_, problem_);
     }
     best_ = std::make_unique<Contender>(
         start(has_schedule(kernel_) ? kernel_ : tuning::with_steps(plain_, first_steps_)));
@@ -221,9 +232,8 @@ Kernel auto_schedule(const Kernel& kernel, const CommandQueue& queue, const Argu
   if (has_schedule(kernel)) {
     return kernel;
   }
-  const auto scheduled =
-      schedule::choose_checked(runtime::problem_of(kernel, queue, arguments)).kernel;
-  return scheduled ? tuning::with_steps(kernel, scheduled->steps()) : kernel;
+  return tuning::with_steps(kernel,
+                            automatic_steps(kernel, runtime::problem_of(kernel, queue, arguments)));
 }
 
 Kernel tune(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments,

@@ -103,7 +103,7 @@ def test_a_schedule_for_large_sizes_is_right_at_others(queue, name):
 def test_a_schedule_for_a_gpu_is_right_on_a_cpu(cpu_queue, name):
     knl = typed(name)
     scheduled, steps = schedule_of(knl, "sm_90", n=1 << 20, m=300)
-    assert "l.0" in steps or name == "wavefront"
+    assert "l.0" in steps or name in ("wavefront", "distances")  # The latter is a product.
     check(knl, scheduled, cpu_queue, n=131)
 
 

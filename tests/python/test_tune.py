@@ -87,3 +87,11 @@ def test_the_commands_take_a_kernel_file(tmp_path):
     treadle("tune", source, "--budget", 0.2, "-o", tuned)
     assert "bound by:" in treadle("explain", tuned, "--svg", picture)
     assert xml.parse(picture).getroot().tag.endswith("svg")
+
+
+def test_a_schedule_found_for_a_call_applies_to_the_untyped_kernel(cpu_queue):
+    knl = tr.make_kernel(LINE, ["<> twice = 2*a", "y[i] = twice*x[i]"])
+    x = np.ones(1 << 20, np.float32)
+    (want,) = knl(cpu_queue, a=0.1, x=x)[1]
+    (got,) = tr.auto_schedule(knl, cpu_queue, a=0.1, x=x)(cpu_queue, a=0.1, x=x)[1]
+    assert_array_equal(got, want, strict=True)
