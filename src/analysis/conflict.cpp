@@ -163,6 +163,16 @@ void Conflict::learn_from_origins(const Exprs& subscripts) {
       }
     }
   }
+  // After a skew, `j = i - v` tells nothing of `v` unless `i` agrees as well.
+  for (std::size_t k = 0; k < open.size(); ++k) {
+    for (const Origin& origin : a.origins) {
+      for (const Symbol iname : mentions(origin.value, open[k]) ? settled : Symbols{}) {
+        if (mentions(origin.value, iname)) {
+          add_unique(open, iname);
+        }
+      }
+    }
+  }
   for (const Symbol iname : settled) {
     if (!contains(open, iname)) {
       add_unique(equal_, iname);

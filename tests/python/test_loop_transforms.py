@@ -159,3 +159,10 @@ def test_statements_enter_and_leave_loops(cpu_queue):
 def test_removing_a_loop_keeps_the_bounds_that_it_gave(cpu_queue):
     plain = kernel("{[i, j]: 0 <= j < n and 0 <= i <= j}", "out[i] = a[i]", "a")
     agree(cpu_queue, plain, tr.remove_unused_inames(plain), *sizes(5))
+
+
+def test_work_items_of_a_skewed_loop_wait_for_each_other(queue):
+    text = "x[i + 2, j] = a[j] {id=first, dep=*}\nx[i, j] = a[i] {dep=first}"
+    plain = kernel("{[i, j]: 0 <= i, j < 5}", text, "a, x")
+    skewed = tr.affine_map_inames(plain, "j", "v", "v = i - j")
+    agree(queue, plain, tr.tag_inames(skewed, "v:l.0"))
