@@ -217,9 +217,13 @@ def get_mem_access_map(
     each sub-group.
     """
     rows = _core.count_accesses(program, _subgroup(subgroup_size), str(within or ""))
+
+    def described(key: list[Any], tag: str, granularity: str) -> MemAccess:
+        fields: list[Any] = [*key, frozenset([tag] if tag else ()), granularity, program.name]
+        return MemAccess(*fields)
+
     return ToCountMap(
-        (MemAccess(*[*key, frozenset([tag] if tag else ()), granularity, program.name]), count)
-        for *key, tag, granularity, count in rows
+        (described(key, tag, granularity), count) for *key, tag, granularity, count in rows
     )
 
 
