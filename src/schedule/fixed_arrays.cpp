@@ -132,8 +132,8 @@ OperatorTiling register_blocks(const Survey& survey, const Target& target, int v
           .rows = (target.vector_registers - 3) / (vectors + 1)};
 }
 
-/// For arrays that come from memory. Narrow tiles spread the prefetches best, but where stores
-/// dominate, longer runs along each row keep them whole at any alignment.
+/// For arrays that come from memory. Narrow tiles spread the prefetches best; wide ones keep more
+/// of the stores whole where rows are not aligned.
 std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target& target) {
   constexpr int run_bytes = 512;
   constexpr std::int64_t most_straight_operations = 800;
@@ -153,12 +153,11 @@ std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target
     tall.stream = narrow.stream;
     return {tall, narrow, wide};
   }
-  if (2 * survey.input_bytes < survey.moved_bytes) {
-    return {wide, narrow};
-  }
   narrow.pack_from = wide.pack_from;
-  return survey.operations <= most_straight_operations ? std::vector{straight, narrow, wide}
-                                                       : std::vector{narrow, wide};
+  // Straight-line code stores to every row in turn, which suits only a few of them.
+  const bool is_straight =
+      survey.operations <= most_straight_operations && 2 * survey.input_bytes >= survey.moved_bytes;
+  return is_straight ? std::vector{straight, narrow, wide} : std::vector{narrow, wide};
 }
 
 std::vector<OperatorTiling> cpu_tilings(const Survey& survey, const Target& target) {
