@@ -101,6 +101,14 @@ void expect_names_in_reach(const Kernel& kernel, const Symbols& old, const Symbo
     }
     expect_affine(kernel, {name});
     for (const Statement* user : users_through_rules(kernel, old)) {
+      // The checks learn from the origins which loops a skew ties, so none may cancel there.
+      if (std::ranges::any_of(user->origins, [&](const Origin& origin) {
+            return mentions(origin.value, name) && mentions_any(origin.value, old) &&
+                   kernel.loop(name).root != kernel.loop(old.front()).root;
+          })) {
+        refuse(kernel, *user, fmt::format("{} was mapped against '{}' before", join(old), name),
+               "state both maps as one");
+      }
       for (const Symbols& nest : nests_of(expand_rules(kernel, *user))) {
         if (contains_any(nest, old) && !contains(nest, name)) {
           refuse(kernel, *user,
