@@ -76,6 +76,9 @@ class Flow {
       }
     }
     const Statement plain = expand_rules(kernel_, *writer_);
+    if (mentions(plain.value, read_.expr->name)) {
+      fail(fmt::format("statement '{}' reads it as well, and is not selected", writer_->id));
+    }
     const Expr bounds = all_of(reduction_bounds(kernel_, plain.value, writer_->within));
     if (substitute(bounds, instance_) !=
             all_of(reduction_bounds(kernel_, plain.value, read_.loops)) ||

@@ -273,3 +273,9 @@ def test_inlined_and_fixed_integers_keep_their_width(cpu_queue):
     knl = kernel(LINE, text, declared=[tr.GlobalArg("a", np.int8, shape="n")])
     knl = tr.assignment_to_subst(tr.assignment_to_subst(knl, "s"), "t")
     assert run(cpu_queue, tr.fix_parameters(knl, n=3), a=a)["y"].tolist() == [10300] * 3
+
+
+def test_an_update_cannot_become_a_rule_by_itself():
+    text = "for i\n<> t = a[i] {id=p}\nt = 2 * t {id=q, dep=p}\ny[i] = t {id=r, dep=q}\nend"
+    with refused("reads it as well"):
+        tr.assignment_to_subst(kernel(LINE, text, "a"), "t", within="id:r")
