@@ -143,6 +143,17 @@ Code integer_division(Printer& printer, const Expr& expr, DType type) {
       native(printer, expr->op, {cast(word, expr.operand(0)), cast(word, expr.operand(1))}));
 }
 
+/// A helper that has inline PTX on NVIDIA's devices, and returns `portable` on others.
+std::string helper_in_ptx(Printer& printer, const std::string& key, DType result,
+                          std::string_view parameters, const std::string& body,
+                          std::string_view portable) {
+  return printer.helper(
+      key, result, parameters,
+      printer.program().target.backend == Backend::cuda
+          ? body
+          : fmt::format("#ifdef __NV_CL_C_VERSION\n{}\n#else\nreturn {};\n#endif", body, portable));
+}
+
 /// NVIDIA's assembler 13.0 drops the sign when it fuses `max(max(a, -b), c)` into one instruction
 /// for Hopper. With the top bits flipped, no operand is a plain negation. A lone extreme of indices
 /// stays visible, since the compiler unrolls by it.
@@ -158,22 +169,30 @@ Code integer_extreme(Printer& printer, const Expr& expr, DType type) {
   if (type.bytes() < 4) {
     return c_cast(printer.type_name(type), integer_extreme(printer, expr, int32));
   }
-  std::string body = fmt::format(
+  const std::string body = fmt::format(
       "unsigned bits;\n"
       "asm(\"{}.{}32 %0, %1, %2;\" : \"=r\"(bits) : \"r\"(a ^ 0x80000000u), \"r\"(b ^ "
       "0x80000000u));\n"
       "return bits ^ 0x80000000u;",
       name_of(expr->op).substr(0, 3), type.is_signed() ? 'u' : 's');
-  if (target.backend == Backend::opencl) {
-    body = fmt::format("#ifdef __NV_CL_C_VERSION\n{}\n#else\nreturn a {} b ? a : b;\n#endif", body,
-                       expr.is(Op::minimum) ? '<' : '>');
-  }
-  return printer.call(printer.helper(fmt::format("unfused_{}_{}", name_of(expr->op), type), type,
-                                     fmt::format("{0} a, {0} b", printer.type_name(type)), body),
+  return printer.call(helper_in_ptx(printer, fmt::format("unfused_{}_{}", name_of(expr->op), type),
+                                    type, fmt::format("{0} a, {0} b", printer.type_name(type)),
+                                    body, expr.is(Op::minimum) ? "a < b ? a : b" : "a > b ? a : b"),
                       expr->operands);
 }
 
+/// The same assembler forgets to wrap `neg.s16` when it widens the result.
+Code negated_short(Printer& printer, const Expr& expr) {
+  return printer.call(
+      helper_in_ptx(printer, "negate_int16", int16, "int a",
+                    "asm(\"neg.s32 %0, %0;\" : \"+r\"(a));\nreturn (short)a;", "(short)-a"),
+      expr->operands);
+}
+
 Code integer_operation(Printer& printer, const Expr& expr, DType type) {
+  if (expr.is(Op::negate) && type == int16 && printer.program().target.is_gpu) {
+    return negated_short(printer, expr);
+  }
   const bool is_promoted = type.bytes() < 4;
   const auto narrowed = [&](Code code) { return c_cast(printer.type_name(type), std::move(code)); };
   if (can_overflow(expr->op) &&

@@ -76,7 +76,9 @@ std::optional<Shape> shape_of(Problem problem) {
     }
   }
   // With so few rows, columns or terms, local memory saves nothing.
-  const bool is_thin = std::min({shape.rows, shape.columns, shape.terms}) <= 4;
+  // Other summands test each term, and need a longer sum to gain from it.
+  const bool is_thin = std::min({shape.rows, shape.columns, shape.terms}) <= 4 ||
+                       (!contraction->is_product && shape.terms < small_size);
   const bool is_number =
       !shape.type.is_vector() && !shape.type.is_bool() && !shape.type.is_record();
   return is_thin || !is_number ? std::nullopt : std::optional(shape);
