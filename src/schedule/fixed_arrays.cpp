@@ -10,7 +10,6 @@
 #include "transform/fixed/phases.hpp"
 #include "transform/fixed/straight.hpp"
 #include "treadle/analysis/iteration.hpp"
-#include "treadle/analysis/types.hpp"
 #include "treadle/ir/linear.hpp"
 #include "treadle/ir/matrix_instruction.hpp"
 #include "treadle/support/error.hpp"
@@ -323,7 +322,8 @@ std::vector<Kernel> schedules(const Problem& problem, std::size_t most) {
 
 std::optional<Kernel> schedule(const Problem& problem) {
   // Tiles depend on the types, so a kernel that lacks them is left for its call to schedule.
-  const Kernel known = has_rows(problem.kernel) ? infer_known_types(problem.kernel) : Kernel();
+  const Kernel known =
+      has_rows(problem.kernel) ? fixed::with_certain_types(problem.kernel) : Kernel();
   if (!std::ranges::all_of(known.variables(), &DType::known, &Variable::dtype)) {
     return problem.kernel;
   }

@@ -283,7 +283,7 @@ Kernel factor(const Kernel& kernel, const Arguments& arguments) {
         ErrorCode::argument_value,
         fmt::format("factor_symmetries(): the tolerance {} is not in [0, 1)", arguments.tolerance));
   }
-  const Kernel typed = infer_known_types(kernel);
+  const Kernel typed = fixed::with_certain_types(kernel);
   std::map<Symbol, Statements> operators;
   for (const Statement* statement : typed.statements()) {
     if (const Symbol tag = fixed::operator_of(*statement); !tag.empty()) {

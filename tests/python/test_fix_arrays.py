@@ -105,6 +105,13 @@ def test_types_promote_as_before(cpu_queue, dtype):
     assert_allclose(c, signs @ b, rtol=1e-15)
 
 
+def test_an_array_updated_in_place_takes_its_type_from_the_call(cpu_queue):
+    body = FORMS["in place"][1].replace("*b[j, e]", "*b[j, e]**2")
+    b = rng.random((4, 5)) * (1 + 2j)
+    fixed = tr.fix_arrays(tr.make_kernel(FORMS["in place"][0], body), A=A)
+    assert_allclose(outputs(fixed, cpu_queue, b=b)["b"], A @ b**2, atol=1e-14)
+
+
 def test_integers_and_subscripts_can_be_fixed(cpu_queue):
     knl = tr.make_kernel(
         BOX, "c[i, e] = sum(j, W[i, j]*b[pick[j], e])", [tr.GlobalArg("b", shape="5, n"), ...]

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <utility>
 
+#include "treadle/analysis/types.hpp"
+
 namespace treadle::fixed {
 namespace {
 
@@ -103,6 +105,19 @@ void read_terms(const Expr& sum, Coefficient factor, Row& row) {
 }
 
 }  // namespace
+
+Kernel with_certain_types(const Kernel& kernel) {
+  for (const Variable* argument : kernel.arguments()) {
+    const auto reads = [&](const Statement* user) {
+      return contains(read_names(*user), argument->name);
+    };
+    if (!argument->dtype.known() && kernel.is_written(argument->name) &&
+        std::ranges::any_of(kernel.users_of(argument->name), reads)) {
+      return kernel;
+    }
+  }
+  return infer_known_types(kernel);
+}
 
 std::optional<Coefficient> value_of(const Expr& literal) {
   constexpr std::int64_t exact = std::int64_t{1} << 53;

@@ -25,6 +25,10 @@ struct Row {
 
 using TypeOf = std::function<DType(const Expr&)>;
 
+/// `infer_known_types`, unless an untyped argument is both read and written: inference would give
+/// it its writers' type, but a call gives it that of the array passed.
+[[nodiscard]] Kernel with_certain_types(const Kernel& kernel);
+
 /// The value of a literal, if a Coefficient holds it exactly.
 [[nodiscard]] std::optional<Coefficient> value_of(const Expr& literal);
 /// A literal of `type`, or a weak one if that is unknown.

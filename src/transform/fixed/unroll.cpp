@@ -97,7 +97,7 @@ class Unroller final : Hoister {
       : kernel_(kernel),
         loops_(loops),
         editor_(kernel),
-        types_(infer_known_types(kernel)),
+        types_(with_certain_types(kernel)),
         typed_(types_.finish()),
         folder_(kernel, loops, [this](const Expr& e) { return type_of(typed_, e); }, options) {}
 
