@@ -97,3 +97,10 @@ def test_cuda_launch_survives_bad_calls(cuda_queue):
     assert_array_equal(x.get(), REVERSED)
     with pytest.raises(tr.Error, match=r"\(3\).*undeclared"):
         tr.cuda.SourceModule(BROKEN)
+
+
+def test_a_kernels_build_options_reach_the_preprocessor(queue):
+    preamble = "#if WANTED != 3\n#error WANTED is not defined\n#endif"
+    knl = tr.make_kernel("{[i]: 0 <= i < 4}", "out[i] = i", preambles=[("check", preamble)])
+    _, (out,) = tr.set_options(knl, build_options=["-DWANTED=3"])(queue)
+    assert out.get().tolist() == [0, 1, 2, 3]

@@ -34,9 +34,7 @@ def call(knl, queue, **arguments):
 
 
 @SPREADS
-def test_every_operation_gives_numpys_value_or_its_identity(request, queue, spread):
-    if spread is across_items and queue.device.platform.name == "Portable Computing Language":
-        request.applymarker(pytest.mark.xfail(reason="PoCL drops a store; see docs/limits.md"))
+def test_every_operation_gives_numpys_value_or_its_identity(queue, spread):
     knl = spread(
         tr.make_kernel(
             ROWS,

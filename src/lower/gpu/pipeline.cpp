@@ -48,6 +48,9 @@ void optimize(Work& work) {
   if (has_products || has_fills) {
     lowered::map_expressions(work.body(), simplify_subscripts);
   }
+  if (!work.target().is_gpu) {
+    separate_branches(work);
+  }
   work.finish();
 }
 
