@@ -13,7 +13,12 @@ bool Plan::runs_all_along(std::size_t statement, const HardwareAxis& axis) const
   const Exprs& targets = this->statement(statement).targets;
   return !targets.empty() && std::ranges::all_of(targets, [&](const Expr& written) {
     const AddressSpace space = space_of(base_access(written)->name);
-    return space == AddressSpace::private_ || (space == AddressSpace::local && axis.is_group);
+    const auto home = homes.find(base_access(written)->name);
+    const bool has_copies = home != homes.end() && std::ranges::any_of(axis.loops, [&](auto& loop) {
+                              return contains(home->second.replicated, loop.first);
+                            });
+    return has_copies || space == AddressSpace::private_ ||
+           (space == AddressSpace::local && axis.is_group);
   });
 }
 

@@ -279,3 +279,10 @@ def test_an_update_cannot_become_a_rule_by_itself():
     text = "for i\n<> t = a[i] {id=p}\nt = 2 * t {id=q, dep=p}\ny[i] = t {id=r, dep=q}\nend"
     with refused("reads it as well"):
         tr.assignment_to_subst(kernel(LINE, text, "a"), "t", within="id:r")
+
+
+def test_each_work_item_fills_its_copy_of_a_long_temporary(queue):
+    text = "for i, j\n<> t = a[i]\ny[i, j] = t + j\nend"
+    plain = kernel("{[i, j]: 0 <= i < n and 0 <= j < 5}", text, "a")
+    knl = tr.tag_inames(tr.privatize_temporaries_with_inames(plain, "i"), "j:l.0")
+    agree(queue, plain, knl, *sizes(8))
