@@ -13,7 +13,8 @@ namespace example {
 
 /// Throws unless the two differ by no more than `tolerance` times the largest entry.
 template <class T>
-void check(const std::string& name, const std::vector<T>& got, const std::vector<T>& want, double tolerance) {
+void check(const std::string& name, const std::vector<T>& got, const std::vector<T>& want,
+           double tolerance) {
   double largest = 0;
   for (const T& entry : want) {
     largest = std::max<double>(largest, std::abs(entry));

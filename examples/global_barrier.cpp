@@ -22,8 +22,10 @@ void job(const CommandQueue& queue) {
 
   const Array a = PhiloxGenerator(0).normal(queue, {16, 16}, float64);
   const std::vector<double> want = (2 * a.transpose()).get<double>();
-  example::check("serial second phase", run(serial, queue, {{"a", a}})["out"].get<double>(), want, 0);
-  example::check("parallel second phase", run(parallel, queue, {{"a", a}})["out"].get<double>(), want, 0);
+  example::check("serial second phase", run(serial, queue, {{"a", a}})["out"].get<double>(), want,
+                 0);
+  example::check("parallel second phase", run(parallel, queue, {{"a", a}})["out"].get<double>(),
+                 want, 0);
 }
 
 }  // namespace

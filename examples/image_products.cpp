@@ -17,8 +17,10 @@ Kernel register_tiles(Kernel kernel) {
   kernel = split_iname(kernel, "k", 16);
   kernel = split_iname(kernel, "k_inner", 8, {.outer_tag = "unr"});
   // A loop that was split stands for its parts.
-  kernel = add_prefetch(kernel, "a", "k_inner, i_inner_inner, i_inner_outer", {.default_tag = "l.auto"});
-  return add_prefetch(kernel, "b", "k_inner, j_inner_inner, j_inner_outer", {.default_tag = "l.auto"});
+  kernel =
+      add_prefetch(kernel, "a", "k_inner, i_inner_inner, i_inner_outer", {.default_tag = "l.auto"});
+  return add_prefetch(kernel, "b", "k_inner, j_inner_inner, j_inner_outer",
+                      {.default_tag = "l.auto"});
 }
 
 /// 2 x 16 for each group, and four columns for each work item.
@@ -42,15 +44,18 @@ std::vector<float> multiply(const std::vector<float>& a, const std::vector<float
 }
 
 void job(const CommandQueue& queue) {
-  const Kernel kernel = make_kernel("{[i, j, k]: 0 <= i, j, k < " + std::to_string(size) + "}",
-                                    "c[i, j] = sum(k, a[i, k]*b[k, j])", {image_arg("a, b", float32, {size, size})});
+  const Kernel kernel =
+      make_kernel("{[i, j, k]: 0 <= i, j, k < " + std::to_string(size) + "}",
+                  "c[i, j] = sum(k, a[i, k]*b[k, j])", {image_arg("a, b", float32, {size, size})});
   PhiloxGenerator generator(0);
   const Array a = generator.uniform(queue, {size, size}, float32);
   const Array b = generator.uniform(queue, {size, size}, float32);
   const std::vector<float> want = multiply(a.get<float>(), b.get<float>());
   const Arguments images{{"a", Image(queue, a)}, {"b", Image(queue, b)}};
-  example::check("register tiles", run(register_tiles(kernel), queue, images)["c"].get<float>(), want, 1e-5);
-  example::check("small tiles", run(small_tiles(kernel), queue, images)["c"].get<float>(), want, 1e-5);
+  example::check("register tiles", run(register_tiles(kernel), queue, images)["c"].get<float>(),
+                 want, 1e-5);
+  example::check("small tiles", run(small_tiles(kernel), queue, images)["c"].get<float>(), want,
+                 1e-5);
 }
 
 }  // namespace

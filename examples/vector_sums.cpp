@@ -38,7 +38,8 @@ void job(const CommandQueue& queue) {
   const Executor generated(make_kernel("{[i]: 0 <= i < n}", "c[i] = a[i] + b[i]"));
   measure("generated", generated.bind(queue, {{"a", a}, {"b", b}, {"c", c}}));
   if (queue.backend() == Backend::opencl) {
-    Program program(queue.context(), read_file(std::filesystem::path(EXAMPLES_FOLDER) / "vector_sums.cl"));
+    Program program(queue.context(),
+                    read_file(std::filesystem::path(EXAMPLES_FOLDER) / "vector_sums.cl"));
     for (const std::string& name : program.build().kernel_names()) {
       const ProgramKernel kernel = program.kernel(name);
       measure(name, [&] { return kernel(queue, opencl_grid({1}, {1}), a, b, c, size); });

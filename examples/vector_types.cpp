@@ -12,7 +12,8 @@ using cltypes::make_float4;
 
 void expect_all(const std::string& name, const Array& array, float4 value) {
   const std::vector<float4> want(array.size(), value);
-  example::check(name, array.view_as(float32).get<float>(), Array::view(HostArray(want)).view_as(float32).get<float>(), 0);
+  example::check(name, array.view_as(float32).get<float>(),
+                 Array::view(HostArray(want)).view_as(float32).get<float>(), 0);
 }
 
 void fill_with_vectors(const CommandQueue& queue) {
@@ -21,8 +22,11 @@ void fill_with_vectors(const CommandQueue& queue) {
   fill(array, make_float4(0, 0, 1, 0));
   expect_all("fill", array, make_float4(0, 0, 1, 0));
   if (queue.backend() == Backend::opencl) {
-    Program program(queue.context(), "kernel void spread(float4 value, global float4 *out) { out[get_global_id(0)] = value; }");
-    program.build().kernel("spread")(queue, opencl_grid(array.shape()), make_float4(1, 2, 3, 4), array);
+    Program program(
+        queue.context(),
+        "kernel void spread(float4 value, global float4 *out) { out[get_global_id(0)] = value; }");
+    program.build().kernel("spread")(queue, opencl_grid(array.shape()), make_float4(1, 2, 3, 4),
+                                     array);
     expect_all("a vector argument of a hand-written kernel", array, make_float4(1, 2, 3, 4));
   }
 }
@@ -40,7 +44,9 @@ Kernel for_work_items(const Kernel& kernel) {
 /// `Lane` is the type of a vector's lanes, or the element's own.
 template <class Lane, class Element>
 void axpy(const CommandQueue& queue, Element a, Element b) {
-  const auto lanes = [](const Array& array) { return array.view_as(dtype_of<Lane>()).template get<Lane>(); };
+  const auto lanes = [](const Array& array) {
+    return array.view_as(dtype_of<Lane>()).template get<Lane>();
+  };
   PhiloxGenerator generator(0);
   const Array x = generator.uniform(queue, {300007}, dtype_of<Element>());
   const Array y = generator.uniform(queue, x.shape(), x.dtype());

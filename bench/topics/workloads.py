@@ -9,7 +9,7 @@ import numpy as np
 import treadle as tr
 
 from bench import loopy_peer, workloads
-from bench.harness import Bench, Contender, kernel_contender, remembered
+from bench.harness import Bench, Contender, cupy_contender, kernel_contender, remembered
 from bench.workloads import WORKLOADS, Arrays, Workload
 
 LARGE_AXPY = "axpy_large"
@@ -42,9 +42,16 @@ def loopy_contenders(
 def measure(bench: Bench, name: str, build: Callable[[Any], Workload]) -> dict[str, Any]:
     unscheduled, scheduled, make_inputs, reference = build(tr)
     inputs = make_inputs(np.random.default_rng(0))
+
+    def treadle(knl: Any) -> Contender:
+        contender = kernel_contender(bench.queue, knl, inputs)
+        if bench.is_cuda:  # By device events, as loopy's CUDA is.
+            return cupy_contender(contender.run, contender.result, bench.queue)
+        return contender
+
     contenders = {
-        "treadle": lambda: kernel_contender(bench.queue, scheduled, inputs),
-        "treadle auto": lambda: kernel_contender(bench.queue, unscheduled, inputs),
+        "treadle": lambda: treadle(scheduled),
+        "treadle auto": lambda: treadle(unscheduled),
         **loopy_contenders(bench, name, build, inputs),
     }
     return bench.measure(contenders, expected=reference(inputs))

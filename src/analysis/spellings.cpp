@@ -101,9 +101,10 @@ void expect_operands(const Expr& call, std::size_t count) {
 
 void expect_repeatable(const Expr& expr, int most) {
   if (any_node(expr, [left = most](const Expr&) mutable { return --left < 0; })) {
-    throw Error(ErrorCode::limit,
-                fmt::format("a chained comparison or a function repeats more than {} operations", most),
-                "assign its operands to temporaries");
+    throw Error(
+        ErrorCode::limit,
+        fmt::format("a chained comparison or a function repeats more than {} operations", most),
+        "assign its operands to temporaries");
   }
 }
 

@@ -32,10 +32,10 @@ inline constexpr std::string_view vector_library_key = "libmvec";
 /// The signed integers of the same size and number.
 [[nodiscard]] DType integers_like(DType type);
 
-/// Calls a helper on the operands of `expr`, which `body` knows as `a`, `b`, `c` and `d`. An element
-/// in first place is passed by its address. In the body `$T` is `type`, `$E` its element, `$I` the
-/// integers like it, `$N` its lanes and `$R` the type of the result.
-[[nodiscard]] Code call_helper(Printer& printer, std::string_view stem, const Expr& expr, DType type,
-                               std::string_view body, bool by_address = false);
+/// Calls a helper on the operands of `expr`, which `body` knows as `a`, `b`, `c` and `d`. An
+/// element in first place is passed by its address. In the body `$T` is `type`, `$E` its element,
+/// `$I` the integers like it, `$N` its lanes and `$R` the type of the result.
+[[nodiscard]] Code call_helper(Printer& printer, std::string_view stem, const Expr& expr,
+                               DType type, std::string_view body, bool by_address = false);
 
 }  // namespace treadle::printing

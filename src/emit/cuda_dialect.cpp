@@ -94,17 +94,18 @@ class CudaDialect final : public Printer {
         type.bytes() > 16 || type.is_record()) {
       return Printer::expression(expr);
     }
-    const std::string function = helper(
-        "streamed_" + mangled(type), type, fmt::format("const {}* from", type_name(type)),
-        fmt::format("const {0} bits = __ldcs((const {0}*)from);\n{1} value;\n"
-                    "memcpy(&value, &bits, sizeof bits);\nreturn value;",
-                    word_of(type), type_name(type)));
+    const std::string function =
+        helper("streamed_" + mangled(type), type, fmt::format("const {}* from", type_name(type)),
+               fmt::format("const {0} bits = __ldcs((const {0}*)from);\n{1} value;\n"
+                           "memcpy(&value, &bits, sizeof bits);\nreturn value;",
+                           word_of(type), type_name(type)));
     return {fmt::format("{}({})", function, address(expr))};
   }
 
   /// A built-in type of the same size, up to 16 bytes.
   std::string word_of(DType type) {
-    return type.bytes() < 8 ? type_name(unsigned_twin(type)) : fmt::format("uint{}", type.bytes() / 4);
+    return type.bytes() < 8 ? type_name(unsigned_twin(type))
+                            : fmt::format("uint{}", type.bytes() / 4);
   }
 
   void stream(const lowered::Assign& node) override {

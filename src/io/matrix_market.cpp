@@ -46,13 +46,15 @@ class Scanner {
 
   [[noreturn]] void fail(std::string_view what, std::string help) const {
     constexpr std::ptrdiff_t shown = 100;
-    std::string line(line_start_,
-                     std::find_if(line_start_, line_start_ + std::min(shown, end_ - line_start_), is_line_end));
+    std::string line(
+        line_start_,
+        std::find_if(line_start_, line_start_ + std::min(shown, end_ - line_start_), is_line_end));
     std::ranges::replace_if(line, [](char c) { return c < ' ' || c > '~'; }, ' ');
-    throw Error({.code = ErrorCode::file,
-                 .message = fmt::format("'{}', line {}: {}", name_, line_, what),
-                 .place = show_place(static_cast<int>(std::min<std::int64_t>(line_, INT32_MAX)), line),
-                 .help = std::move(help)});
+    throw Error(
+        {.code = ErrorCode::file,
+         .message = fmt::format("'{}', line {}: {}", name_, line_, what),
+         .place = show_place(static_cast<int>(std::min<std::int64_t>(line_, INT32_MAX)), line),
+         .help = std::move(help)});
   }
 
   [[nodiscard]] std::int64_t bytes_left() const { return end_ - at_; }
@@ -86,7 +88,8 @@ class Scanner {
     if (const std::string_view extra = word(); extra.starts_with('%')) {
       at_ = std::find_if(at_, end_, is_line_end);
     } else if (!extra.empty()) {
-      fail("this line has too many fields", "remove the extra text, or check the form and the field in the first line");
+      fail("this line has too many fields",
+           "remove the extra text, or check the form and the field in the first line");
     }
   }
 
@@ -163,7 +166,8 @@ Header read_banner(Scanner& scanner) {
   // The last two are other names for the first two.
   header.field = static_cast<Field>(
       choose(scanner, "field",
-             {"real", "integer", "complex", "pattern", "double", "unsigned-integer"}) % 4);
+             {"real", "integer", "complex", "pattern", "double", "unsigned-integer"}) %
+      4);
   header.symmetry = static_cast<Symmetry>(
       choose(scanner, "symmetry", {"general", "symmetric", "skew-symmetric", "hermitian"}));
   if (header.is_array && header.field == Field::pattern) {
@@ -312,10 +316,10 @@ CoordinateMatrix read_matrix_market(const std::filesystem::path& path) {
 HostArray to_dense(const CoordinateMatrix& matrix) {
   const DType type = matrix.values.dtype();
   if (matrix.rows * matrix.columns > memory_bytes() / 2 / type.bytes()) {
-    throw Error(ErrorCode::limit,
-                fmt::format("a dense {} x {} matrix does not fit in memory", matrix.rows,
-                            matrix.columns),
-                "use a sparse matrix");
+    throw Error(
+        ErrorCode::limit,
+        fmt::format("a dense {} x {} matrix does not fit in memory", matrix.rows, matrix.columns),
+        "use a sparse matrix");
   }
   HostArray dense(type, {matrix.rows, matrix.columns});
   if (type == int64) {

@@ -64,7 +64,8 @@ DType vector_or_record(const Record& record) {
   std::size_t lanes = 0;
   for (const Record::Field& field : record.fields) {
     const std::string& name = field.name.str();
-    const bool is_lane = name == lane_name(lanes) || (lanes < 4 && name == std::string{"xyzw"[lanes]});
+    const bool is_lane =
+        name == lane_name(lanes) || (lanes < 4 && name == std::string{"xyzw"[lanes]});
     if (is_lane && field.type == element &&
         field.offset == static_cast<std::int64_t>(lanes) * element.bytes()) {
       ++lanes;
@@ -163,9 +164,11 @@ class HeaderParser {
 
   DType scalar(std::string_view text, std::int64_t offset) {
     const bool has_order = !text.empty() && std::string_view("<>|=").find(text[0]) < 4;
-    const auto* found = std::ranges::find(type_codes, text.substr(has_order ? 1 : 0), &TypeCode::code);
+    const auto* found =
+        std::ranges::find(type_codes, text.substr(has_order ? 1 : 0), &TypeCode::code);
     if (found == type_codes.end()) {
-      fail(fmt::format("the type {:?}, which is not a number that Treadle knows", text.substr(0, 20)));
+      fail(fmt::format("the type {:?}, which is not a number that Treadle knows",
+                       text.substr(0, 20)));
     }
     if (text[0] == ('<' ^ '>' ^ native_order)) {
       const std::int64_t part = found->type.real_part().bytes();
@@ -357,7 +360,8 @@ void write_npy(const std::filesystem::path& path, const HostArray& array) {
   for (std::size_t byte = 0; byte < length_bytes; ++byte) {
     start += static_cast<char>(text.size() >> (8 * byte));
   }
-  write_file(path, {start, text,
+  write_file(path, {start,
+                    text,
                     {reinterpret_cast<const char*>(array.data()),
                      static_cast<std::size_t>(array.bytes())}});
 }

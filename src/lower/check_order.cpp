@@ -143,9 +143,11 @@ bool SitePair::is_promised_apart() const {
   };
   // A loop whose bounds come from data makes a subscript depend on data too.
   const auto is_affine = [&](const Site& site) {
-    return all_static(site.expr->operands) && std::ranges::all_of(free_names(site.expr), [&](Symbol name) {
-      return kernel.find_loop(name) == nullptr || all_static(kernel.domain_of(name).constraints);
-    });
+    return all_static(site.expr->operands) &&
+           std::ranges::all_of(free_names(site.expr), [&](Symbol name) {
+             return kernel.find_loop(name) == nullptr ||
+                    all_static(kernel.domain_of(name).constraints);
+           });
   };
   // The promise is about data, or about a statement's own writes; the rest can be proved.
   return (is_silenced(first) || is_silenced(second)) &&

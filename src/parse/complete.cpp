@@ -69,7 +69,7 @@ void prepare(Outline& outline) {
   outline.assumptions.insert(outline.assumptions.begin(), assumptions.begin(), assumptions.end());
   for (const auto& fixed : outline.options.fixed_parameters) {
     std::erase(outline.options.argument_order, fixed.first);
-std::erase(outline.listed_sizes, fixed.first);
+    std::erase(outline.listed_sizes, fixed.first);
     std::erase_if(outline.variables, [&](const Variable& variable) {
       return variable.name == fixed.first && variable.kind == VariableKind::value;
     });

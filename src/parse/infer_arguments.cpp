@@ -16,7 +16,7 @@ class Inference {
       : outline_(outline), options_(outline.options), scope_(scope) {}
 
   void add_declared_sizes() {
- sizes_.insert(outline_.listed_sizes.begin(), outline_.listed_sizes.end());
+    sizes_.insert(outline_.listed_sizes.begin(), outline_.listed_sizes.end());
     for (const Domain& domain : outline_.domains) {
       for (const Expr& constraint : domain.constraints) {
         add_sizes(constraint);

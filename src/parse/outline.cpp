@@ -69,7 +69,7 @@ void check_nesting(std::size_t depth, int line, std::string_view text) {
 }  // namespace
 
 void Outliner::add_domain(std::string_view text) {
- outline.domains.push_back(parse_domain(text, outline.listed_sizes));
+  outline.domains.push_back(parse_domain(text, outline.listed_sizes));
 }
 
 void Outliner::declare(Variable variable) {

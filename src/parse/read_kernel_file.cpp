@@ -110,8 +110,11 @@ struct Section {
 
 constexpr auto sections = std::to_array<Section>({
     {"name", [](Lexer& l, Reading& r) { r.options.name = l.expect_name("the kernel's name"); }},
-    {"domains", [](Lexer& l, Reading& r) { Outline& outline = r.outliner.outline;
- outline.domains.push_back(read_domain(l, outline.listed_sizes)); }},
+    {"domains",
+     [](Lexer& l, Reading& r) {
+       Outline& outline = r.outliner.outline;
+       outline.domains.push_back(read_domain(l, outline.listed_sizes));
+     }},
     {"arguments", read_argument},
     {"temporaries", read_argument},
     {"statements", [](Lexer& l, Reading& r) { read_statements(l, r.outliner); }},

@@ -92,9 +92,9 @@ std::optional<Rule> read_assignment(Lexer& lexer, Draft& draft) {
     statement.targets.push_back(std::move(target));
   }
   if (is_enclosed) {
-lexer.expect(")");
-}
-lexer.expect("=");
+    lexer.expect(")");
+  }
+  lexer.expect("=");
   statement.value = read_part(lexer);
   return std::nullopt;
 }

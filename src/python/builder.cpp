@@ -70,8 +70,7 @@ void bind(nb::module_& module) {
                set_kernel_option(self.outline.options, text_of(name), to_value(value));
              }
            })
-      .def("add_domain",
-           &Outliner::add_domain)
+      .def("add_domain", &Outliner::add_domain)
       .def("add_constraints",
            [](Outliner& self, nb::handle inames, nb::handle constraints) {
              Domain& domain = self.outline.domains.emplace_back(Domain{to_names(inames)});

@@ -18,8 +18,10 @@ const Bindings bindings(Stage::features, [](nb::module_& module) {
       [](const Kernel& kernel, const std::string& target, bool wide_offsets) {
         return export_kernel(kernel, named_target(target), {.wide_offsets = wide_offsets});
       },
-      "kernel"_a, "target"_a = "c", nb::kw_only(), "wide_offsets"_a = false, nb::call_guard<nb::gil_scoped_release>(),
-      "Source and a C header with the launcher `launch_<name>`, for 'c', 'opencl', 'cuda' or 'sm_NN'.");
+      "kernel"_a, "target"_a = "c", nb::kw_only(), "wide_offsets"_a = false,
+      nb::call_guard<nb::gil_scoped_release>(),
+      "Source and a C header with the launcher `launch_<name>`, for 'c', 'opencl', 'cuda' or "
+      "'sm_NN'.");
 });
 
 }  // namespace

@@ -30,7 +30,8 @@ std::string describe(Kind kind, std::int64_t bytes) {
 bool fits(const Parameter& parameter, const LaunchArgument& argument) {
   const Kind kind = argument.kind == Kind::written_image ? Kind::image : argument.kind;
   const std::int64_t bytes = kind == Kind::value ? argument.bytes : std::int64_t{sizeof(void*)};
-  return parameter.kind.value_or(kind) == kind && (parameter.bytes == 0 || parameter.bytes == bytes);
+  return parameter.kind.value_or(kind) == kind &&
+         (parameter.bytes == 0 || parameter.bytes == bytes);
 }
 
 void check_sizes(std::string_view what, const Shape& sizes, std::int64_t least) {
@@ -59,7 +60,8 @@ Grid opencl_grid(const Shape& global_size, const Shape& local_size) {
     return grid;
   }
   check_sizes("local size", local_size, 1);
-  if (!std::ranges::equal(global_size, local_size, [](auto all, auto one) { return all % one == 0; })) {
+  if (!std::ranges::equal(global_size, local_size,
+                          [](auto all, auto one) { return all % one == 0; })) {
     throw Error(ErrorCode::argument_value,
                 fmt::format("work groups of local size ({}) do not divide the global size ({})",
                             fmt::join(local_size, ", "), fmt::join(global_size, ", ")),
@@ -113,12 +115,13 @@ Event ProgramKernel::launch(const CommandQueue& queue, const Grid& grid,
   }
   for (std::size_t k = 0; k < num_args().value_or(0); ++k) {
     if (const Parameter& parameter = signature_->parameters[k]; !fits(parameter, arguments[k])) {
-      throw Error(ErrorCode::argument_type,
-                  fmt::format("argument {} of kernel '{}' must be {}{}, but is {}", k + 1, function_.name(),
-                              describe(parameter.kind.value_or(Kind::value), parameter.bytes),
-                              parameter.type.empty() ? "" : fmt::format(" ({})", parameter.type),
-                              describe(arguments[k].kind, arguments[k].bytes)),
-                  "give each argument the type of its parameter, as in np.int32(n)");
+      throw Error(
+          ErrorCode::argument_type,
+          fmt::format("argument {} of kernel '{}' must be {}{}, but is {}", k + 1, function_.name(),
+                      describe(parameter.kind.value_or(Kind::value), parameter.bytes),
+                      parameter.type.empty() ? "" : fmt::format(" ({})", parameter.type),
+                      describe(arguments[k].kind, arguments[k].bytes)),
+          "give each argument the type of its parameter, as in np.int32(n)");
     }
   }
   return function_.launch(queue, grid, arguments);
@@ -129,8 +132,10 @@ Program& Program::build(const std::vector<std::string>& options) {
     throw Error(ErrorCode::unsupported, "hand-written programs do not run on the 'cpu' device",
                 "use an OpenCL device (apt install pocl-opencl-icd gives one for the processor)");
   }
-  module_.emplace(context_, Source{.text = source_, .compiler_flags = options,
-                                   .architecture_specific = context_.target().compute_capability == 90});
+  module_.emplace(context_,
+                  Source{.text = source_,
+                         .compiler_flags = options,
+                         .architecture_specific = context_.target().compute_capability == 90});
   return *this;
 }
 
@@ -150,7 +155,8 @@ std::vector<std::string> Program::kernel_names() const { return built().names();
 cuda::SourceModule::SourceModule(const Context& context, const std::string& source,
                                  const SourceOptions& options)
     : program_(expect_cuda(context),
-               options.no_extern_c ? source : fmt::format("extern \"C\" {{\n#line 1\n{}\n}}\n", source)) {
+               options.no_extern_c ? source
+                                   : fmt::format("extern \"C\" {{\n#line 1\n{}\n}}\n", source)) {
   program_.build(options.options);
 }
 

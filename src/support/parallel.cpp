@@ -1,20 +1,19 @@
 #include "treadle/support/parallel.hpp"
 
-
 #include <oneapi/tbb/task_arena.h>
 #include <oneapi/tbb/task_scheduler_observer.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <atomic>
-#include <fstream>
 #include <chrono>
 #include <exception>
+#include <fstream>
 #include <future>
-#include <mutex>
-#include <utility>
 #include <memory>
+#include <mutex>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "support/environment.hpp"
@@ -194,16 +193,16 @@ class Team {
     }
     meeting_->open(shares);
     bool has_woken = false;
- for (int thread = 1; thread < shares.threads; ++thread) {
- if (meeting_->take_seat(thread)) {
- has_woken = true;
+    for (int thread = 1; thread < shares.threads; ++thread) {
+      if (meeting_->take_seat(thread)) {
+        has_woken = true;
         arena_.enqueue([meeting = meeting_, thread] { meeting->help(thread); });
       }
     }
     if (has_woken) {
- std::this_thread::yield();  // A worker that woke on this core must run to move itself.
- }
- meeting_->finish();
+      std::this_thread::yield();  // A worker that woke on this core must run to move itself.
+    }
+    meeting_->finish();
   }
 
  private:
@@ -229,7 +228,7 @@ class Team {
 
   tbb::task_arena arena_;
   Spreader spreader_;
- std::shared_ptr<Meeting> meeting_ = std::make_shared<Meeting>(thread_count());
+  std::shared_ptr<Meeting> meeting_ = std::make_shared<Meeting>(thread_count());
 };
 
 /// TBB's workers do not survive a fork, and its locks may have been held across it.

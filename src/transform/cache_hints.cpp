@@ -110,7 +110,8 @@ Kernel stream(const Kernel& kernel, const StreamArguments& arguments) {
   for (const Symbol name : arguments.names) {
     Variable array = kernel.variable(name);
     if (kernel.is_written(name) != of_stores) {
-      refuse(kernel, fmt::format("{} is stored to '{}'", of_stores ? "nothing" : "something", name));
+      refuse(kernel,
+             fmt::format("{} is stored to '{}'", of_stores ? "nothing" : "something", name));
     }
     array.streaming = true;
     editor.set(std::move(array));

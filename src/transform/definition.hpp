@@ -61,7 +61,7 @@ class Definition final : public Transformation {
   struct Field {
     /// A field that collects `keywords` is a vector of (name, value) pairs.
     template <class T, class Owner>
-    Field(const char* name, T Owner::*member, Need need = Need::optional)
+    Field(const char* name, T Owner::* member, Need need = Need::optional)
         : parameter{name, Convert<T>::python_type(), {}, need == Need::keywords},
           get([member](const Arguments& from) { return Convert<T>::to(from.*member); }),
           set([member](Arguments& to, const Value& from) { to.*member = Convert<T>::from(from); }) {

@@ -113,8 +113,9 @@ HostArguments run_reference(const Kernel& kernel, const Kernel& plain, const Com
   // Source that the user gives is written for the device.
   const bool has_source = !plain.settings().functions.empty();
   // Without its tags, a kernel whose work items exchange values means something else.
- if (!has_source && (operations_of(plain, all) <= interpreted_operations || !verify::find_exchanges(plain, kernel).empty())) {
- return interpret(kernel, arguments_for(plain, all), weak);
+  if (!has_source && (operations_of(plain, all) <= interpreted_operations ||
+                      !verify::find_exchanges(plain, kernel).empty())) {
+    return interpret(kernel, arguments_for(plain, all), weak);
   }
   const CommandQueue& serial = has_source ? queue : CommandQueue::host();
   return fetch(Executor(plain, {.auto_schedule = false})(serial, place(serial, plain, all, weak)));

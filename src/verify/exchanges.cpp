@@ -21,8 +21,8 @@ Symbols parallel_loops(const Kernel& scheduled, const Statement& statement, bool
   return loops;
 }
 
-/// Whether the statement alone fills an array temporary along `loops`, and another reads a different
-/// element inside them.
+/// Whether the statement alone fills an array temporary along `loops`, and another reads a
+/// different element inside them.
 bool hands_over(const Kernel& kernel, const Statement& statement, const Symbols& loops) {
   const Expr target = statement.targets.size() == 1 ? base_access(statement.targets[0]) : Expr{};
   if (!target.is(Op::subscript) || kernel.variable(target->name).is_argument() ||
@@ -78,12 +78,14 @@ Symbols loops_with_own_copy(const Machine& machine, const Variable& variable) {
 void add_exchanges(const Machine& machine, std::vector<Task>& tasks) {
   for (const auto& [statement, loops] : machine.exchanges) {
     const auto is_inside = [&loops = loops](Symbol iname) { return contains(loops, iname); };
-    const std::size_t source = std::ranges::find(tasks, statement, &Task::statement) - tasks.begin();
+    const std::size_t source =
+        std::ranges::find(tasks, statement, &Task::statement) - tasks.begin();
     Task meeting{statement, tasks[source].nest, {source}, [] {}};
     std::erase_if(meeting.nest, is_inside);
     for (Task& task : tasks) {
       if (std::ranges::any_of(task.nest, is_inside)) {
-        std::ranges::stable_partition(task.nest, [&](Symbol iname) { return contains(meeting.nest, iname); });
+        std::ranges::stable_partition(task.nest,
+                                      [&](Symbol iname) { return contains(meeting.nest, iname); });
       }
       std::ranges::replace(task.after, source, tasks.size());
     }

@@ -73,7 +73,7 @@ HostArguments interpret(const Kernel& kernel, const HostArguments& arguments, co
     machine.integers[loop->name] = 0;
   }
   machine.exchanges = verify::find_exchanges(machine.kernel, kernel);
- place_arguments(machine, call, arguments);
+  place_arguments(machine, call, arguments);
   place_temporaries(machine, call);
   verify::compile_statements(machine)();
   HostArguments outputs;

@@ -110,7 +110,8 @@ struct Place {
 
 /// `scope.nest` must not hold the reduction's own loops. There is a state for each value of the
 /// loops `apart`.
-[[nodiscard]] Accumulator make_accumulator(const Scope& scope, const Expr& reduction, const Symbols& apart = {});
+[[nodiscard]] Accumulator make_accumulator(const Scope& scope, const Expr& reduction,
+                                           const Symbols& apart = {});
 /// The same results, each of which runs the whole reduction when it is read.
 [[nodiscard]] Accumulator compile_reduction(const Scope& scope, const Expr& reduction);
 /// `scope` inside the loops of `reduction`.

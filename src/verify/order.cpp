@@ -81,9 +81,9 @@ class Level {
       }
     }
     if (std::ranges::all_of(taken, [&](std::size_t task) { return waiting_[task].empty(); })) {
- return {};  // Cutting this loop would free no other.
- }
- std::erase_if(part, [&](std::size_t task) { return runnable.contains(task); });
+      return {};  // Cutting this loop would free no other.
+    }
+    std::erase_if(part, [&](std::size_t task) { return runnable.contains(task); });
     return taken;
   }
 

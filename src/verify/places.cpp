@@ -170,13 +170,16 @@ Place compile_place(const Scope& scope, const Expr& access) {
   }
   std::byte* data = machine.memory.at(access->name).data();
   const DType type = machine.kernel.variable(access->name).dtype;
-  Place place = access->operands.empty() && machine.shapes[access->name].empty()
-      ? Place{[data] { return data; }, type}
-      : (access.is(Op::flat) ? flat_place : subscript_place)({scope, access}, data, type);
+  Place place =
+      access->operands.empty() && machine.shapes[access->name].empty()
+          ? Place{[data] { return data; }, type}
+          : (access.is(Op::flat) ? flat_place : subscript_place)({scope, access}, data, type);
   const Symbols loops = loops_with_own_copy(machine, machine.kernel.variable(access->name));
   if (!loops.empty()) {
     place.address = [&machine, loops, data, type, name = access->name, first = place.address] {
-      const auto copy = machine.copies[name].try_emplace(machine.values_of(loops), type, machine.shapes[name]).first;
+      const auto copy = machine.copies[name]
+                            .try_emplace(machine.values_of(loops), type, machine.shapes[name])
+                            .first;
       return copy->second.data() + (first() - data);
     };
   }

@@ -167,10 +167,12 @@ Accumulator make_accumulator(const Scope& scope, const Expr& reduction, const Sy
   accumulator.update = name.starts_with("arg") ? extreme_update(state, op, accumulator.types)
                        : name.starts_with("segmented") ? segmented_update(state, combine)
                                                        : plain_update(state, combine);
- if (!apart.empty()) {
- keep_apart(accumulator, [state, apart, machine = scope.machine] { state->turn_to(machine->values_of(apart)); });
- }
- return accumulator;
+  if (!apart.empty()) {
+    keep_apart(accumulator, [state, apart, machine = scope.machine] {
+      state->turn_to(machine->values_of(apart));
+    });
+  }
+  return accumulator;
 }
 
 Accumulator compile_reduction(const Scope& scope, const Expr& reduction) {

@@ -28,7 +28,8 @@ class PhiloxGenerator {
 
  private:
   enum class Distribution : std::uint8_t { uniform, normal };
-  void fill(const Array& array, Distribution distribution, const Number& first, const Number& second);
+  void fill(const Array& array, Distribution distribution, const Number& first,
+            const Number& second);
 
   std::uint64_t seed_;
   ExecutorOptions options_;

@@ -33,7 +33,7 @@ struct LocalMemory {
   return LaunchArgument::local(local.bytes);
 }
 template <class T>
-requires std::is_trivially_copyable_v<T>
+  requires std::is_trivially_copyable_v<T>
 [[nodiscard]] LaunchArgument as_argument(const T& value) {
   return LaunchArgument::value(&value, sizeof value);
 }
@@ -56,8 +56,10 @@ class ProgramKernel {
 
   /// Each argument is a Buffer, an Array, an Image, LocalMemory or a value of the parameter's size.
   template <class... Arguments>
-  Event operator()(const CommandQueue& queue, const Grid& grid, const Arguments&... arguments) const {
-    return launch(queue, grid, std::array<LaunchArgument, sizeof...(Arguments)>{as_argument(arguments)...});
+  Event operator()(const CommandQueue& queue, const Grid& grid,
+                   const Arguments&... arguments) const {
+    return launch(queue, grid,
+                  std::array<LaunchArgument, sizeof...(Arguments)>{as_argument(arguments)...});
   }
 
   [[nodiscard]] const Function& function() const { return function_; }
@@ -75,7 +77,8 @@ class ProgramKernel {
 /// OpenCL C on an OpenCL device, or CUDA on a CUDA device.
 class Program {
  public:
-  Program(Context context, std::string source) : context_(std::move(context)), source_(std::move(source)) {}
+  Program(Context context, std::string source)
+      : context_(std::move(context)), source_(std::move(source)) {}
 
   /// Compiles through the disk cache. Throws Error with the compiler's log if that fails, and on
   /// `cpu`, which runs only generated kernels.
@@ -106,8 +109,11 @@ struct SourceOptions {
 /// CUDA source, built at once. Throws Error as `Program::build` does, and for another device.
 class SourceModule {
  public:
-  SourceModule(const Context& context, const std::string& source, const SourceOptions& options = {});
-  [[nodiscard]] ProgramKernel get_function(const std::string& name) const { return program_.kernel(name); }
+  SourceModule(const Context& context, const std::string& source,
+               const SourceOptions& options = {});
+  [[nodiscard]] ProgramKernel get_function(const std::string& name) const {
+    return program_.kernel(name);
+  }
 
  private:
   Program program_;

@@ -19,7 +19,7 @@ struct Target {
   InstructionSet instruction_set = InstructionSet::generic;
   int vector_bytes = 16;
   int vector_registers = 16;
-  std::int64_t l1_bytes = 32 << 10;  ///< For each core.
+  std::int64_t l1_bytes = 32 << 10;   ///< For each core.
   std::int64_t l2_bytes = 512 << 10;  ///< For each core on a CPU, in all on a GPU.
   std::int64_t l3_bytes = 0;
 

@@ -128,7 +128,9 @@ class Distributor {
       });
     }
     const auto* branch = as<If>(node);
-    return branch != nullptr && std::ranges::any_of(branch->then_body, [this](const Node& inner) { return is_cut(inner); });
+    return branch != nullptr && std::ranges::any_of(branch->then_body, [this](const Node& inner) {
+             return is_cut(inner);
+           });
   }
 
   /// Whether it need run only once.
@@ -137,7 +139,8 @@ class Distributor {
       const Symbol name = written_name(inner);
       const bool is_control = as<For>(inner) != nullptr || as<If>(inner) != nullptr;
       bool differs = varying_.contains(name) || (!is_control && !variables_.contains(name));
-      lowered::for_each_expression(inner, [&](const Expr& expr) { differs = differs || is_varying(expr); });
+      lowered::for_each_expression(
+          inner, [&](const Expr& expr) { differs = differs || is_varying(expr); });
       return differs;
     });
   }
@@ -149,12 +152,14 @@ class Distributor {
 
   /// Whether the first iteration meets the condition if any does.
   [[nodiscard]] bool holds_first(const Expr& condition) const {
-    return is_stable(condition) && std::ranges::all_of(conjuncts(condition), [this](const Expr& part) {
-      const auto slack = context_.indices().slack(part);
-      return !is_varying(part) || (slack && std::ranges::all_of(axes_, [&](const For& axis) {
-                                     return constant_stride(*slack, axis.iname).value_or(1) <= 0;
-                                   }));
-    });
+    return is_stable(condition) &&
+           std::ranges::all_of(conjuncts(condition), [this](const Expr& part) {
+             const auto slack = context_.indices().slack(part);
+             return !is_varying(part) ||
+                    (slack && std::ranges::all_of(axes_, [&](const For& axis) {
+                       return constant_stride(*slack, axis.iname).value_or(1) <= 0;
+                     }));
+           });
   }
 
   void find_varying(const Block& block) {
@@ -233,7 +238,8 @@ class Distributor {
     If& branch = *as<If>(node);
     const Exprs parts = conjuncts(branch.condition);
     const bool first = holds_first(branch.condition);
-    std::ranges::copy_if(parts, std::back_inserter(guards), [&](const Expr& part) { return !first || is_varying(part); });
+    std::ranges::copy_if(parts, std::back_inserter(guards),
+                         [&](const Expr& part) { return !first || is_varying(part); });
     Block body = cut_into_runs(std::move(branch.then_body), guards);
     return first ? block_of(If{branch.condition, std::move(body)}) : body;
   }
@@ -262,7 +268,8 @@ class Distributor {
       if (!is_access(part) || !copied_.contains(part->name)) {
         return part;
       }
-      const Expr first = part.is(Op::flat) ? index_literal(iterations_) * part.operand(0) : index_literal(0);
+      const Expr first =
+          part.is(Op::flat) ? index_literal(iterations_) * part.operand(0) : index_literal(0);
       return flat(part->name, context_.indices().simplify(first + iteration_), part->type);
     });
   }
@@ -292,7 +299,8 @@ class Distributor {
     for (Node& node : block) {
       if (If* run = as_run(node)) {
         hoist_declarations(run->then_body, result);
-        Block body = guarded(run->condition.is(Op::integer) ? Exprs{} : conjuncts(run->condition), std::move(run->then_body));
+        Block body = guarded(run->condition.is(Op::integer) ? Exprs{} : conjuncts(run->condition),
+                             std::move(run->then_body));
         if (!copied_.empty()) {
           lowered::map_expressions(body, [this](const Expr& expr) { return with_copies(expr); });
         }
@@ -300,7 +308,9 @@ class Distributor {
         continue;
       }
       map_own_expressions(node, [this](const Expr& expr) {
-        return is_varying(expr) ? context_.indices().fold(substitute(with_copies(expr), first_iteration_)) : expr;
+        return is_varying(expr)
+                   ? context_.indices().fold(substitute(with_copies(expr), first_iteration_))
+                   : expr;
       });
       for_each_body(node, [this](Block& body) { finish(body); });
       result.push_back(std::move(node));

@@ -16,7 +16,8 @@ bool supplies_lanes(const Context& context) {
     return loop != nullptr && loop->independent;
   };
   return std::ranges::none_of(context.launch().storage, is_local) &&
-         std::ranges::none_of(context.body(), [&](const Node& node) { return any_of_nodes(node, is_independent); });
+         std::ranges::none_of(context.body(),
+                              [&](const Node& node) { return any_of_nodes(node, is_independent); });
 }
 
 }  // namespace
@@ -33,7 +34,10 @@ void loop_over_groups(Context& context) {
   }
   const Expr first = intrinsic(Intrinsic::first_group, {}, int64);
   const Expr last = intrinsic(Intrinsic::last_group, {}, int64);
-  For columns{.iname = context.group(0), .begin = first, .end = last, .independent = supplies_lanes(context)};
+  For columns{.iname = context.group(0),
+              .begin = first,
+              .end = last,
+              .independent = supplies_lanes(context)};
   columns.body = std::move(context.body());
   if (is_single(counts[1]) && is_single(counts[2])) {
     context.body() = block_of(std::move(columns));

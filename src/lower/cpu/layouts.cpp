@@ -97,10 +97,12 @@ class Arranger {
     }
     Leaf& leaf = leaves[0];
     const Plan plan = best_plan(context_, leaf, innermost_freedoms(leaf), Layouts::open);
-    Choice choice{executions * leaf.executions * plan.cycles, std::move(leaf.sites), {}, plan.lanes};
+    Choice choice{
+        executions * leaf.executions * plan.cycles, std::move(leaf.sites), {}, plan.lanes};
     for (const auto& depth : {plan.slow, plan.fast}) {
       if (depth) {
-        choice.loops.emplace_back(leaf.loops[*depth]->iname, trip_count(*leaf.loops[*depth]).value_or(0));
+        choice.loops.emplace_back(leaf.loops[*depth]->iname,
+                                  trip_count(*leaf.loops[*depth]).value_or(0));
       }
     }
     choices_.push_back(std::move(choice));
@@ -111,7 +113,8 @@ class Arranger {
       const Expr stride = index_literal(move.stride);
       const Expr length = index_literal(move.length);
       const Expr others = floor_divide(index, stride * length) * stride + index % stride;
-      index = indices_.simplify(others * index_literal(move.padded) + floor_divide(index, stride) % length);
+      index = indices_.simplify(others * index_literal(move.padded) +
+                                floor_divide(index, stride) % length);
     }
     return indices_.expand(index);
   }
@@ -120,9 +123,11 @@ class Arranger {
   [[nodiscard]] bool stays_linear(const Array& array) const {
     return std::ranges::all_of(array.subscripts, [&](const Expr& subscript) {
       const Linear before = indices_.expand(subscript);
-      return std::ranges::all_of(moved(subscript, array.moves).terms, [&](const Linear::Term& term) {
-        return std::ranges::find(before.terms, term.atom, &Linear::Term::atom) != before.terms.end();
-      });
+      return std::ranges::all_of(
+          moved(subscript, array.moves).terms, [&](const Linear::Term& term) {
+            return std::ranges::find(before.terms, term.atom, &Linear::Term::atom) !=
+                   before.terms.end();
+          });
     });
   }
 
@@ -140,7 +145,8 @@ class Arranger {
       }
       std::ranges::sort(lengths);
       for (const std::int64_t length : lengths) {
-        const std::int64_t padded = choice.loops.size() == 1 ? round_up(length, choice.lanes) : length;
+        const std::int64_t padded =
+            choice.loops.size() == 1 ? round_up(length, choice.lanes) : length;
         if (length < std::max<std::int64_t>(trips, 2)) {
           continue;
         }
@@ -159,13 +165,16 @@ class Arranger {
 
   void rearrange() {
     map_nodes(context_.body(), [this](Node&& node, Block& result) {
-      if (auto* declare = as<Declare>(node); declare != nullptr && arrays_.contains(declare->storage.name)) {
+      if (auto* declare = as<Declare>(node);
+          declare != nullptr && arrays_.contains(declare->storage.name)) {
         declare->storage.size = index_literal(arrays_[declare->storage.name].size);
       }
       map_own_expressions(node, [this](const Expr& expr) {
         return rewrite(expr, [this](const Expr& part) {
           const auto array = part.is(Op::flat) ? arrays_.find(part->name) : arrays_.end();
-          return array == arrays_.end() ? part : with_operands(part, {index_of(moved(part.operand(0), array->second.moves))});
+          return array == arrays_.end()
+                     ? part
+                     : with_operands(part, {index_of(moved(part.operand(0), array->second.moves))});
         });
       });
       result.push_back(std::move(node));

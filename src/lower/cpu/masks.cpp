@@ -10,7 +10,9 @@ namespace treadle::cpu {
 Masks::Masks(const Target& target, int lanes, int lane_bytes)
     : lanes_(lanes),
       all_bits_((1U << static_cast<unsigned>(lanes)) - 1),
-      type_(target.instruction_set == InstructionSet::avx512 ? uint32 : (lane_bytes == 8 ? int64 : int32).with_lanes(lanes)) {}
+      type_(target.instruction_set == InstructionSet::avx512
+                ? uint32
+                : (lane_bytes == 8 ? int64 : int32).with_lanes(lanes)) {}
 
 Mask Masks::constant(std::uint32_t bits) const {
   if (!type_.is_vector()) {
@@ -18,7 +20,8 @@ Mask Masks::constant(std::uint32_t bits) const {
   }
   Exprs lanes;
   for (int lane = 0; lane < lanes_; ++lane) {
-    lanes.push_back(integer(-static_cast<std::int64_t>((bits >> static_cast<unsigned>(lane)) & 1U), type_.element()));
+    lanes.push_back(integer(-static_cast<std::int64_t>((bits >> static_cast<unsigned>(lane)) & 1U),
+                            type_.element()));
   }
   return {pack(std::move(lanes)), bits, bits != 0};
 }
@@ -39,7 +42,8 @@ Mask Masks::from_bits(const Expr& bits) const {
     lanes.push_back(integer(std::int64_t{1} << lane, type_.element()));
   }
   const Expr each = pack(std::move(lanes));
-  return compare(Op::equal, binary(Op::bit_and, splat(cast(type_.element(), bits), lanes_), each), each);
+  return compare(Op::equal, binary(Op::bit_and, splat(cast(type_.element(), bits), lanes_), each),
+                 each);
 }
 
 Mask Masks::first_lanes(const Expr& count) const {
@@ -74,7 +78,8 @@ Mask Masks::inverse(const Mask& mask) const {
   if (mask.bits) {
     return constant(*mask.bits ^ all_bits_);
   }
-  return {type_.is_vector() ? unary(Op::bit_not, mask.value) : binary(Op::bit_xor, mask.value, all().value)};
+  return {type_.is_vector() ? unary(Op::bit_not, mask.value)
+                            : binary(Op::bit_xor, mask.value, all().value)};
 }
 
 Expr Masks::any(const Mask& mask) {
@@ -82,8 +87,11 @@ Expr Masks::any(const Mask& mask) {
 }
 
 Expr Masks::has(const Mask& mask, const Expr& lane) const {
-  const Expr bits = type_.is_vector() ? lane_of(mask.value, lane)
-                                      : binary(Op::bit_and, binary(Op::shift_right, mask.value, cast(uint32, lane)), integer(1, uint32));
+  const Expr bits =
+      type_.is_vector()
+          ? lane_of(mask.value, lane)
+          : binary(Op::bit_and, binary(Op::shift_right, mask.value, cast(uint32, lane)),
+                   integer(1, uint32));
   return not_equal(bits, integer(0, bits->type));
 }
 

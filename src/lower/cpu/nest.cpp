@@ -33,8 +33,11 @@ std::vector<const For*> nest_loops(const For& root) {
   while (true) {
     const Block& body = under_guards(loops.back()->body);
     const For* inner = body.size() == 1 ? as<For>(body[0]) : nullptr;
-    const auto is_fixed = [&](const Expr& bound) { return !mentions_any(bound, names) && !reads_memory(bound); };
-    if (inner == nullptr || !inner->independent || !is_fixed(inner->begin) || !is_fixed(inner->end)) {
+    const auto is_fixed = [&](const Expr& bound) {
+      return !mentions_any(bound, names) && !reads_memory(bound);
+    };
+    if (inner == nullptr || !inner->independent || !is_fixed(inner->begin) ||
+        !is_fixed(inner->end)) {
       return loops;
     }
     loops.push_back(inner);
@@ -96,7 +99,8 @@ Block put_together(const Context& context, Nest nest) {
     if (!is_tile(head)) {
       absorb_guards(context, head, nest.guards, {});
     }
-    const auto own = std::ranges::stable_partition(nest.guards, [&](const Expr& guard) { return !mentions(guard, head.iname); });
+    const auto own = std::ranges::stable_partition(
+        nest.guards, [&](const Expr& guard) { return !mentions(guard, head.iname); });
     head.body = guarded({own.begin(), own.end()}, std::move(body));
     nest.guards.erase(own.begin(), own.end());
     body = head.body.empty() ? Block{} : block_of(std::move(head));
@@ -118,9 +122,11 @@ For strip_mine(Context& context, Nest& nest, std::size_t depth, std::int64_t siz
   const Expr zero = index_literal(0);
   const Expr length = index_literal(size);
   For inner = context.new_loop(whole.iname, zero, length, TagKind::ilp);
-  For outer = context.new_loop(whole.iname, zero, floor_divide(whole.end - whole.begin + length - index_literal(1), length));
+  For outer = context.new_loop(
+      whole.iname, zero, floor_divide(whole.end - whole.begin + length - index_literal(1), length));
   outer.tag = whole.tag;
-  const Expr value = whole.begin + length * index_variable(outer.iname) + index_variable(inner.iname);
+  const Expr value =
+      whole.begin + length * index_variable(outer.iname) + index_variable(inner.iname);
   if (trip_count(whole).value_or(1) % size != 0) {
     nest.guards.push_back(index_variable(whole.iname) < whole.end);
   }

@@ -20,7 +20,9 @@ bool is_call(const Node& node) {
 
 bool reads_group_range(const Node& node) {
   bool found = false;
-  visit_parts(node, [&](const Expr& part) { found = found || is(part, Intrinsic::first_group) || is(part, Intrinsic::last_group); });
+  visit_parts(node, [&](const Expr& part) {
+    found = found || is(part, Intrinsic::first_group) || is(part, Intrinsic::last_group);
+  });
   return found;
 }
 
@@ -36,7 +38,10 @@ class Outliner {
     share_variables();
     for (const lowered::Parameter& parameter : context_.launch().parameters) {
       const bool is_value = parameter.kind == lowered::Parameter::Kind::value;
-      passed_[parameter.name] = {.name = parameter.name, .type = parameter.type, .size = is_value ? Expr{} : index_literal(0), .read_only = !parameter.is_written};
+      passed_[parameter.name] = {.name = parameter.name,
+                                 .type = parameter.type,
+                                 .size = is_value ? Expr{} : index_literal(0),
+                                 .read_only = !parameter.is_written};
     }
     for (const Storage& storage : context_.launch().storage) {
       if (!storage.initializer) {
@@ -62,7 +67,8 @@ class Outliner {
     std::int64_t size = 0;
     const auto close = [&] {
       if (size >= part_size / 4) {
-        result.emplace_back(Effect{intrinsic(Intrinsic::part, {index_literal(std::ssize(parts_))})});
+        result.emplace_back(
+            Effect{intrinsic(Intrinsic::part, {index_literal(std::ssize(parts_))})});
         parts_.push_back({.body = std::exchange(pending, {})});
       }
       append(result, std::exchange(pending, {}));
@@ -91,7 +97,8 @@ class Outliner {
   /// launch's own function declares with a scalar value are passed instead.
   void share_variables() {
     std::vector<Block*> functions{&context_.body()};
-    std::ranges::transform(parts_, std::back_inserter(functions), [](Part& part) { return &part.body; });
+    std::ranges::transform(parts_, std::back_inserter(functions),
+                           [](Part& part) { return &part.body; });
     std::unordered_map<Symbol, int> users;
     for (const Block* function : functions) {
       NameSet used;
@@ -109,7 +116,8 @@ class Outliner {
         const Symbol name = written_name(node);
         if (as<For>(node) != nullptr && is_caller) {
           passed_[name] = {.name = name, .type = int64};
-        } else if (declare != nullptr && users[name] > 1 && !move_to_frame(*declare, is_caller, result)) {
+        } else if (declare != nullptr && users[name] > 1 &&
+                   !move_to_frame(*declare, is_caller, result)) {
           return;
         }
         result.push_back(std::move(node));
@@ -119,14 +127,16 @@ class Outliner {
       context_.add_local(std::move(frame));
     }
     for (Block* function : functions) {
-      lowered::map_expressions(*function, [this](const Expr& expr) { return substitute(expr, places_); });
+      lowered::map_expressions(*function,
+                               [this](const Expr& expr) { return substitute(expr, places_); });
     }
   }
 
   /// Gives whether the declaration stays.
   bool move_to_frame(const Declare& declare, bool is_in_caller, Block& result) {
     const Storage& storage = declare.storage;
-    if (!storage.size.null() || (is_in_caller && !declare.value.null() && !storage.type.is_vector())) {
+    if (!storage.size.null() ||
+        (is_in_caller && !declare.value.null() && !storage.type.is_vector())) {
       if (is_in_caller) {
         passed_[storage.name] = storage;
       }
@@ -163,15 +173,18 @@ class Outliner {
         pass(expr->name);
       }
       // The printer reads an image through its extents.
-      for (std::size_t k = 0; expr.is(Op::subscript) && k < context_.launch().parameters.size(); ++k) {
-        if (const lowered::Parameter& parameter = context_.launch().parameters[k]; parameter.kind == lowered::Parameter::Kind::value) {
+      for (std::size_t k = 0; expr.is(Op::subscript) && k < context_.launch().parameters.size();
+           ++k) {
+        if (const lowered::Parameter& parameter = context_.launch().parameters[k];
+            parameter.kind == lowered::Parameter::Kind::value) {
           pass(parameter.name);
         }
       }
     });
     const auto& parameters = context_.launch().parameters;
     if (!parameters.empty() && parameters.back().kind == lowered::Parameter::Kind::faults) {
-      part.parameters.push_back({.name = parameters.back().name, .type = int32, .size = index_literal(1)});
+      part.parameters.push_back(
+          {.name = parameters.back().name, .type = int32, .size = index_literal(1)});
     }
   }
 

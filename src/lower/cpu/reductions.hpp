@@ -31,6 +31,7 @@ struct ReductionShape {
 ///                            the same for the last, incomplete tile
 ///                            s = s + sum(p)
 [[nodiscard]] Block split_reduction(Context& context, const For& loop,
-                                    const std::vector<Accumulator>& accumulators, ReductionShape shape);
+                                    const std::vector<Accumulator>& accumulators,
+                                    ReductionShape shape);
 
 }  // namespace treadle::cpu

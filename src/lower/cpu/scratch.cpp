@@ -28,7 +28,8 @@ void move_to_scratch(Context& context) {
       }
       on_stack += bytes;
       if (bytes >= context.target().vector_bytes) {
-        storage.alignment = std::max<std::int64_t>(storage.alignment, context.target().vector_bytes);
+        storage.alignment =
+            std::max<std::int64_t>(storage.alignment, context.target().vector_bytes);
       }
     }
     result.push_back(std::move(node));

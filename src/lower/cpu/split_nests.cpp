@@ -41,12 +41,15 @@ std::vector<Block> pieces_of(const Block& body) {
 double cycles_of(const Context& context, const std::vector<For>& heads, const Block& body) {
   const Block tree = nest(heads, body);
   const std::vector<Leaf> leaves = survey(context, *as<For>(tree[0]));
-  return leaves.empty() ? 0 : best_plan(context, leaves[0], innermost_freedoms(leaves[0]), Layouts::fixed).cycles;
+  return leaves.empty()
+             ? 0
+             : best_plan(context, leaves[0], innermost_freedoms(leaves[0]), Layouts::fixed).cycles;
 }
 
 Block split(const Context& context, Node node) {
   const std::vector<const For*> loops = nest_loops(*as<For>(node));
-  const bool has_work_items = std::ranges::any_of(loops, [](const For* loop) { return loop->tag.kind == TagKind::local; });
+  const bool has_work_items =
+      std::ranges::any_of(loops, [](const For* loop) { return loop->tag.kind == TagKind::local; });
   if (loops.size() < 2 || !has_work_items) {
     return block_of(std::move(node));
   }
@@ -60,7 +63,8 @@ Block split(const Context& context, Node node) {
     apart += cycles_of(context, whole.heads, piece);
   }
   // A guard that is all of a body shortens its loops, which a mask cannot do.
-  const bool has_guards = std::ranges::any_of(pieces, [](const Block& piece) { return as<If>(piece[0]) != nullptr; });
+  const bool has_guards =
+      std::ranges::any_of(pieces, [](const Block& piece) { return as<If>(piece[0]) != nullptr; });
   if (!has_guards && apart > worthwhile_share * cycles_of(context, whole.heads, whole.body)) {
     return block_of(std::move(node));
   }

@@ -398,7 +398,8 @@ std::optional<Mask> Widener::lane_bits(const Expr& expr, const Mask& mask) const
       place.constant < 0 || place.constant + lanes_ > 8 * bits->type.bytes()) {
     return std::nullopt;
   }
-  return masks_.from_bits(cast(uint32, binary(Op::shift_right, uniform(bits, mask), integer(place.constant, bits->type))));
+  return masks_.from_bits(cast(
+      uint32, binary(Op::shift_right, uniform(bits, mask), integer(place.constant, bits->type))));
 }
 
 Mask Widener::comparison(const Expr& expr, const Mask& mask) {

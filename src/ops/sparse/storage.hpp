@@ -135,7 +135,8 @@ struct Values {
 [[nodiscard]] Pattern make_pattern(const SortedRows& rows, const Tuning& tuning,
                                    std::int64_t value_bytes);
 /// The pattern's slices, diagonals and lanes must be on the host.
-[[nodiscard]] Values make_values(const Pattern& pattern, const Array& given, const ValueOrder& order);
+[[nodiscard]] Values make_values(const Pattern& pattern, const Array& given,
+                                 const ValueOrder& order);
 /// The inverse of both. All arrays must be on the host.
 [[nodiscard]] Csr decode(const Pattern& pattern, const Values& values);
 
