@@ -131,7 +131,7 @@ const Sites& Survey::sites(Symbol variable) {
   if (!sites_) {
     collect_sites();
   }
-  return sites_.value()[variable];  // NOLINT(bugprone-unchecked-optional-access)
+  return sites_.value()[variable];
 }
 
 Expr Survey::with_named_indices(const Expr& index, const Nest& nest, std::size_t statement) {
@@ -162,7 +162,7 @@ void Survey::add_site(Site site) {
       return with_named_indices(index, *site.nest, site.statement);
     });
   }
-  Sites& known = sites_.value()[site.expr->name];  // NOLINT(bugprone-unchecked-optional-access)
+  Sites& known = sites_.value()[site.expr->name];
   constexpr std::size_t looked_back = 8;
   for (const Site& other : std::span(known).last(std::min(known.size(), looked_back))) {
     if (other.statement == site.statement && other.made_by == site.made_by &&

@@ -109,19 +109,27 @@ class Intrinsics {
             Precedence::prefix};
   }
 
+  /// What a masked access touches. Its vector may be larger than a small array, and gcc takes such
+  /// an access for one to other memory. clang does not accept an operand of unknown size.
+  static constexpr const char* memory_type =
+      "#ifdef __clang__\ntypedef $T memory;\n#else\ntypedef char memory[];\n#endif\n";
+
   Code masked_load() {
     const DType type = expr_->type;
     std::string body = "$T r = {};\n" + for_lanes('b', "r[k] = a[k]");
     if (masking(type) == Masking::avx512) {
-      body = fmt::format(
-          "$T r;\n__asm__(\"vmovdqu{} %1, %0%{{%2%}}%{{z%}}\" : \"=v\"(r) : \"m\"(*(const $T*)a), "
-          "\"Yk\"(b));",
-          8 * type.element().bytes());
+      body = memory_type + fmt::format(
+                               "$T r;\n__asm__(\"vmovdqu{} %1, %0%{{%2%}}%{{z%}}\" : \"=v\"(r) : "
+                               "\"m\"(*(const memory*)a), "
+                               "\"Yk\"(b));",
+                               8 * type.element().bytes());
     } else if (masking(type) == Masking::avx2) {
-      body = fmt::format(
-          "$T r;\n__asm__(\"vpmaskmov{} %1, %2, %0\" : \"=x\"(r) : \"m\"(*(const $T*)a), "
-          "\"x\"(__builtin_convertvector(b, $I)));",
-          size_letter(type));
+      body =
+          memory_type +
+          fmt::format(
+              "$T r;\n__asm__(\"vpmaskmov{} %1, %2, %0\" : \"=x\"(r) : \"m\"(*(const memory*)a), "
+              "\"x\"(__builtin_convertvector(b, $I)));",
+              size_letter(type));
     }
     return call_helper(printer_, "load", expr_, type, body + "\nreturn r;", true);
   }
@@ -130,17 +138,21 @@ class Intrinsics {
     const DType type = expr_.operand(1)->type;
     std::string body = for_lanes('c', "a[k] = b[k]");
     if (masking(type) == Masking::avx512) {
-      body = fmt::format(
-          "__asm__(\"vmovdqu{} %1, %0%{{%2%}}\" : \"+m\"(*($T*)a) : \"v\"(b), \"Yk\"(c));",
-          8 * type.element().bytes());
+      body =
+          memory_type +
+          fmt::format(
+              "__asm__(\"vmovdqu{} %1, %0%{{%2%}}\" : \"+m\"(*(memory*)a) : \"v\"(b), \"Yk\"(c));",
+              8 * type.element().bytes());
     } else if (masking(type) == Masking::avx2) {
       // The instruction takes dozens of cycles on AMD's processors.
-      body = fmt::format(
-          "const $I k = __builtin_convertvector(c, $I);\nint whole;\n__asm__(\"vpmovmskb %1, %0\" "
-          ": \"=r\"(whole) : \"x\"(~k));\n"
-          "if (whole == 0) *($T*)a = b;\nelse __asm__(\"vpmaskmov{} %1, %2, %0\" : \"+m\"(*($T*)a) "
-          ": \"x\"(b), \"x\"(k));",
-          size_letter(type));
+      body = memory_type + fmt::format(
+                               "const $I k = __builtin_convertvector(c, $I);\nint "
+                               "whole;\n__asm__(\"vpmovmskb %1, %0\" "
+                               ": \"=r\"(whole) : \"x\"(~k));\n"
+                               "if (whole == 0) *($T*)a = b;\nelse __asm__(\"vpmaskmov{} %1, %2, "
+                               "%0\" : \"+m\"(*(memory*)a) "
+                               ": \"x\"(b), \"x\"(k));",
+                               size_letter(type));
     }
     return call_helper(printer_, "store", expr_, type, body, true);
   }
@@ -245,7 +257,7 @@ class Intrinsics {
     for (int lane = 0; lane < type.lanes; ++lane) {
       const std::string offset = in_pairs
                                      ? fmt::format("({})(((const pair*)b)[{}] >> {})", offset_type,
-                                                   lane / 2, lane % 2 * 8 * number.bytes())
+                                                   lane / 2, number.bytes() * 8 * (lane % 2))
                                      : fmt::format("b[{}]", lane);
       lanes.push_back(fmt::format("a[{}l * {}]", scale, offset));
     }

@@ -104,8 +104,8 @@ void choose_blocks(const Shape& shape, const Target& target, PanelOptions& optio
   const std::int64_t width = std::int64_t{options.lanes} * options.vectors;
   const std::int64_t panels = ceil_div(shape.columns.inner, width);
   const std::int64_t room = target.l2_bytes / 2 / shape.type.bytes() / width / shape.terms.others;
-  const std::int64_t fewest_panels =
-      (options.pack_left > 0 ? 24 : 12) / options.rows * std::max(1, 4 / options.vectors);
+  const std::int64_t fewest_panels = std::int64_t{options.pack_left > 0 ? 24 : 12} / options.rows *
+                                     std::max(1, 4 / options.vectors);
   const std::int64_t deepest = std::max<std::int64_t>(
       1, room / std::clamp<std::int64_t>(fewest_panels, 1, panels * shape.columns.outer));
   const std::int64_t depth = std::min(shape.terms.inner, deepest);

@@ -1,5 +1,6 @@
 #include "treadle/parse/builder.hpp"
 
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <string>
@@ -45,9 +46,8 @@ TEST(MakeKernel, AsksNoSolverAboutBoxes) {
   std::vector<std::string> domains;
   std::vector<std::string> statements;
   for (int k = 1; k <= 100; ++k) {
-    const std::string suffix = std::to_string(k);
-    domains.push_back("{[i" + suffix + "]: 0 <= i" + suffix + " < n}");
-    statements.push_back("v" + suffix + "[i" + suffix + "] = x[i" + suffix + " + " + suffix + "]");
+    domains.push_back(fmt::format("{{[i{0}]: 0 <= i{0} < n}}", k));
+    statements.push_back(fmt::format("v{0}[i{0}] = x[i{0} + {0}]", k));
   }
   const SolverCalls before = solver_calls();
   const Kernel kernel = make_kernel(domains, statements);

@@ -21,7 +21,7 @@ poly::System random_system(std::mt19937& random, std::size_t unknowns) {
     constraint.is_equality = between(0, 5) == 0;
     constraint.row.push_back(between(-12, 12));
     for (std::size_t k = 0; k < unknowns; ++k) {
-      constraint.row.push_back(between(0, 1) * between(-4, 4));
+      constraint.row.push_back(between(0, 1) == 0 ? 0 : between(-4, 4));
     }
   }
   return system;

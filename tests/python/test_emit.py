@@ -124,7 +124,13 @@ def test_images_are_read(queue, dtype, shape):
     index = ", ".join([*(str(extent - 1) for extent in shape[:-1]), "i"])
     image = tr.ImageArg("image", np.dtype(dtype), shape=shape)
     knl = spread(tr.make_kernel("{[i]: 0<=i<7}", f"out[i] = image[{index}]", [image, ...]))
-    got = run(queue, knl, image=tr.image_from_array(queue.context, pixels))
+    try:
+        on_device = tr.image_from_array(queue.context, pixels)
+    except tr.Error as error:
+        if dtype in ("f2", "f8") and "has no image format" in str(error):
+            pytest.skip("the device lacks this optional format")
+        raise
+    got = run(queue, knl, image=on_device)
     assert_array_equal(got.get(), pixels.reshape(-1, 7)[-1])
 
 

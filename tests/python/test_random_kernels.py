@@ -12,3 +12,8 @@ def test_random_schedules_are_right_or_refused(device):
     counts = collections.Counter(outcome for outcome, _ in results)
     assert counts["right"] > cases / 2
     assert counts["legal but refused"] <= 0.02 * counts["right"]
+
+
+def test_masked_vectors_on_small_arrays_and_lanes_over_two_loops(cpu_queue):
+    for seed in (20304, 21403, 27199):
+        assert random_kernels.run_case(seed, {"cpu": cpu_queue}) == ("right", "")

@@ -511,7 +511,7 @@ std::optional<Linear> stride_along(const Linear& index, Symbol loop) {
     if (std::ranges::any_of(factors, [&](const Expr& factor) { return mentions(factor, loop); })) {
       return std::nullopt;
     }
-    stride.add(factors.empty() ? constant(1) : single(product_of(std::move(factors))), coefficient);
+    stride.add(factors.empty() ? constant(1) : single(product_of(factors)), coefficient);
   }
   return stride;
 }

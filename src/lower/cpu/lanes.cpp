@@ -86,7 +86,7 @@ class Vectorizer {
 
   /// A loop over `fast + length * slow`, to stand where `slow` does.
   For joined(const For& fast, const For& slow) {
-    const Expr& length = fast.end;
+    const Expr length = indices_.simplify(fast.end - fast.begin);
     For head = context_.new_loop(slow.iname, length * slow.begin, length * slow.end);
     head.tag =
         is_tile(slow) && is_tile(fast) && fast.tag.kind == TagKind::vector ? fast.tag : slow.tag;
@@ -202,10 +202,11 @@ class Vectorizer {
     if (plan.slow) {
       const For& inner = nest_.heads[*plan.fast];
       For head = joined(inner, nest_.heads[*plan.slow]);
+      const Expr length = indices_.simplify(inner.end - inner.begin);
       const Expr both = index_variable(head.iname);
       substitute(context_, nest_,
-                 {{inner.iname, both % inner.end},
-                  {nest_.heads[*plan.slow].iname, floor_divide(both, inner.end)}});
+                 {{inner.iname, inner.begin + both % length},
+                  {nest_.heads[*plan.slow].iname, floor_divide(both, length)}});
       fast = head.iname;
       nest_.heads[*plan.slow] = std::move(head);
       remove(*plan.fast);

@@ -70,7 +70,7 @@ class Planner {
       const auto fitting = static_cast<int>(std::bit_ceil(
           static_cast<unsigned>(std::min<std::int64_t>(length.value_or(widest), widest))));
       consider({.fast = fast, .lanes = std::max(fitting, narrowest)});
-      if (!length || *length % widest == 0 || *length > 2 * widest ||
+      if (!length || *length % widest == 0 || *length > std::int64_t{2} * widest ||
           freedoms_[fast] == Freedom::reduction) {
         continue;
       }

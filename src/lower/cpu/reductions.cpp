@@ -228,7 +228,8 @@ std::vector<Accumulator> accumulators_of(const Context& context, const For& loop
         length_of(storage) > longest_accumulator) {
       return true;
     }
-    if ((expected_uses[name] += 2) == 2) {
+    expected_uses[name] += 2;
+    if (expected_uses[name] == 2) {
       accumulators.push_back({storage, op});
     }
     return std::ranges::any_of(accumulators, [&](const Accumulator& other) {

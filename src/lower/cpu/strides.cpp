@@ -75,15 +75,18 @@ class Transposer {
     for (auto next = group_.columns.begin(); next != group_.columns.end();) {
       const std::int64_t offset = next->first;
       std::int64_t length = 1;
-      while (length < std::max<std::int64_t>(lanes_, longest_odd_record) &&
+      while (length <
+                 std::max<std::int64_t>(static_cast<std::int64_t>(lanes_), longest_odd_record) &&
              group_.columns.contains(offset + length)) {
         ++length;
       }
       const std::int64_t record = group_.stride.terms.empty() ? group_.stride.constant : 0;
-      length = record > 0 && record <= std::min(length, longest_odd_record)
-                   ? record
-                   : std::min<std::int64_t>(lanes_, static_cast<std::int64_t>(std::bit_floor(
-                                                        static_cast<std::uint64_t>(length))));
+      length =
+          record > 0 && record <= std::min(length, longest_odd_record)
+              ? record
+              : std::min<std::int64_t>(
+                    static_cast<std::int64_t>(lanes_),
+                    static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(length))));
       Exprs columns;
       for (; std::ssize(columns) < length; ++next) {
         columns.push_back(next->second);

@@ -132,7 +132,7 @@ Expr Widener::read_by_lanes(const Expr& element) {
     }
     return lane_of(bind(value(part, all)), index_variable(lane_));
   };
-  const Expr index = element.operand(0);
+  const Expr& index = element.operand(0);
   const Expr settled =
       reads_memory(index) || mentions_any(index, varying_) ? settle(settle, index) : index;
   Expr loaded = pick(element, settled);

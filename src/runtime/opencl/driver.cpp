@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <utility>
 
@@ -68,6 +69,14 @@ class ClDriver final : public Driver {
     }
     std::vector<ImageFormat> formats(count);
     std::ranges::transform(listed, formats.begin(), format_from);
+    // PoCL 3.1 lists half-precision images but misreads them; 7.1 reads them right.
+    const std::string& version = device.platform->version;
+    if (const auto at = version.find("PoCL ");
+        at != std::string::npos && std::strtol(&version[at + 5], nullptr, 10) < 7) {
+      std::erase_if(formats, [](const ImageFormat& format) {
+        return format.channel_data_type == ChannelType::half_float;
+      });
+    }
     return formats;
   }
 

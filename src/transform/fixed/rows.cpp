@@ -145,7 +145,7 @@ Expr widened(const Expr& value, DType type, const TypeOf& type_of) {
   if (!type.known()) {
     return value;
   }
-  const Expr product = literal_of(1.0, type) * value;
+  Expr product = literal_of(1.0, type) * value;
   const DType own = type_of(value);
   if (!own.known() || is_literal(value)) {
     return product;
