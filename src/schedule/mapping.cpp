@@ -8,6 +8,7 @@
 #include "transform/editing.hpp"
 #include "treadle/analysis/iteration.hpp"
 #include "treadle/ir/linear.hpp"
+#include "treadle/support/error.hpp"
 #include "treadle/transform/loops.hpp"
 #include "treadle/transform/staging.hpp"
 #include "treadle/transform/variables.hpp"
@@ -91,6 +92,10 @@ Steps::Fill Steps::stage(const NestAccess& access, const Crossing& crossing, con
   Symbols loops = swept;
   std::erase(loops, Symbol());
   kernel_ = add_prefetch(kernel_, array, loops, options);
+  if (kernel_.variable(tile).axes.size() != 2) {
+    throw Error(ErrorCode::transform,
+                fmt::format("the tile of '{}' does not have two axes", array));
+  }
   const bool last_is_fastest = lanes_come_last == (rows == Rows::transposed);
   const std::int64_t row =
       constant_index(kernel_.variable(tile).axes.at(last_is_fastest ? 1 : 0).extent).value_or(1);
