@@ -355,6 +355,15 @@ Code convert(Printer& printer, const Expr& value, DType to) {
 }
 
 Code choice(Printer& printer, const Expr& expr) {
+  // The compiler would see the extreme in `a if a > b else b`, so it gets the same care.
+  const Expr& test = expr.operand(0);
+  const Exprs sides{expr.operand(1), expr.operand(2)};
+  if (printer.program().target.is_gpu && expr->type == int32 && Op::less <= test->op &&
+      test->op <= Op::greater_equal && std::ranges::is_permutation(test->operands, sides)) {
+    const bool is_less = test.is(Op::less) || test.is(Op::less_equal);
+    const Op op = is_less == (test.operand(0) == sides[0]) ? Op::minimum : Op::maximum;
+    return integer_extreme(printer, binary(op, sides[0], sides[1]), int32);
+  }
   std::string text = enclosed(printer.condition(expr.operand(0)), Precedence::logical_or);
   text.append(" ? ").append(enclosed(printer.expression(expr.operand(1)), Precedence::logical_or));
   text.append(" : ").append(printer.text(expr.operand(2)));

@@ -181,3 +181,17 @@ def test_assignments_are_traced(cpu_queue, capfd):
     knl(cpu_queue)
     ctypes.CDLL(None).fflush(None)
     assert "[1] = 1.5" in capfd.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("value", "extreme"),
+    [
+        ("a[i] if a[i] > -b[i] else -b[i]", "max"),
+        ("a[i] if a[i] <= -b[i] else -b[i]", "min"),
+        ("-b[i] if a[i] < -b[i] else a[i]", "max"),
+        ("-b[i] if a[i] >= -b[i] else a[i]", "min"),
+    ],
+)
+def test_an_integer_extreme_written_as_a_choice_is_kept_from_fusing(value, extreme):
+    knl = tr.add_dtypes(tr.make_kernel(LINE, f"out[i] = {value}"), {"a, b": np.int32})
+    assert f'asm("{extreme}.u32' in tr.runtime_source(spread(knl), "sm_90")
