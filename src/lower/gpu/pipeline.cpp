@@ -22,7 +22,8 @@ void arrange_for_tiles(Work& work) {
 void optimize(Work& work) {
   const bool has_products =
       work.target().backend == Backend::cuda && has_anywhere(work, is_matrix_update);
-  const bool has_fills = has_anywhere(work, is_asynchronous);
+  // A processor gains nothing from fills ahead of time, and PoCL loses guards after their versions.
+  const bool has_fills = work.target().is_gpu && has_anywhere(work, is_asynchronous);
   if (has_products || has_fills) {
     inline_indices(work);
     hoist_flags(work);
