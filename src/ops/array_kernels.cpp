@@ -6,7 +6,10 @@
 #include <memory>
 #include <mutex>
 #include <numeric>
+#include <ranges>
 #include <unordered_map>
+
+#include "runtime/driver.hpp"
 
 namespace treadle::ops {
 namespace {
@@ -52,44 +55,84 @@ void remember_kernel(const KernelKey& key, const Kernel& kernel) {
   entries().emplace(own, std::move(entry));
 }
 
-void merge_axes(std::span<Array> arrays, Layout leader) {
-  const auto is_dense = [](const Layout& layout) { return layout.is_contiguous(); };
-  if (is_dense(leader) && std::ranges::all_of(arrays, is_dense, &Array::layout)) {
-    for (Array& array : arrays) {
-      array = array.with_layout(
-          {array.dtype(), {array.size()}, {array.dtype().bytes()}, array.offset()});
-    }
-    return;
+Operands::Operands(std::size_t most, const Shape& shape)
+    : shape_(shape), passed_(most), flat_(most + 1) {}
+
+void Operands::view(runtime::Passed& argument, Layout layout) {
+  const Layout& kept = views_.emplace_front(std::move(layout));
+  argument.shape = kept.shape;
+  argument.strides = kept.strides;
+}
+
+void Operands::add(Symbol name, const Array& array) {
+  if (first_ == nullptr) {
+    first_ = &array;
+  } else {
+    runtime::expect_same_context(first_->queue(), array.context(), "an operand");
   }
-  std::vector<std::size_t> axes(leader.shape.size());
+  runtime::Passed& argument = passed_.add(runtime::Passed::of(name, array));
+  if (array.shape() == shape_) {
+    are_dense_ = are_dense_ && array.layout().is_contiguous();
+  } else {
+    view(argument, array.broadcast_to(shape_).layout());
+    are_dense_ = are_dense_ && views_.front().is_contiguous();
+  }
+}
+
+bool Operands::are_column_major() const {
+  return !are_dense_ && std::ranges::all_of(passed_, [](const runtime::Passed& argument) {
+    return !argument.is_array() || argument.layout().order() == Order::column_major;
+  });
+}
+
+std::size_t Operands::merge_axes(const Array* leader, Order order) {
+  auto arrays = passed_ | std::views::filter(&runtime::Passed::is_array);
+  if (are_dense_) {
+    const auto& size = flat_.add(std::reduce(shape_.begin(), shape_.end(), 1L, std::multiplies()));
+    for (runtime::Passed& array : arrays) {
+      array.shape = {&size, 1};
+      array.strides = {&flat_.add(array.dtype.bytes()), 1};
+    }
+    return 1;
+  }
+  if (shape_.size() == 1) {
+    return 1;
+  }
+  const Shape steps =
+      leader != nullptr ? leader->strides() : Layout::dense(uint8, shape_, order).strides;
+  std::vector<std::size_t> axes(shape_.size());
   std::iota(axes.begin(), axes.end(), 0);
-  std::erase_if(axes, [&](std::size_t axis) { return leader.shape[axis] == 1; });
-  std::ranges::stable_sort(axes, std::greater(),
-                           [&](auto axis) { return std::abs(leader.strides[axis]); });
+  std::erase_if(axes, [&](std::size_t axis) { return shape_[axis] == 1; });
+  std::ranges::stable_sort(axes, std::greater(), [&](auto axis) { return std::abs(steps[axis]); });
 
   // A merged axis is known by the fastest of its parts.
   Shape shape;
   std::vector<std::size_t> kept;
   for (const std::size_t axis : axes) {
-    const auto continues = [&](const Layout& layout) {
-      return layout.strides[kept.back()] == layout.strides[axis] * leader.shape[axis];
+    const auto continues = [&](std::span<const std::int64_t> strides) {
+      return strides[kept.back()] == strides[axis] * shape_[axis];
     };
-    if (!kept.empty() && continues(leader) &&
-        std::ranges::all_of(arrays, continues, &Array::layout)) {
-      shape.back() *= leader.shape[axis];
+    if (!kept.empty() && continues(steps) &&
+        std::ranges::all_of(arrays, continues, &runtime::Passed::strides)) {
+      shape.back() *= shape_[axis];
       kept.back() = axis;
     } else {
-      shape.push_back(leader.shape[axis]);
+      shape.push_back(shape_[axis]);
       kept.push_back(axis);
     }
   }
-  for (Array& array : arrays) {
-    Layout merged{array.dtype(), shape, {}, array.offset()};
+  for (runtime::Passed& array : arrays) {
+    Layout merged{array.dtype, shape};
     for (const std::size_t axis : kept) {
-      merged.strides.push_back(array.strides()[axis]);
+      merged.strides.push_back(array.strides[axis]);
     }
-    array = array.with_layout(std::move(merged));
+    view(array, std::move(merged));
   }
+  return shape.size();
+}
+
+std::vector<Array> Operands::call(const Kernel& kernel, const ExecutorOptions& options) const {
+  return runtime::call(kernel, first_->queue(), passed_, options).made;
 }
 
 Box::Box(std::size_t rank) {

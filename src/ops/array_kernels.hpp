@@ -1,12 +1,13 @@
 #pragma once
 
 #include <array>
+#include <forward_list>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "runtime/executor/passed.hpp"
 #include "treadle/ops/array_math.hpp"
 
 /// What the operations on arrays share.
@@ -34,9 +35,36 @@ template <class Make>
   return *std::move(kernel);
 }
 
-/// Turns arrays of the shape of `leader` into views with as few axes as they and it allow, at
-/// least one, in its order from slowest to fastest. Elements keep their partners.
-void merge_axes(std::span<Array> arrays, Layout leader);
+/// The arguments of a kernel that runs over all the elements of one shape.
+class Operands {
+ public:
+  /// Room for `most`. `shape` and all that is added must outlive this.
+  Operands(std::size_t most, const Shape& shape);
+
+  void add(Symbol name, const Number& number) { passed_.add({name, &number}); }
+  /// Broadcast to the shape. Throws Error unless it is on the device of the first array.
+  void add(Symbol name, const Array& array);
+
+  /// Views the arrays with as few axes as they allow, at least one, ordered from slowest to fastest
+  /// as in `leader`, or else as in a dense array of `order`. Elements keep their partners.
+  /// Returns the number of axes. Allocates nothing if all are dense and row-major.
+  std::size_t merge_axes(const Array* leader, Order order = Order::row_major);
+
+  [[nodiscard]] bool are_column_major() const;
+  /// The outputs that the call makes.
+  std::vector<Array> call(const Kernel& kernel, const ExecutorOptions& options) const;
+
+ private:
+  /// Makes `argument` stand for its array in another layout.
+  void view(runtime::Passed& argument, Layout layout);
+
+  const Shape& shape_;
+  const Array* first_ = nullptr;
+  bool are_dense_ = true;
+  runtime::PassedList passed_;
+  runtime::ArgumentRoom<std::int64_t> flat_;  ///< The size, and a stride for each array.
+  std::forward_list<Layout> views_;
+};
 
 /// "{[i0, i1]: 0 <= i0 < n0 and 0 <= i1 < n1}", "i0, i1" and "n0, n1".
 struct Box {

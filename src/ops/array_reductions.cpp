@@ -4,7 +4,6 @@
 #include <array>
 
 #include "ops/array_kernels.hpp"
-#include "runtime/driver.hpp"
 #include "support/format.hpp"
 #include "treadle/parse/make_kernel.hpp"
 #include "treadle/support/error.hpp"
@@ -29,13 +28,12 @@ struct Method {
   std::int64_t items = 0;  ///< A GPU's, one for each work item.
 };
 
-Method method_for(const Reduction& reduction, const Array& array) {
+Method method_for(const Reduction& reduction, const Array& array, std::size_t rank) {
   const DType result = reduction.result;
   const Target& target = array.queue().target();
   const bool rounds = reduction.operation == "sum" && (result.is_float() || result.is_complex());
   const DType work = rounds ? promote(result, float32) : result.is_bool() ? array.dtype() : result;
-  const bool is_plain =
-      array.ndim() == 1 && !work.is_vector() && !work.is_complex() && !result.is_bool();
+  const bool is_plain = rank == 1 && !work.is_vector() && !work.is_complex() && !result.is_bool();
   if (target.is_gpu) {
     const bool fills_the_gpu = array.size() >= 4 * block_length * target.cores;
     return {.work = work,
@@ -76,28 +74,24 @@ Kernel make_reduction(const Reduction& reduction, const Method& method, std::siz
                      {.outer_tag = "unr", .inner_tag = "l.0"});
 }
 
-Array reduce_all(const Reduction& reduction, std::vector<Array> arrays,
+/// Over the elements of `array`, and those of `partner` unless it is null.
+Array reduce_all(const Reduction& reduction, const Array& array, const Array* partner,
                  const ArrayOptions& options) {
-  if (arrays.front().ndim() != 1) {
-    ops::merge_axes(arrays, arrays.front().layout());
+  static const std::array<Symbol, 2> names{"a", "b"};
+  ops::Operands arguments(names.size(), array.shape());
+  arguments.add(names[0], array);
+  if (partner != nullptr) {
+    arguments.add(names[1], *partner);
   }
-  const CommandQueue queue = arrays.front().queue();
-  const std::size_t rank = arrays.front().ndim();
-  const Method method = method_for(reduction, arrays.front());
+  const std::size_t rank = arguments.merge_axes(&array);
+  const Method method = method_for(reduction, array, rank);
   const Kernel kernel =
       ops::remembered_kernel({reduction.operation,
                               reduction.term,
                               {method.work, reduction.result},
                               {static_cast<std::int64_t>(rank), method.lanes, method.items}},
                              [&] { return make_reduction(reduction, method, rank); });
-  static const std::array<Symbol, 2> names{"a", "b"};
-  Arguments arguments;
-  arguments.reserve(arrays.size());
-  for (Array& array : arrays) {
-    arguments.emplace_back(names.at(arguments.size()), std::move(array));
-  }
-  const Results results = Executor(kernel, options.executor)(queue, arguments);
-  Array result = results.outputs.front().second.with_layout({reduction.result});
+  Array result = arguments.call(kernel, options.executor)[0].with_layout({reduction.result});
   if (options.out == nullptr) {
     return result;
   }
@@ -107,15 +101,14 @@ Array reduce_all(const Reduction& reduction, std::vector<Array> arrays,
 
 Array product_sum(std::string_view term, const Array& a, const Array& b,
                   const ArrayOptions& options) {
-  runtime::expect_same_context(a.queue(), b.context(), "an operand");
   if (a.shape() != b.shape()) {
     throw Error(ErrorCode::argument_value,
                 fmt::format("a dot product needs equal shapes, not ({}) and ({})",
                             fmt::join(a.shape(), ", "), fmt::join(b.shape(), ", ")));
   }
   const DType type = options.dtype.known() ? options.dtype : promote(a.dtype(), b.dtype());
-  return reduce_all({"sum", type.is_complex() ? term : "{0}*{1}", type.is_bool() ? int64 : type},
-                    {a, b}, options);
+  return reduce_all({"sum", type.is_complex() ? term : "{0}*{1}", type.is_bool() ? int64 : type}, a,
+                    &b, options);
 }
 
 Array extreme(std::string_view operation, const Array& array, const ArrayOptions& options) {
@@ -125,7 +118,7 @@ Array extreme(std::string_view operation, const Array& array, const ArrayOptions
   if (array.dtype().is_bool()) {
     return operation == "max" ? any(array, options) : all(array, options);
   }
-  return reduce_all({operation, "{0}", array.dtype()}, {array}, options);
+  return reduce_all({operation, "{0}", array.dtype()}, array, nullptr, options);
 }
 
 }  // namespace
@@ -136,7 +129,7 @@ Array sum(const Array& array, const ArrayOptions& options) {
                       : own.is_unsigned()                ? uint64
                       : own.is_signed() || own.is_bool() ? int64
                                                          : own;
-  return reduce_all({"sum", "{0}", options.dtype.known() ? options.dtype : usual}, {array},
+  return reduce_all({"sum", "{0}", options.dtype.known() ? options.dtype : usual}, array, nullptr,
                     options);
 }
 
@@ -157,11 +150,11 @@ Array max(const Array& array, const ArrayOptions& options) {
 }
 
 Array any(const Array& array, const ArrayOptions& options) {
-  return reduce_all({"any", "{0} != 0", boolean}, {array}, options);
+  return reduce_all({"any", "{0} != 0", boolean}, array, nullptr, options);
 }
 
 Array all(const Array& array, const ArrayOptions& options) {
-  return reduce_all({"all", "{0} != 0", boolean}, {array}, options);
+  return reduce_all({"all", "{0} != 0", boolean}, array, nullptr, options);
 }
 
 }  // namespace treadle

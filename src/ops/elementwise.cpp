@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
+#include <string>
+#include <utility>
 
 #include "ops/array_kernels.hpp"
-#include "runtime/driver.hpp"
 #include "support/format.hpp"
 #include "treadle/parse/expression.hpp"
 #include "treadle/parse/make_kernel.hpp"
@@ -59,114 +59,94 @@ Kernel make_elementwise(std::string_view formula, std::string_view roles, std::s
   return builder.build();
 }
 
-Shape common_shape(std::span<const Operand> operands) {
-  Shape shape;
+/// The shape that the operands broadcast to: that of one of them, or else `mixed`.
+const Shape& common_shape(std::span<const Operand> operands, Shape& mixed) {
+  const Shape* shape = nullptr;
   for (const Operand& operand : operands) {
-    if (const Array* array = array_of(operand)) {
-      shape.insert(shape.begin(), std::max(array->ndim(), shape.size()) - shape.size(), 1);
-      std::transform(
-          array->shape().rbegin(), array->shape().rend(), shape.rbegin(), shape.rbegin(),
-          [](std::int64_t extent, std::int64_t so_far) { return so_far == 1 ? extent : so_far; });
+    const Array* array = array_of(operand);
+    if (array == nullptr) {
+      continue;
     }
+    if (shape == nullptr || *shape == array->shape()) {
+      shape = &array->shape();
+      continue;
+    }
+    mixed = *shape;
+    mixed.insert(mixed.begin(), std::max(array->ndim(), mixed.size()) - mixed.size(), 1);
+    std::transform(
+        array->shape().rbegin(), array->shape().rend(), mixed.rbegin(), mixed.rbegin(),
+        [](std::int64_t extent, std::int64_t so_far) { return so_far == 1 ? extent : so_far; });
+    shape = &mixed;
   }
-  return shape;
+  return shape != nullptr ? *shape : mixed;
 }
-
-bool is_column_major(const Array& array) { return array.layout().order() == Order::column_major; }
 
 /// 0 for bool, then integers, floats and complex numbers.
 int kind_of(DType type) {
   return type.is_complex() ? 3 : type.is_float() ? 2 : type.is_bool() ? 0 : 1;
 }
 
-/// The arguments of one operation.
-class Operation {
- public:
-  Operation(std::span<const Operand> operands, const Array* out)
-      : operands_(operands),
-        out_(out),
-        shape_(out != nullptr ? out->shape() : common_shape(operands)) {
-    arrays_.reserve(operands.size() + 1);
-    if (out != nullptr) {
-      arrays_.push_back(*out);
-    }
-    for (const Operand& operand : operands) {
-      add(array_of(operand));
-    }
-    if (arrays_.empty() || operands.size() > most_operands) {
-      throw Error(ErrorCode::argument_value,
-                  fmt::format("an operation takes at most {} operands, with an array among them",
-                              most_operands));
-    }
-    if (shape_.size() != 1) {
-      order_ =
-          std::ranges::all_of(arrays_, is_column_major) ? Order::column_major : Order::row_major;
-      ops::merge_axes(arrays_,
-                      out != nullptr ? out->layout() : Layout::dense(uint8, shape_, order_));
-    }
+Role role_of(const Operand& operand, const Array* out) {
+  const Array* array = array_of(operand);
+  if (array == nullptr) {
+    return Role::number;
   }
+  const bool is_result = out != nullptr && array->buffer().handle() == out->buffer().handle() &&
+                         array->layout() == out->layout();
+  return is_result ? Role::result : Role::array;
+}
 
-  Array run(std::string_view formula, const ArrayOptions& options) && {
-    const std::size_t rank = arrays_.front().ndim();
-    const ops::KernelKey key{roles_, formula, {options.dtype}, {static_cast<std::int64_t>(rank)}};
-    const Kernel kernel = ops::remembered_kernel(
-        key, [&] { return make_elementwise(formula, roles_, rank, options.dtype); });
-    const CommandQueue queue = arrays_.front().queue();
-    Results results = Executor(kernel, options.executor)(queue, take_arguments());
-    Array& result = results.outputs.front().second;
-    if (out_ != nullptr) {
-      return *out_;
-    }
-    if (shape_.size() == 1) {
-      return std::move(result);
-    }
-    return result.with_layout(Layout::dense(result.dtype(), shape_, order_));
+/// Kernels count truths as integers. In NumPy, their sum and their product are truths again.
+std::string_view as_in_numpy(std::string_view formula, std::span<const Operand> operands) {
+  if (!std::ranges::all_of(operands, &DType::is_bool, type_of)) {
+    return formula;
   }
-
- private:
-  void add(const Array* array) {
-    const bool is_result = array != nullptr && out_ != nullptr &&
-                           array->buffer().handle() == out_->buffer().handle() &&
-                           array->layout() == out_->layout();
-    const Role role = array == nullptr ? Role::number : is_result ? Role::result : Role::array;
-    roles_ += static_cast<char>(role);
-    if (role == Role::array) {
-      arrays_.push_back(array->shape() == shape_ ? *array : array->broadcast_to(shape_));
-      runtime::expect_same_context(arrays_.front().queue(), array->context(), "an operand");
-    }
-  }
-
-  Arguments take_arguments() {
-    static const Symbol result("result");
-    Arguments arguments;
-    arguments.reserve(operands_.size() + 1);
-    auto next = std::make_move_iterator(arrays_.begin());
-    if (out_ != nullptr) {
-      arguments.emplace_back(result, *next++);
-    }
-    for (std::size_t k = 0; k < operands_.size(); ++k) {
-      if (Role{roles_[k]} == Role::array) {
-        arguments.emplace_back(name_of(k), *next++);
-      } else if (Role{roles_[k]} == Role::number) {
-        arguments.emplace_back(name_of(k), std::get<Number>(operands_[k].value));
-      }
-    }
-    return arguments;
-  }
-
-  std::span<const Operand> operands_;
-  const Array* out_;
-  Shape shape_;
-  Order order_ = Order::row_major;  ///< Of a new result.
-  std::string roles_;
-  std::vector<Array> arrays_;  ///< The result first, if it is given.
-};
+  return formula == "a+b" || formula == "b+a"   ? "a or b"
+         : formula == "a*b" || formula == "b*a" ? "a and b"
+         : formula == "abs(a)"                  ? "a"
+                                                : formula;
+}
 
 }  // namespace
 
 Array elementwise(std::string_view formula, std::span<const Operand> operands,
                   const ArrayOptions& options) {
-  return Operation(operands, options.out).run(formula, options);
+  const Array* out = options.out;
+  if (operands.size() > most_operands ||
+      (out == nullptr && std::ranges::none_of(operands, array_of))) {
+    throw Error(ErrorCode::argument_value,
+                fmt::format("an operation takes at most {} operands, with an array among them",
+                            most_operands));
+  }
+  Shape mixed;
+  const Shape& shape = out != nullptr ? out->shape() : common_shape(operands, mixed);
+  ops::Operands arguments(operands.size() + 1, shape);
+  if (out != nullptr) {
+    static const Symbol result("result");
+    arguments.add(result, *out);
+  }
+  std::string roles;
+  for (const Operand& operand : operands) {
+    const Role role = role_of(operand, out);
+    if (role == Role::array) {
+      arguments.add(name_of(roles.size()), *array_of(operand));
+    } else if (role == Role::number) {
+      arguments.add(name_of(roles.size()), std::get<Number>(operand.value));
+    }
+    roles += static_cast<char>(role);
+  }
+  const Order order = arguments.are_column_major() ? Order::column_major : Order::row_major;
+  const std::size_t rank = arguments.merge_axes(out, order);
+  formula = as_in_numpy(formula, operands);
+  const Kernel kernel =
+      ops::remembered_kernel({roles, formula, {options.dtype}, {static_cast<std::int64_t>(rank)}},
+                             [&] { return make_elementwise(formula, roles, rank, options.dtype); });
+  std::vector<Array> made = arguments.call(kernel, options.executor);
+  if (out != nullptr) {
+    return *out;
+  }
+  return shape.size() == 1 ? std::move(made[0])
+                           : made[0].with_layout(Layout::dense(made[0].dtype(), shape, order));
 }
 
 void update(const Array& target, std::string_view formula, const Operand& operand,

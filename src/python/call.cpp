@@ -1,28 +1,43 @@
 #include "python/call.hpp"
 
 #include <algorithm>
+#include <array>
 #include <exception>
 #include <numeric>
 #include <optional>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 
 #include "python/convert.hpp"
 #include "python/interop.hpp"
 #include "python/runtime.hpp"
+#include "runtime/executor/plan.hpp"
 #include "support/format.hpp"
 #include "treadle/support/error.hpp"
 
 namespace treadle::python {
 namespace {
 
-std::string_view text_view(nb::handle text) {
-  Py_ssize_t size = 0;
-  const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
-  if (data == nullptr) {
-    nb::raise_python_error();
+/// Keywords are nearly always the same string objects from call to call.
+Symbol symbol_of(nb::handle text) {
+  // Each holds its string, so that no other gets that address.
+  static std::array<std::pair<nb::handle, Symbol>, 251> recent;
+  auto& [known, symbol] = recent[from_pointer(text.ptr()) % recent.size()];
+  if (!known.is(text)) {
+    symbol = text_of(text);
+    std::exchange(known, text.inc_ref()).dec_ref();
   }
-  return {data, static_cast<std::size_t>(size)};
+  return symbol;
+}
+
+nb::handle text_for(Symbol name) {
+  static auto& texts = *new std::unordered_map<Symbol, nb::handle>;
+  nb::handle& text = texts[name];
+  if (!text.is_valid()) {
+    text = nb::str(name.str().c_str()).release();
+  }
+  return text;
 }
 
 [[noreturn]] void refuse(const Kernel& kernel, Symbol name, nb::handle object,
@@ -170,7 +185,115 @@ bool reserve(Reserved& reserved, const Kernel& kernel, Symbol name, nb::handle v
   return true;
 }
 
+/// On `cpu`, all the events of a queue that does not profile are alike, so one object serves.
+nb::object event_object(Event event, const CommandQueue& queue) {
+  if (queue.backend() != Backend::cpu || queue.options().profiling) {
+    return nb::cast(std::move(event));
+  }
+  static const void* stream = nullptr;  // Kept alive by the event.
+  static nb::handle latest;
+  if (stream != queue.stream().get()) {
+    const nb::handle earlier = std::exchange(latest, nb::cast(std::move(event)).release());
+    stream = queue.stream().get();
+    earlier.dec_ref();
+  }
+  return nb::borrow(latest);
+}
+
+/// A call on numbers, NumPy's arrays and ours, which it takes without converting them.
+class PlainCall {
+ public:
+  explicit PlainCall(std::size_t most) : passed_(most), numbers_(most), objects_(most) {}
+
+  /// Returns false for any other object.
+  bool add(Symbol name, nb::handle object) {
+    if (object.is_none()) {
+      return true;
+    }
+    if (const auto bare = bare_numpy(name, object)) {
+      has_host_array_ = true;
+      passed_.add(*bare);
+    } else if (const auto* array = instance_of<Array>(object)) {
+      has_device_array_ = true;
+      passed_.add(runtime::Passed::of(name, *array));
+    } else if (const auto number = scalar_of(object)) {
+      passed_.add({name, &numbers_.add(*number)});
+    } else {
+      return false;
+    }
+    objects_.add(object);
+    return true;
+  }
+
+  /// Null, with nothing done, unless an earlier call was like this one.
+  nb::object run(const Kernel& kernel, const CommandQueue& queue) {
+    runtime::Outcome outcome = runtime::call_again(kernel, queue, passed_, executor_options());
+    if (!outcome.plan) {
+      return {};
+    }
+    if (has_host_array_) {
+      queue.finish();
+    }
+    const nb::object outputs = collect(kernel, outcome);
+    const nb::object event = event_object(std::move(outcome.event), queue);
+    return checked(PyTuple_Pack(2, event.ptr(), outputs.ptr()));
+  }
+
+ private:
+  static nb::object checked(PyObject* made) {
+    if (made == nullptr) {
+      nb::raise_python_error();
+    }
+    return nb::steal(made);
+  }
+
+  nb::object collect(const Kernel& kernel, runtime::Outcome& outcome) const {
+    const bool as_dict = kernel.options().return_dict;
+    const auto& outputs = outcome.plan->outputs;
+    nb::object all = checked(as_dict ? PyDict_New() : PyTuple_New(std::ssize(outputs)));
+    auto made = std::make_move_iterator(outcome.made.begin());
+    for (std::size_t k = 0; k < outputs.size(); ++k) {
+      nb::object output = outputs[k].given >= 0 ? nb::borrow(objects_[outputs[k].given])
+                          : has_host_array_ && !has_device_array_ ? to_numpy(*made++)
+                                                                  : nb::cast(*made++);
+      if (as_dict) {
+        all[text_for(outputs[k].name)] = output;
+      } else {
+        PyTuple_SET_ITEM(all.ptr(), k, output.release().ptr());
+      }
+    }
+    return all;
+  }
+
+  runtime::PassedList passed_;
+  runtime::ArgumentRoom<Number, 32> numbers_;
+  runtime::ArgumentRoom<nb::handle> objects_;
+  bool has_host_array_ = false;
+  bool has_device_array_ = false;
+};
+
+/// The quick way for a repeated call. Null if it does not apply.
+nb::object call_plainly(const Kernel& kernel, const nb::tuple& positional,
+                        const nb::dict& keywords) {
+  const auto* queue = positional.size() == 1
+                          ? instance_of<CommandQueue>(PyTuple_GET_ITEM(positional.ptr(), 0))
+                          : nullptr;
+  if (queue == nullptr) {
+    return {};
+  }
+  PlainCall plain(keywords.size());
+  for (const auto& [key, value] : keywords) {
+    if (!plain.add(symbol_of(key), value)) {
+      return {};
+    }
+  }
+  return plain.run(kernel, *queue);
+}
+
 nb::object call(const Kernel& kernel, const nb::tuple& positional, const nb::dict& keywords) {
+  if (nb::object result = call_plainly(kernel, positional, keywords); result.is_valid()) {
+    return result;
+  }
   if (positional.size() > 1) {
     throw Error(ErrorCode::argument_type,
                 fmt::format("kernel '{}' takes only the queue by position", kernel.name()),
@@ -183,7 +306,7 @@ nb::object call(const Kernel& kernel, const nb::tuple& positional, const nb::dic
   std::vector<std::pair<Symbol, nb::handle>> named;
   named.reserve(keywords.size());
   for (const auto& [key, value] : keywords) {
-    if (const Symbol name = text_view(key); !reserve(reserved, kernel, name, value)) {
+    if (const Symbol name = symbol_of(key); !reserve(reserved, kernel, name, value)) {
       named.emplace_back(name, value);
     }
   }
@@ -341,7 +464,7 @@ CallArguments to_arguments(const Kernel& kernel, const CommandQueue& queue,
                            const nb::dict& keywords) {
   CallArguments given;
   for (const auto& [key, value] : keywords) {
-    given.add(kernel, queue, text_view(key), value);
+    given.add(kernel, queue, symbol_of(key), value);
   }
   return given;
 }

@@ -1,3 +1,5 @@
+#include <array>
+
 #include "python/convert.hpp"
 #include "python/runtime.hpp"
 
@@ -11,6 +13,15 @@ void import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) {
     nb::raise_python_error();
   }
+}
+
+DType number_type(PyArray_Descr* description) {
+  static std::array<DType, NPY_NTYPES_LEGACY> known;
+  DType& type = known.at(description->type_num);
+  if (!type.known()) {
+    type = to_dtype(reinterpret_cast<PyObject*>(description));
+  }
+  return type;
 }
 
 Array view(nb::handle object, MemoryAccess access) {
@@ -40,9 +51,31 @@ std::optional<Array> view_of_numpy(nb::handle object) {
               PyArray_ISWRITEABLE(array) ? MemoryAccess::read_write : MemoryAccess::read_only);
 }
 
-std::optional<Number> scalar_of(nb::handle object) {
+std::optional<runtime::Passed> bare_numpy(Symbol name, nb::handle object) {
   import_numpy();
+  auto* array = reinterpret_cast<PyArrayObject*>(object.ptr());
+  if (PyArray_CheckExact(object.ptr()) == 0 || !PyArray_ISNUMBER(array) ||
+      PyArray_ISBYTESWAPPED(array)) {
+    return std::nullopt;
+  }
+  const auto rank = static_cast<std::size_t>(PyArray_NDIM(array));
+  return runtime::Passed{.name = name,
+                         .offset = reinterpret_cast<std::intptr_t>(PyArray_DATA(array)),
+                         .dtype = number_type(PyArray_DESCR(array)),
+                         .shape = {PyArray_DIMS(array), rank},
+                         .strides = {PyArray_STRIDES(array), rank},
+                         .is_writable = PyArray_ISWRITEABLE(array)};
+}
+
+std::optional<Number> scalar_of(nb::handle object) {
   PyObject* raw = object.ptr();
+  if (PyFloat_CheckExact(raw) != 0) {
+    return Number::weak(PyFloat_AS_DOUBLE(raw));
+  }
+  if (std::int64_t value = 0; PyLong_CheckExact(raw) != 0 && nb::try_cast(object, value)) {
+    return Number::weak(value);
+  }
+  import_numpy();
   if (PyArray_IsScalar(raw, Generic)) {
     const DType type =
         to_dtype(nb::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromScalar(raw))));

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "python/interop.hpp"
+#include "runtime/executor/passed.hpp"
 #include "treadle/support/number.hpp"
 
 /// What the runtime's bindings share.
@@ -80,6 +81,8 @@ void compare_by(nb::class_<T>& type, Identity identity) {
 
 /// Nothing unless the object is a NumPy array.
 [[nodiscard]] std::optional<Array> view_of_numpy(nb::handle object);
+/// Nothing unless the object is a plain NumPy array of numbers in the machine's byte order.
+[[nodiscard]] std::optional<runtime::Passed> bare_numpy(Symbol name, nb::handle object);
 /// A Python number, which is weak, or a NumPy scalar or array with no axes; else nothing.
 [[nodiscard]] std::optional<Number> scalar_of(nb::handle object);
 

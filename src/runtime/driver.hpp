@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/argument_room.hpp"
 #include "treadle/runtime/module.hpp"
 
 /// What a back end implements. The public classes check their arguments before they come here.
@@ -235,18 +236,5 @@ struct Discovery {
 
 /// Throws Error unless memory of `owner` is valid on `queue`. `what` names the memory.
 void expect_same_context(const CommandQueue& queue, const Context& owner, std::string_view what);
-
-/// Room for a launch's arguments, on the stack unless there are many.
-template <class T>
-class ArgumentRoom {
- public:
-  explicit ArgumentRoom(std::size_t count) : many_(count > few_.size() ? count : 0) {}
-  [[nodiscard]] T* data() { return many_.empty() ? few_.data() : many_.data(); }
-  T& operator[](std::size_t index) { return data()[index]; }
-
- private:
-  std::array<T, 64> few_;
-  std::vector<T> many_;
-};
 
 }  // namespace treadle::runtime

@@ -12,6 +12,7 @@
 #include <future>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -47,120 +48,139 @@ int choose_thread_count() {
       environment_number("TREADLE_NUM_THREADS", 1).value_or(share), 1, own));
 }
 
-/// The indices of one call, with a share for each thread. A thread starts on its own share, so
-/// that it meets the same data from call to call, and then helps with the others'.
-class Shares {
- public:
-  Shares(std::int64_t count, std::int64_t grain, RangeFunction body, const void* state)
-      : threads(static_cast<int>(std::min<std::int64_t>(thread_count(), (count - 1) / grain + 1))),
-        least_(grain),
-        body_(body),
-        state_(state),
-        shares_(threads) {
-    for (int k = 0; k < threads; ++k) {
-      const auto boundary = [&](int share) {
-        return count / threads * share + std::min<std::int64_t>(share, count % threads);
-      };
-      shares_[k].next.store(boundary(k), std::memory_order_relaxed);
-      shares_[k].end = boundary(k + 1);
-    }
-  }
-
-  void work(int thread) {
-    for (int k = 0; k < threads; ++k) {
-      Share& share = shares_[(thread + k) % threads];
-      // Taking half of what is left gives long ranges first, and short ones to end together.
-      for (std::int64_t first = share.next.load(std::memory_order_relaxed); first < share.end;) {
-        const std::int64_t left = share.end - first;
-        const std::int64_t last = first + (left <= least_ ? left : (left + 1) / 2);
-        if (share.next.compare_exchange_weak(first, last, std::memory_order_relaxed)) {
-          body_(state_, first, last);
-          first = last;
-        }
-      }
-    }
-  }
-
-  const int threads;
-
- private:
-  struct alignas(64) Share {
-    std::atomic<std::int64_t> next;
-    std::int64_t end;
-  };
-
-  std::int64_t least_;
-  RangeFunction body_;
-  const void* state_;
-  std::vector<Share> shares_;
-};
-
-/// Spins until `is_done` or for about `patience`, and tells which.
+/// Spins until `is_done` or for about `helpers_patience`, and tells which.
 template <class Test>
-bool spin_until(const Test& is_done, std::chrono::microseconds patience) {
+bool spin_until(const Test& is_done) {
   constexpr int tests_between_yields = 2000;
-  for (const auto end = std::chrono::steady_clock::now() + patience;; std::this_thread::yield()) {
+  for (std::optional<std::chrono::steady_clock::time_point> end;; std::this_thread::yield()) {
     for (int k = 0; k < tests_between_yields; ++k) {
       if (is_done()) {
         return true;
       }
     }
-    if (std::chrono::steady_clock::now() > end) {
+    const auto now = std::chrono::steady_clock::now();
+    end = end.value_or(now + helpers_patience);
+    if (now > *end) {
       return false;
     }
   }
 }
 
-/// Where a caller's helpers wait a moment for its next call. Starting and joining TBB's tasks
-/// takes over 2 microseconds, which is a third of a small kernel.
+struct Job {
+  std::int64_t count = 0;
+  std::int64_t grain = 0;
+  RangeFunction body = nullptr;
+  const void* state = nullptr;
+
+  [[nodiscard]] int threads() const {
+    return static_cast<int>(std::min<std::int64_t>(thread_count(), (count - 1) / grain + 1));
+  }
+};
+
+/// Where a caller's helpers wait a moment for its next job. Starting and joining TBB's tasks takes
+/// over 2 microseconds. A cache line takes a tenth of that to reach another core, so all that a
+/// helper needs is in one.
+///
+/// A thread starts on its own share of the indices, so that it meets the same data from call to
+/// call, and then helps with the others'.
 class Meeting {
  public:
-  explicit Meeting(int threads) : seats_(threads) {}
+  explicit Meeting(int threads) : seats_(threads), is_attended_(threads) {}
 
-  /// Whether the seat was free. Whoever takes it must see that `help` runs for it.
-  bool take_seat(int thread) { return !seats_[thread].load() && !seats_[thread].exchange(true); }
-
-  void help(int thread) {
-    std::uint64_t seen = 0;
-    const auto is_new = [&] { return calls_.load() != seen; };
-    do {
-      while (spin_until(is_new, patience)) {
-        seen = calls_.load();
-        ++inside_;
-        work(thread);
-        --inside_;
-        inside_.notify_one();
-      }
-      seats_[thread].store(false);
-    } while (is_new() && take_seat(thread));
+  /// Whether nobody attended the seat. Whoever takes it must see that `attend` runs for it.
+  bool take_seat(int thread) {
+    return !is_attended_[thread].load() && !is_attended_[thread].exchange(true);
   }
 
-  [[nodiscard]] bool is_open() const { return shares_.load(std::memory_order_relaxed) != nullptr; }
-  void open(Shares& shares) {
-    shares_.store(&shares);
-    ++calls_;
+  void attend(int thread) {
+    const auto is_offered = [&] { return seats_[thread].status.load() == Status::offered; };
+    do {
+      while (spin_until(is_offered)) {
+        help(thread);
+      }
+      is_attended_[thread].store(false);
+    } while (is_offered() && take_seat(thread));
+  }
+
+  /// Takes up the offer to this thread, unless the caller has withdrawn it.
+  void help(int thread) {
+    Seat& seat = seats_[thread];
+    const auto* state = static_cast<const char*>(seat.state.load(std::memory_order_relaxed));
+    for (int line = 0; line < 3; ++line) {
+      __builtin_prefetch(state + line * line_bytes);
+    }
+    if (Status offered = Status::offered;
+        seat.status.compare_exchange_strong(offered, Status::taken)) {
+      work(thread, seat.is_divisible ? seat.threads : 1);
+      seat.status.store(Status::idle);
+      seat.status.notify_one();
+    }
+  }
+
+  [[nodiscard]] bool is_open() const { return is_open_; }
+  void open(const Job& job, int threads) {
+    is_open_ = true;
+    const std::int64_t each = job.count / threads;
+    const std::int64_t longer = job.count % threads;
+    for (int k = 0; k < threads; ++k) {
+      Seat& seat = seats_[k];
+      const std::int64_t first = each * k + std::min<std::int64_t>(k, longer);
+      seat.next.store(first, std::memory_order_relaxed);
+      seat.end = first + each + (k < longer ? 1 : 0);
+      seat.grain = job.grain;
+      seat.body = job.body;
+      seat.state.store(job.state, std::memory_order_relaxed);
+      seat.threads = threads;
+      seat.is_divisible = each + (longer > 0 ? 1 : 0) > job.grain;
+    }
+    for (int k = 1; k < threads; ++k) {
+      seats_[k].status.store(Status::offered, std::memory_order_release);
+    }
+    std::atomic_thread_fence(std::memory_order_seq_cst);  // Before looking who attends.
   }
 
   /// Does the caller's part and whatever no helper comes for, and waits for those at work.
   void finish() {
-    work(0);
-    shares_.store(nullptr);
-    spin_until([&] { return inside_.load() == 0; }, patience);
-    for (int count = inside_.load(); count != 0; count = inside_.load()) {
-      inside_.wait(count);
+    const int threads = seats_[0].threads;
+    work(0, threads);
+    for (int k = 1; k < threads; ++k) {
+      std::atomic<Status>& status = seats_[k].status;
+      if (Status seen = status.load(); seen == Status::offered) {
+        status.compare_exchange_strong(seen, Status::idle);
+      }
+      if (!spin_until([&] { return status.load() == Status::idle; })) {
+        status.wait(Status::taken);
+      }
     }
+    is_open_ = false;
     if (failure_) {
       std::rethrow_exception(std::exchange(failure_, nullptr));
     }
   }
 
  private:
-  static constexpr std::chrono::microseconds patience{100};
+  static constexpr std::ptrdiff_t line_bytes = 64;
 
-  void work(int thread) {
+  enum class Status : int { idle, offered, taken };  // NOLINT(performance-enum-size): a futex.
+
+  /// Processors fetch lines in pairs.
+  struct alignas(2 * line_bytes) Seat {
+    std::atomic<Status> status = Status::idle;
+    int threads = 0;
+    bool is_divisible = false;  ///< Whether the job's shares come in several pieces.
+    std::atomic<std::int64_t> next = 0;
+    std::int64_t end = 0;
+    std::int64_t grain = 0;
+    RangeFunction body = nullptr;
+    std::atomic<const void*> state = nullptr;
+  };
+
+  /// Works through this many shares, from the thread's own.
+  void work(int thread, int shares) {
+    const int threads = seats_[thread].threads;
     try {
-      if (Shares* shares = shares_.load(); shares != nullptr && thread < shares->threads) {
-        shares->work(thread);
+      for (int k = 0; k < shares; ++k) {
+        use_up(seats_[(thread + k) % threads]);
       }
     } catch (...) {
       const std::scoped_lock lock(failure_mutex_);
@@ -168,10 +188,21 @@ class Meeting {
     }
   }
 
-  alignas(64) std::atomic<Shares*> shares_ = nullptr;
-  std::atomic<std::uint64_t> calls_ = 0;
-  std::atomic<int> inside_ = 0;  ///< Helpers that may be reading `shares_`.
-  alignas(64) std::vector<std::atomic<bool>> seats_;
+  /// Taking half of what is left gives long ranges first, and short ones to end together.
+  static void use_up(Seat& seat) {
+    for (std::int64_t first = seat.next.load(std::memory_order_relaxed); first < seat.end;) {
+      const std::int64_t left = seat.end - first;
+      const std::int64_t last = first + (left <= seat.grain ? left : (left + 1) / 2);
+      if (seat.next.compare_exchange_weak(first, last, std::memory_order_relaxed)) {
+        seat.body(seat.state.load(std::memory_order_relaxed), first, last);
+        first = last;
+      }
+    }
+  }
+
+  std::vector<Seat> seats_;
+  std::vector<std::atomic<bool>> is_attended_;
+  alignas(2 * line_bytes) bool is_open_ = false;  ///< Only the caller uses it.
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
 };
@@ -182,21 +213,19 @@ class Team {
  public:
   Team() : arena_(thread_count()), spreader_(arena_) {}
 
-  void run(Shares& shares) {
+  void run(const Job& job) {
     if (meeting_->is_open()) {
-      shares.work(0);  // A call from inside another.
+      job.body(job.state, 0, job.count);  // A call from inside another.
       return;
     }
-    if (const int cpu = sched_getcpu();
-        spreader_.callers_cpu.load(std::memory_order_relaxed) != cpu) {
-      spreader_.callers_cpu.store(cpu, std::memory_order_relaxed);
-    }
-    meeting_->open(shares);
+    const int threads = job.threads();
+    meeting_->open(job, threads);
     bool has_woken = false;
-    for (int thread = 1; thread < shares.threads; ++thread) {
+    for (int thread = 1; thread < threads; ++thread) {
       if (meeting_->take_seat(thread)) {
         has_woken = true;
-        arena_.enqueue([meeting = meeting_, thread] { meeting->help(thread); });
+        spreader_.callers_cpu.store(sched_getcpu(), std::memory_order_relaxed);
+        arena_.enqueue([meeting = meeting_, thread] { meeting->attend(thread); });
       }
     }
     if (has_woken) {
@@ -232,15 +261,14 @@ class Team {
 };
 
 /// TBB's workers do not survive a fork, and its locks may have been held across it.
-void run_on_new_threads(Shares& shares) {
+void run_on_new_threads(const Job& job) {
+  Meeting meeting(job.threads());
+  meeting.open(job, job.threads());
   std::vector<std::future<void>> helpers;
-  for (int thread = 1; thread < shares.threads; ++thread) {
-    helpers.push_back(std::async(std::launch::async, &Shares::work, &shares, thread));
+  for (int thread = 1; thread < job.threads(); ++thread) {
+    helpers.push_back(std::async(std::launch::async, &Meeting::help, &meeting, thread));
   }
-  shares.work(0);
-  for (auto& helper : helpers) {
-    helper.get();
-  }
+  meeting.finish();
 }
 
 }  // namespace
@@ -258,10 +286,10 @@ void parallel_for(std::int64_t count, std::int64_t grain, RangeFunction body, co
     }
     return;
   }
-  Shares shares(count, grain, body, state);
+  const Job job{count, grain, body, state};
   static const int depth_of_workers = fork_depth();
   if (fork_depth() != depth_of_workers) {
-    run_on_new_threads(shares);
+    run_on_new_threads(job);
     return;
   }
   const auto release = [](Team* unused) {
@@ -271,7 +299,7 @@ void parallel_for(std::int64_t count, std::int64_t grain, RangeFunction body, co
     }
   };
   thread_local const std::unique_ptr<Team, decltype(release)> team(new Team);
-  team->run(shares);
+  team->run(job);
 }
 
 }  // namespace treadle

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 
 namespace treadle {
@@ -7,6 +8,9 @@ namespace treadle {
 /// How many threads `parallel_for` uses: $TREADLE_NUM_THREADS, else this process's share of the
 /// cores that it may run on.
 [[nodiscard]] int thread_count();
+
+/// How long the other threads stay awake after a call, ready for the next.
+inline constexpr std::chrono::microseconds helpers_patience{100};
 
 using RangeFunction = void (*)(const void* state, std::int64_t first, std::int64_t last);
 void parallel_for(std::int64_t count, std::int64_t grain, RangeFunction body, const void* state);

@@ -6,13 +6,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdlib>
 #include <cstring>
 #include <limits>
 
 #include "runtime/copies.hpp"
 #include "runtime/cpu/compiler.hpp"
+#include "runtime/cpu/pace.hpp"
 #include "runtime/pool.hpp"
 #include "treadle/support/error.hpp"
 #include "treadle/support/parallel.hpp"
@@ -21,8 +21,6 @@ namespace treadle::runtime {
 namespace {
 
 constexpr std::int64_t huge_page = 2 << 20;
-/// Operations that take about as long as handing work to another thread.
-constexpr std::int64_t work_for_a_thread = 1 << 17;
 
 std::int64_t round_up(std::int64_t bytes, std::int64_t step) {
   return (bytes + step - 1) / step * step;
@@ -65,8 +63,6 @@ void* scratch_of(std::int64_t bytes) {
   return scratch.handle();
 }
 
-std::int64_t now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
-
 struct CpuMarker final : Marker {
   explicit CpuMarker(Event::Profile times) : times(times) {}
   void wait() override {}
@@ -89,6 +85,18 @@ struct CpuEntry final : Entry {
   std::shared_ptr<Binary> binary;
   void (*run)(void* const*, std::int64_t, std::int64_t, void*) = nullptr;
   std::int64_t scratch_bytes = 0;
+  Pace pace;
+};
+
+/// Runs some groups of a launch. What another thread needs for that lies together.
+struct alignas(64) Groups {
+  void operator()(std::int64_t first, std::int64_t last) const {
+    run(addresses.begin(), first, last, scratch_bytes > 0 ? scratch_of(scratch_bytes) : nullptr);
+  }
+
+  decltype(CpuEntry::run) run;
+  std::int64_t scratch_bytes;
+  ArgumentRoom<void*> addresses;
 };
 
 class CpuBinary final : public Binary {
@@ -121,8 +129,10 @@ void* address_of(const LaunchArgument& argument) {
     case LaunchArgument::Kind::value:
       return const_cast<void*>(argument.data);
     case LaunchArgument::Kind::memory:
-      return static_cast<std::byte*>(static_cast<const Buffer*>(argument.data)->handle()) +
-             argument.bytes;
+      // With no buffer, the offset is the address.
+      return reinterpret_cast<void*>(  // NOLINT(*-int-to-ptr)
+          reinterpret_cast<std::intptr_t>(static_cast<const Buffer*>(argument.data)->handle()) +
+          argument.bytes);
     case LaunchArgument::Kind::image:
     case LaunchArgument::Kind::written_image:
       return static_cast<const Image*>(argument.data)->handle();
@@ -186,28 +196,23 @@ class CpuStream final : public Stream {
 
   MarkerPointer launch(Entry& entry, const Grid& grid, std::span<const LaunchArgument> arguments,
                        int fault_slot) override {
-    const auto& function = static_cast<CpuEntry&>(entry);
-    ArgumentRoom<void*> room(arguments.size() + 1);
-    void** addresses = room.data();
-    std::ranges::transform(arguments, addresses, address_of);
-    if (fault_slot != no_faults) {
-      addresses[arguments.size()] = &faults_[fault_slot];
+    auto& function = static_cast<CpuEntry&>(entry);
+    Groups run{function.run, function.scratch_bytes, ArgumentRoom<void*>(arguments.size() + 1)};
+    for (const LaunchArgument& argument : arguments) {
+      run.addresses.add(address_of(argument));
     }
-    const auto run = [&](std::int64_t first, std::int64_t last) {
-      function.run(addresses, first, last,
-                   function.scratch_bytes > 0 ? scratch_of(function.scratch_bytes) : nullptr);
-    };
+    run.addresses.add(fault_slot != no_faults ? &faults_[fault_slot] : nullptr);
     const std::int64_t groups = grid.groups[0] * grid.groups[1] * grid.groups[2];
-    const std::int64_t grain = work_for_a_thread / std::max<std::int64_t>(grid.work, 1);
-    return timed([&] { parallel_for(groups, grain, run); });
+    return timed([&] { function.pace.run(groups, grid.work, run); });
   }
 
  private:
   template <class Command>
   MarkerPointer timed(const Command& command) {
-    const std::int64_t start = options.profiling ? now() : 0;
+    const std::int64_t start = options.profiling ? Pace::now() : 0;
     command();
-    return options.profiling ? std::make_shared<CpuMarker>(Event::Profile{start, now()}) : nullptr;
+    return options.profiling ? std::make_shared<CpuMarker>(Event::Profile{start, Pace::now()})
+                             : nullptr;
   }
 
   /// Borrowed buffers may overlap without our knowing.

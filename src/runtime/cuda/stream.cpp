@@ -179,26 +179,22 @@ class CudaStream final : public Stream {
   MarkerPointer launch(Entry& entry, const Grid& grid, std::span<const LaunchArgument> arguments,
                        int fault_slot) override {
     auto& function = static_cast<FunctionEntry&>(entry);
-    const std::size_t count = arguments.size();
-    ArgumentRoom<Address> addresses(count + 1);
-    ArgumentRoom<void*> pointers(count + 1);
-    for (std::size_t k = 0; k < count; ++k) {
-      if (arguments[k].kind == LaunchArgument::Kind::value) {
-        pointers[k] = const_cast<void*>(arguments[k].data);
-      } else {
-        addresses[k] = address_of(arguments[k]);
-        pointers[k] = static_cast<void*>(&addresses[k]);
-      }
+    ArgumentRoom<Address> addresses(arguments.size() + 1);
+    ArgumentRoom<void*> pointers(arguments.size() + 1);
+    for (const LaunchArgument& argument : arguments) {
+      pointers.add(argument.kind == LaunchArgument::Kind::value
+                       ? const_cast<void*>(argument.data)
+                       : static_cast<void*>(&addresses.add(address_of(argument))));
     }
-    pointers[count] = static_cast<void*>(&addresses[count]);
     return timed("launch a kernel", [&] {
-      addresses[count] = fault_slot != no_faults ? fault_word(fault_slot) : nullptr;
+      pointers.add(static_cast<void*>(
+          &addresses.add(fault_slot != no_faults ? fault_word(fault_slot) : nullptr)));
       const std::int64_t shared = function.scratch_bytes + grid.shared_bytes;
       function.allow_shared(shared);
       const auto& [x, y, z] = grid.groups;
       const auto& [width, height, depth] = grid.group_size;
       return cu().LaunchKernel(function.function, x, y, z, width, height, depth, shared, handle,
-                               pointers.data(), nullptr);
+                               pointers.begin(), nullptr);
     });
   }
 

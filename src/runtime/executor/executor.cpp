@@ -1,77 +1,16 @@
 #include "treadle/runtime/executor.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
-#include <mutex>
-#include <optional>
-#include <string_view>
-#include <unordered_map>
+#include <iterator>
+#include <utility>
 
 #include "runtime/executor/overlap.hpp"
-#include "runtime/executor/plan.hpp"
+#include "runtime/executor/plans.hpp"
 #include "support/format.hpp"
 #include "treadle/support/error.hpp"
 
 namespace treadle {
 namespace runtime {
-
-/// The plans of one kernel, by the calls they were made for.
-class Plans {
- public:
-  struct Use {
-    bool is_written = false;
-    bool is_size = false;
-    bool is_image = false;
-    bool is_untyped = false;
-  };
-  using Signature = std::vector<std::int64_t>;
-
-  void prepare(const Kernel& kernel) {
-    std::call_once(prepared_, [&] {
-      const std::vector<ArgumentUse>& uses = argument_uses(kernel);
-      for (std::size_t k = 0; k < uses.size(); ++k) {
-        const Variable& argument = *kernel.arguments()[k];
-        uses_[argument.name] = {uses[k].is_written, uses[k].is_size,
-                                argument.kind == VariableKind::image, !argument.dtype.known()};
-      }
-    });
-  }
-
-  [[nodiscard]] Use use_of(Symbol name) const {
-    const auto found = uses_.find(name);
-    return found == uses_.end() ? Use{} : found->second;
-  }
-
-  [[nodiscard]] std::shared_ptr<const Plan> find(const Signature& signature) {
-    const std::scoped_lock lock(mutex_);
-    const auto found = plans_.find(signature);
-    return found == plans_.end() ? nullptr : found->second;
-  }
-
-  void add(const Signature& signature, std::shared_ptr<const Plan> plan) {
-    const std::scoped_lock lock(mutex_);
-    // Making a plan again takes microseconds: the compiled code is kept elsewhere.
-    if (plans_.size() >= most_plans) {
-      plans_.clear();
-    }
-    plans_[signature] = std::move(plan);
-  }
-
- private:
-  static constexpr std::size_t most_plans = 512;
-  struct Hash {
-    std::size_t operator()(const Signature& words) const {
-      return std::hash<std::string_view>{}(
-          {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(std::int64_t)});
-    }
-  };
-
-  std::once_flag prepared_;
-  std::unordered_map<Symbol, Use> uses_;
-  std::mutex mutex_;
-  std::unordered_map<Signature, std::shared_ptr<const Plan>, Hash> plans_;
-};
 
 /// A plan, and the copies that stand in for the arguments which it cannot use where they lie.
 struct Prepared {
@@ -82,12 +21,16 @@ struct Prepared {
   std::shared_ptr<const Plan> plan;
   Arguments staged{};  ///< All the arguments; empty if there is no transfer.
   std::vector<Transfer> transfers{};
+  std::vector<Array> made{};  ///< The outputs that are not given.
 };
 
 }  // namespace runtime
 
 namespace {
 
+using runtime::Outcome;
+using runtime::Passed;
+using runtime::PassedList;
 using runtime::Plan;
 using runtime::Plans;
 using runtime::Prepared;
@@ -121,16 +64,8 @@ bool is_addressable(const Array& array, const CommandQueue& queue) {
   const auto is_whole = [&](std::int64_t offset) { return offset % bytes == 0; };
   return array.context().shares_memory_with(queue.context()) &&
          std::ranges::all_of(array.strides(), is_whole) &&
-         (queue.backend() == Backend::opencl
-              ? is_whole(array.offset())
-              : type.is_record() || is_aligned(array, type.element().real_part().bytes()));
-}
-
-void append_type(Plans::Signature& signature, DType type) {
-  signature.push_back(static_cast<std::int64_t>(type.scalar) + (std::int64_t{type.lanes} << 8));
-  if (type.is_record()) {
-    signature.push_back(reinterpret_cast<std::intptr_t>(type.record));
-  }
+         (queue.backend() == Backend::opencl ? is_whole(array.offset())
+                                             : is_aligned(array, runtime::least_alignment(type)));
 }
 
 class Preparer {
@@ -153,6 +88,7 @@ class Preparer {
     do {
       find_plan();
     } while (meet_demands());
+    prepared_.made = runtime::make_outputs(*prepared_.plan, queue_);
     return std::move(prepared_);
   }
 
@@ -218,53 +154,12 @@ class Preparer {
     }
   }
 
-  void append(Plans::Signature& signature, const Argument& argument) const {
-    signature.push_back(static_cast<std::int64_t>(argument.name.hash()));
-    if (const auto* number = std::get_if<Number>(&argument.value)) {
-      const DType type = number->dtype();
-      const Plans::Use use = plans_.use_of(argument.name);
-      signature.push_back(number->is_weak() ? -1 : -2);
-      append_type(signature, type);
-      if (use.is_size && (type.is_integer() || !use.is_untyped) && type.bytes() <= 8) {
-        std::memcpy(&signature.emplace_back(0), number->data(),
-                    static_cast<std::size_t>(type.bytes()));
-      } else if (use.is_untyped && number->is_weak() && type == int64) {
-        // The types that can hold it follow from its sign and its bits.
-        const std::int64_t value = number->to_integer();
-        const auto bits = static_cast<int>(
-            std::bit_width(static_cast<std::uint64_t>(value < 0 ? ~value : value)));
-        signature.push_back(std::int64_t{value < 0 ? -1 : 1} * (1 + bits / 8 + (bits + 7) / 8));
-      }
-    } else if (const auto* array = std::get_if<Array>(&argument.value)) {
-      signature.push_back(static_cast<std::int64_t>(array->ndim()));
-      append_type(signature, array->dtype());
-      signature.insert(signature.end(), array->shape().begin(), array->shape().end());
-      signature.insert(signature.end(), array->strides().begin(), array->strides().end());
-      signature.push_back(queue_.backend() == Backend::opencl ? array->offset() : 0);
-    } else {
-      const auto& image = std::get<Image>(argument.value);
-      signature.push_back(-2 - std::ssize(image.shape()));
-      signature.push_back(static_cast<std::int64_t>(image.format().channel_order));
-      signature.push_back(static_cast<std::int64_t>(image.format().channel_data_type));
-      signature.insert(signature.end(), image.shape().begin(), image.shape().end());
-    }
-  }
-
   void find_plan() {
-    Plans::Signature signature;
-    signature.reserve(2 + 10 * given_.size());
-    signature.push_back(static_cast<std::int64_t>(queue_.context().id()));
-    signature.push_back(options_.auto_schedule ? 1 : 0);
-    for (const Argument& argument : present()) {
-      append(signature, argument);
-    }
-    prepared_.plan = plans_.find(signature);
-    if (!prepared_.plan) {
+    const PassedList passed(present());
+    prepared_.plan = plans_.find_or_make({queue_, passed, options_.auto_schedule}, [&] {
       const LongWork work(options_, true);
-      prepared_.plan = std::make_shared<const Plan>(
-          runtime::make_plan(kernel_, queue_, present(), options_.auto_schedule));
-      plans_.add(signature, prepared_.plan);
-    }
+      return runtime::make_plan(kernel_, queue_, present(), options_.auto_schedule);
+    });
   }
 
   /// Returns whether an argument was replaced, so that another plan is needed.
@@ -301,17 +196,14 @@ class Preparer {
   Prepared prepared_;
 };
 
-Event execute(const Prepared& prepared, const CommandQueue& queue, const Arguments& given,
-              const Results& results) {
-  if (prepared.transfers.empty()) {
-    return runtime::run_plan(*prepared.plan, queue, given, results);
-  }
+Event execute(const Prepared& prepared, const CommandQueue& queue, const Arguments& given) {
   for (const Prepared::Transfer& transfer : prepared.transfers) {
     if (const auto* copy = std::get_if<Array>(&prepared.staged[transfer.given].value)) {
       copy->set(std::get<Array>(given[transfer.given].value));
     }
   }
-  Event event = runtime::run_plan(*prepared.plan, queue, prepared.staged, results);
+  const PassedList passed(prepared.transfers.empty() ? given : prepared.staged);
+  Event event = runtime::run_plan(*prepared.plan, queue, passed, prepared.made);
   for (const Prepared::Transfer& transfer : prepared.transfers) {
     const auto* copy = std::get_if<Array>(&prepared.staged[transfer.given].value);
     if (transfer.is_written && copy != nullptr) {
@@ -321,7 +213,71 @@ Event execute(const Prepared& prepared, const CommandQueue& queue, const Argumen
   return event;
 }
 
+Outcome call_afresh(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments,
+                    const ExecutorOptions& options) {
+  Prepared prepared = Preparer(kernel, Plans::of(kernel), options, queue, arguments).run();
+  const LongWork work(options, prepared.plan->is_long || !prepared.transfers.empty());
+  Event event = execute(prepared, queue, arguments);
+  return {std::move(prepared.plan), std::move(prepared.made), std::move(event)};
+}
+
+Outcome call_if_ready(Plans& plans, const CommandQueue& queue, std::span<const Passed> arguments,
+                      const ExecutorOptions& options) {
+  Outcome outcome{plans.find_ready({queue, arguments, options.auto_schedule})};
+  if (outcome.plan) {
+    outcome.made = runtime::make_outputs(*outcome.plan, queue);
+    const LongWork work(options, outcome.plan->is_long);
+    outcome.event = runtime::run_plan(*outcome.plan, queue, arguments, outcome.made);
+  }
+  return outcome;
+}
+
+Argument owning(const Passed& argument) {
+  if (!argument.is_array()) {
+    return argument.number != nullptr ? Argument(argument.name, *argument.number)
+                                      : Argument(argument.name, *argument.image);
+  }
+  if (argument.array != nullptr) {
+    return {argument.name, argument.array->with_layout(argument.layout())};
+  }
+  return {argument.name,
+          Array::view(reinterpret_cast<void*>(argument.offset),  // NOLINT(*-int-to-ptr)
+                      argument.layout(), {},
+                      argument.is_writable ? MemoryAccess::read_write : MemoryAccess::read_only)};
+}
+
+Results results_of(Outcome outcome, const Arguments& arguments) {
+  Results results{std::move(outcome.event), {}};
+  results.outputs.reserve(outcome.plan->outputs.size());
+  auto made = outcome.made.begin();
+  for (const Plan::Output& output : outcome.plan->outputs) {
+    if (output.given < 0) {
+      results.outputs.emplace_back(output.name, std::move(*made++));
+    } else {
+      const Argument& given = arguments[static_cast<std::size_t>(output.given)];
+      results.outputs.emplace_back(output.name, std::get<Array>(given.value));
+    }
+  }
+  return results;
+}
+
 }  // namespace
+
+Outcome runtime::call_again(const Kernel& kernel, const CommandQueue& queue,
+                            std::span<const Passed> arguments, const ExecutorOptions& options) {
+  return call_if_ready(Plans::of(kernel), queue, arguments, options);
+}
+
+Outcome runtime::call(const Kernel& kernel, const CommandQueue& queue,
+                      std::span<const Passed> arguments, const ExecutorOptions& options) {
+  Outcome outcome = call_again(kernel, queue, arguments, options);
+  if (!outcome.plan) {
+    Arguments owned;
+    std::ranges::transform(arguments, std::back_inserter(owned), owning);
+    outcome = call_afresh(kernel, queue, owned, options);
+  }
+  return outcome;
+}
 
 const Array& Results::operator[](Symbol name) const {
   std::vector<std::string> valid;
@@ -340,9 +296,9 @@ BoundCall::BoundCall(CommandQueue queue, std::shared_ptr<const Prepared> prepare
     : queue_(std::move(queue)),
       prepared_(std::move(prepared)),
       arguments_(std::move(arguments)),
-      results_(runtime::make_outputs(*prepared_->plan, queue_, arguments_)) {}
+      results_(results_of({prepared_->plan, prepared_->made}, arguments_)) {}
 
-Event BoundCall::operator()() const { return execute(*prepared_, queue_, arguments_, results_); }
+Event BoundCall::operator()() const { return execute(*prepared_, queue_, arguments_); }
 
 const Plan& BoundCall::plan() const { return *prepared_->plan; }
 
@@ -351,16 +307,13 @@ const Kernel& BoundCall::kernel() const { return prepared_->plan->variant->kerne
 const std::string& BoundCall::source() const { return prepared_->plan->variant->source().text; }
 
 Executor::Executor(Kernel kernel, const ExecutorOptions& options)
-    : kernel_(std::move(kernel)), options_(options), plans_(&kernel_.attachment<Plans>()) {
-  plans_->prepare(kernel_);
-}
+    : kernel_(std::move(kernel)), options_(options), plans_(&Plans::of(kernel_)) {}
 
 Results Executor::operator()(const CommandQueue& queue, const Arguments& arguments) const {
-  const Prepared prepared = Preparer(kernel_, *plans_, options_, queue, arguments).run();
-  Results results = runtime::make_outputs(*prepared.plan, queue, arguments);
-  const LongWork work(options_, prepared.plan->is_long || !prepared.transfers.empty());
-  results.event = execute(prepared, queue, arguments, results);
-  return results;
+  Outcome outcome = call_if_ready(*plans_, queue, PassedList(arguments), options_);
+  return results_of(
+      outcome.plan ? std::move(outcome) : call_afresh(kernel_, queue, arguments, options_),
+      arguments);
 }
 
 BoundCall Executor::bind(const CommandQueue& queue, Arguments arguments) const {

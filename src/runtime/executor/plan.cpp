@@ -89,7 +89,8 @@ bool must_be_zeroed(const Kernel& kernel, Symbol array) {
 class Planner {
  public:
   Planner(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments)
-      : queue_(queue),
+      : kernel_(kernel),
+        queue_(queue),
         arguments_(arguments),
         call_(match_call(kernel, describe(kernel, arguments))) {
     plan_.passes_offsets = queue.device().offset_alignment > 1;
@@ -273,14 +274,16 @@ class Planner {
       }
       require_alignment(argument);
     } else if (argument.is_output) {
-      slot = {Slot::Kind::output, plan_.outputs.size()};
+      slot = {Slot::Kind::output, made_outputs_++};
     } else if (argument.is_written || !argument.declared_strides.empty()) {
       slot = {Slot::Kind::temporary, plan_.temporaries.size()};
       plan_.temporaries.push_back({layout.range().last});
     }
     if (argument.is_output) {
+      const auto& axes = kernel_.variable(argument.name).axes;
       plan_.outputs.push_back({argument.name, argument.given, std::move(layout),
                                argument.given < 0 && must_be_zeroed(call_.kernel, argument.name)});
+      plan_.has_separate_outputs |= std::ranges::count(axes, Axis::Kind::separate, &Axis::kind) > 0;
     }
   }
 
@@ -292,10 +295,9 @@ class Planner {
         }
       }
     }
-    const DType type = argument.layout.dtype;
     const std::int64_t alignment = alignments_[argument.name];
     // That of a scalar is seen to before the plan is looked up.
-    if (alignment > (type.is_record() ? 1 : type.element().real_part().bytes())) {
+    if (alignment > least_alignment(argument.layout.dtype)) {
       demand_copy(argument, alignment);
     }
   }
@@ -353,11 +355,13 @@ class Planner {
     plan_.launches.push_back(std::move(planned));
   }
 
+  const Kernel& kernel_;
   const CommandQueue& queue_;
   const Arguments& arguments_;
   Call call_;
   VariantRequest request_;
   Plan plan_;
+  std::size_t made_outputs_ = 0;
   std::unordered_map<Symbol, Slot> slots_;
   std::unordered_map<Symbol, std::int64_t> alignments_;
 };

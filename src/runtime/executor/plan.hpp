@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "runtime/executor/passed.hpp"
 #include "runtime/executor/variant.hpp"
 #include "schedule/strategy.hpp"
 #include "treadle/runtime/executor.hpp"
@@ -19,7 +20,7 @@ struct Slot {
     converted,  ///< The given number that `Plan::conversions[index]` names.
     host_loop,  ///< The present value of the loop `Plan::host_loops[index]`.
     given,      ///< The array or image that is given argument `index`.
-    output,     ///< The array that was made for `Results::outputs[index]`.
+    output,     ///< `Outcome::made[index]`
     temporary,  ///< `Plan::temporaries[index]`
     absent,
   };
@@ -69,7 +70,8 @@ struct Plan {
   std::vector<Demand> demands;
   std::vector<PlannedLaunch> launches;
   bool passes_offsets = false;  ///< In parameters, since the device's pointers cannot carry them.
-  bool is_long = false;         ///< It keeps the calling thread for more than a moment.
+  bool has_separate_outputs = false;  ///< With a `sep` axis.
+  bool is_long = false;               ///< It keeps the calling thread for more than a moment.
 };
 
 /// What `match_call` needs to know of the arguments.
@@ -83,13 +85,17 @@ struct Plan {
 [[nodiscard]] schedule::Problem problem_of(const Kernel& kernel, const CommandQueue& queue,
                                            const Arguments& arguments);
 
-/// The outputs of a call: the given arrays, and new ones.
-[[nodiscard]] Results make_outputs(const Plan& plan, const CommandQueue& queue,
-                                   const Arguments& arguments);
+/// The alignment of every array of this type that a kernel is given.
+[[nodiscard]] inline std::int64_t least_alignment(DType type) {
+  return type.is_record() ? 1 : type.element().real_part().bytes();
+}
+
+/// The outputs that are not given.
+[[nodiscard]] std::vector<Array> make_outputs(const Plan& plan, const CommandQueue& queue);
 
 /// Starts the launches.
-Event run_plan(const Plan& plan, const CommandQueue& queue, const Arguments& arguments,
-               const Results& results);
+Event run_plan(const Plan& plan, const CommandQueue& queue, std::span<const Passed> arguments,
+               std::span<const Array> made);
 
 using LoopValues = std::unordered_map<Symbol, std::int64_t>;
 

@@ -45,10 +45,13 @@ void run_block(const lowered::Block& block, const Plan& plan, LoopValues& loops,
 /// One run of a plan.
 class Run {
  public:
-  Run(const Plan& plan, const CommandQueue& queue, const Arguments& arguments,
-      const Results& results)
-      : plan_(plan), queue_(queue), arguments_(arguments), results_(results) {
-    converted_.reserve(plan.conversions.size());
+  Run(const Plan& plan, const CommandQueue& queue, std::span<const Passed> arguments,
+      std::span<const Array> made)
+      : plan_(plan),
+        queue_(queue),
+        arguments_(arguments),
+        made_(made),
+        converted_(plan.conversions.size()) {
     for (const Plan::Conversion& conversion : plan.conversions) {
       convert(conversion);
     }
@@ -70,8 +73,7 @@ class Run {
  private:
   void convert(const Plan::Conversion& conversion) {
     try {
-      converted_.push_back(
-          std::get<Number>(arguments_[conversion.given].value).as(conversion.type));
+      converted_.add(arguments_[conversion.given].number->as(conversion.type));
     } catch (const Error& error) {
       throw Error(error.code(),
                   fmt::format("kernel '{}': argument '{}': {}", plan_.variant->kernel().name(),
@@ -90,8 +92,9 @@ class Run {
     return buffer;
   }
 
-  [[nodiscard]] LaunchArgument memory(const Array& array) const {
-    return LaunchArgument::memory(array.buffer(), plan_.passes_offsets ? 0 : array.offset());
+  [[nodiscard]] LaunchArgument memory(const Array* array, std::int64_t offset) const {
+    return LaunchArgument::memory(array != nullptr ? array->buffer() : absent_,
+                                  plan_.passes_offsets ? 0 : offset);
   }
 
   LaunchArgument argument_for(const Slot& slot) {
@@ -108,12 +111,12 @@ class Run {
         return value(loop_arguments_[slot.index] = Number(loops_[name]).as(type));
       }
       case Slot::Kind::given: {
-        const auto& given = arguments_[slot.index].value;
-        const auto* array = std::get_if<Array>(&given);
-        return array != nullptr ? memory(*array) : LaunchArgument::image(std::get<Image>(given));
+        const Passed& given = arguments_[slot.index];
+        return given.is_array() ? memory(given.array, given.offset)
+                                : LaunchArgument::image(*given.image);
       }
       case Slot::Kind::output:
-        return memory(results_.outputs[slot.index].second);
+        return memory(&made_[slot.index], made_[slot.index].offset());
       case Slot::Kind::temporary:
         return LaunchArgument::memory(temporaries_[slot.index]);
       case Slot::Kind::absent:
@@ -125,10 +128,9 @@ class Run {
   void launch(std::size_t index) {
     const Variant& variant = *plan_.variant;
     const PlannedLaunch& planned = plan_.launches[index];
-    launch_arguments_.clear();
-    launch_arguments_.reserve(planned.slots.size());
+    ArgumentRoom<LaunchArgument> arguments(planned.slots.size());
     for (const Slot& slot : planned.slots) {
-      launch_arguments_.push_back(argument_for(slot));
+      arguments.add(argument_for(slot));
     }
     const Grid grid = planned.grid_varies
                           ? grid_of(variant.program().launches[index],
@@ -137,18 +139,17 @@ class Run {
     if (last_ && !first_) {
       first_ = last_;
     }
-    last_ = variant.function(index).launch(queue_, grid, launch_arguments_,
+    last_ = variant.function(index).launch(queue_, grid, arguments,
                                            planned.can_fault ? variant.faults() : no_faults_);
   }
 
   const Plan& plan_;
   const CommandQueue& queue_;
-  const Arguments& arguments_;
-  const Results& results_;
-  std::vector<Number> converted_;
+  std::span<const Passed> arguments_;
+  std::span<const Array> made_;
+  ArgumentRoom<Number, 16> converted_;
   std::vector<Number> loop_arguments_;
   std::vector<Buffer> temporaries_;
-  std::vector<LaunchArgument> launch_arguments_;
   LoopValues loops_;
   const Buffer absent_;
   const FaultMessages no_faults_;
@@ -176,28 +177,25 @@ Grid grid_of(const lowered::Launch& launch, const std::function<std::int64_t(Sym
   return grid;
 }
 
-Results make_outputs(const Plan& plan, const CommandQueue& queue, const Arguments& arguments) {
-  Results results;
-  results.outputs.reserve(plan.outputs.size());
+std::vector<Array> make_outputs(const Plan& plan, const CommandQueue& queue) {
+  std::vector<Array> made;
   for (const Plan::Output& output : plan.outputs) {
     if (output.given >= 0) {
-      results.outputs.emplace_back(
-          output.name, std::get<Array>(arguments[static_cast<std::size_t>(output.given)].value));
       continue;
     }
-    const Array& array =
-        results.outputs.emplace_back(output.name, Array(queue, output.layout)).second;
+    made.reserve(plan.outputs.size());
+    const Array& array = made.emplace_back(queue, output.layout);
     if (output.starts_as_zeros && array.size() > 0) {
       const std::array<std::byte, 1> zero{};
       enqueue_fill_buffer(queue, array.buffer(), zero, 0, array.layout().range().last);
     }
   }
-  return results;
+  return made;
 }
 
-Event run_plan(const Plan& plan, const CommandQueue& queue, const Arguments& arguments,
-               const Results& results) {
-  return Run(plan, queue, arguments, results).run();
+Event run_plan(const Plan& plan, const CommandQueue& queue, std::span<const Passed> arguments,
+               std::span<const Array> made) {
+  return Run(plan, queue, arguments, made).run();
 }
 
 }  // namespace treadle::runtime
