@@ -28,6 +28,8 @@ _LAZY = {
     "target": "target",
     "kernel": "kernel",
     "transform": "transform",
+    "options": "options",
+    "rename_inames_in_batch": "_loopy_names",
     "clear_in_mem_caches": "_loopy_names",
     "find_most_recent_global_barrier": "_loopy_names",
     "for_each_kernel": "_loopy_names",
@@ -86,7 +88,6 @@ _LAZY = {
     "SubstitutionRule": "_statements",
     "statistics": "statistics",
     "symbolic": "symbolic",
-    "find_instructions": "compose",
     "find_one_rule_matching": "compose",
     "find_padding_multiple": "compose",
     "find_rules_matching": "compose",
@@ -187,6 +188,15 @@ _ABSENT = {
     "Reduction TypeCast LinearSubscript TaggedVariable Optional UniqueName": (
         "build expressions with treadle.builder, or build the kernel with loopy and use from_loopy"
     ),
+    "AtomicInit AtomicUpdate VarAtomicity OrderedAtomic MemoryOrdering MemoryScope": (
+        "write {atomic} after the statement, or pass atomic=True"
+    ),
+    "HappensAfter": "pass the ids as `depends_on`",
+    "UseStreamingStoreTag": "call stream_stores",
+    "gather_access_footprints gather_access_footprint_bytes": "`explain` gives the bytes touched",
+    "get_kennedy_unweighted_fusion_candidates": "a kernel with no schedule is fused automatically",
+    "get_subkernel_to_insn_id_map": "find_most_recent_global_barrier tells a statement's launch",
+    "memoize_on_disk": "transformations take less time than a look-up would",
     "show_dependency_graph": "give the text of get_dot_dependency_graph to Graphviz",
 }
 

@@ -12,7 +12,7 @@ from ._core import Expr, Kernel
 from ._record import Record
 from ._settings import TARGETS, Options, TargetBase
 from ._statements import InstructionBase, SubstitutionRule, statement
-from ._variables import Declaration, KernelArgument, NumpyType, ValueArg, declaration
+from ._variables import AddressSpace, Declaration, KernelArgument, NumpyType, ValueArg, declaration
 from .diagnostic import error
 
 
@@ -32,6 +32,14 @@ def _variables(kernel: Kernel) -> list[Declaration]:
         shown = {"is_input": is_input, "is_output": is_output}
         vars(variables[-1]).update({key: fields.get(key, value) for key, value in shown.items()})
     return variables
+
+
+def _users(kernel: Kernel, names_of: Any) -> dict[str, set[str]]:
+    users: dict[str, set[str]] = {}
+    for each in kernel.instructions:
+        for name in names_of(each) - kernel.inames.keys():
+            users.setdefault(name, set()).add(each.id)
+    return users
 
 
 def _rebuilt(kernel: Kernel, changes: dict[str, Any]) -> Kernel:
@@ -191,11 +199,25 @@ class Inspection:
         return frozenset().union(*(each.assignee_var_names() for each in self.instructions))
 
     def writer_map(self: Any) -> dict[str, set[str]]:
-        writers: dict[str, set[str]] = {}
-        for each in self.instructions:
-            for name in each.assignee_var_names():
-                writers.setdefault(name, set()).add(each.id)
-        return writers
+        return _users(self, InstructionBase.write_dependency_names)
+
+    def reader_map(self: Any) -> dict[str, set[str]]:
+        return _users(self, InstructionBase.read_dependency_names)
+
+    def get_grid_size_upper_bounds(self: Any, callables_table: Any = None) -> tuple[Any, Any]:
+        """The number of groups along each axis, and of work items in a group."""
+        return _core.grid_size(self)
+
+    get_grid_size_upper_bounds_as_exprs = get_grid_size_upper_bounds
+
+    def local_mem_use(self: Any) -> Any:
+        """The bytes of the temporaries that are declared local."""
+        temporaries = self.temporary_variables.values()
+        return sum(each.nbytes for each in temporaries if each.address_space == AddressSpace.LOCAL)
+
+    def update_persistent_hash(self: Any, key_hash: Any, key_builder: Any) -> None:
+        """Makes a kernel a key for the persistent dictionaries of pytools."""
+        key_builder.rec(key_hash, _core.canonical_text(self))
 
     @property
     def scalar_loop_args(self: Any) -> list[str]:

@@ -4,7 +4,7 @@ import contextlib
 import graphlib
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import treadle
@@ -94,6 +94,13 @@ def map_instructions(
     """Replaces each selected statement by what `f` makes of it."""
     chosen = {each.id for each in treadle.find_instructions(kernel, insn_match)}
     return kernel.copy(instructions=[f(s) if s.id in chosen else s for s in kernel.instructions])
+
+
+def rename_inames_in_batch(kernel: Kernel, batches: Mapping[str, Collection[str]]) -> Kernel:
+    """For each new name, makes one loop of the loops listed under it."""
+    for new_iname, old_inames in batches.items():
+        kernel = treadle.rename_inames(kernel, old_inames, new_iname, existing_ok=True)
+    return kernel
 
 
 def _latest_barriers(kernel: Kernel) -> tuple[list[str], dict[str, int]]:

@@ -10,7 +10,6 @@ from treadle import _core
 from treadle._core import Kernel
 
 __all__ = [
-    "find_instructions",
     "find_one_rule_matching",
     "find_padding_multiple",
     "find_rules_matching",
@@ -78,12 +77,6 @@ def get_iname_duplication_options(kernel: Kernel) -> Iterator[tuple[str, str]]:
 def has_schedulable_iname_nesting(kernel: Kernel) -> bool:
     """Whether, of any two loops that share a statement, one holds all statements of the other."""
     return not _core.iname_duplication_options(kernel)
-
-
-def find_instructions(kernel: Kernel, insn_match: str) -> list[Any]:
-    """The statements that a match string selects."""
-    by_id = kernel.id_to_insn
-    return [by_id[name] for name in _core.matching_ids(kernel, str(insn_match))]
 
 
 def find_rules_matching(kernel: Kernel, pattern: str) -> list[Any]:

@@ -190,6 +190,7 @@ def get_op_map(
     count_redundant_work: bool = False,
     count_within_subscripts: bool = True,
     subgroup_size: int | str | None = None,
+    entrypoint: str | None = None,
     within: str | None = None,
 ) -> ToCountMap:
     """The arithmetic by type and kind: for each work item, or each sub-group if that has a size.
@@ -197,6 +198,7 @@ def get_op_map(
     A statement takes effect once along a hardware axis that it lacks, so there is no redundant
     work to count.
     """
+    program = program.with_entrypoints(entrypoint or program.name)
     size, match = _subgroup(subgroup_size), str(within or "")
     rows = _core.count_operations(program, count_within_subscripts, size, match)
     return ToCountMap(
@@ -209,6 +211,7 @@ def get_mem_access_map(
     program: Kernel,
     count_redundant_work: bool = False,
     subgroup_size: int | str | None = None,
+    entrypoint: str | None = None,
     within: str | None = None,
 ) -> ToCountMap:
     """The loads and stores of global and local memory.
@@ -216,6 +219,7 @@ def get_mem_access_map(
     With a `subgroup_size`, local accesses and those that are the same along `l.0` count once for
     each sub-group.
     """
+    program = program.with_entrypoints(entrypoint or program.name)
     rows = _core.count_accesses(program, _subgroup(subgroup_size), str(within or ""))
 
     def described(key: list[Any], tag: str, granularity: str) -> MemAccess:
@@ -227,7 +231,10 @@ def get_mem_access_map(
     )
 
 
-def get_synchronization_map(program: Kernel, subgroup_size: int | str | None = None) -> ToCountMap:
+def get_synchronization_map(
+    program: Kernel, subgroup_size: int | str | None = None, entrypoint: str | None = None
+) -> ToCountMap:
     """The launches and barriers that one work item on a GPU meets."""
+    program = program.with_entrypoints(entrypoint or program.name)
     rows = _core.count_synchronizations(program)
     return ToCountMap((Sync(kind, program.name), count) for kind, count in rows)

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analysis/lattice.hpp"
+#include "support/checked.hpp"
 #include "support/format.hpp"
 #include "treadle/analysis/counts.hpp"
 #include "treadle/ir/linear.hpp"
@@ -110,7 +111,7 @@ Count& Count::operator+=(const Count& other) {
     if (like == terms_.end()) {
       terms_.push_back(term);
     } else {
-      like->factor = add_counts(like->factor, term.factor);
+      like->factor = checked_sum(like->factor, term.factor);
     }
   }
   return *this;
@@ -119,7 +120,7 @@ Count& Count::operator+=(const Count& other) {
 Count Count::operator*(std::int64_t factor) const {
   Count product = *this;
   for (Term& term : product.terms_) {
-    term.factor = multiply_counts(term.factor, factor);
+    term.factor = checked_product(term.factor, factor);
   }
   return product;
 }
@@ -151,7 +152,7 @@ std::int64_t Count::evaluate(const Sizes& sizes) const {
     for (Expr& slack : slacks) {
       slack = substitute(slack, values);
     }
-    total = add_counts(total, multiply_counts(term.factor, count_points(term.inames, slacks)));
+    total = checked_sum(total, checked_product(term.factor, count_points(term.inames, slacks)));
   }
   return total;
 }
@@ -167,7 +168,7 @@ std::string to_string(const Count& count) {
       if (length.null()) {
         tied.push_back(iname);
       } else if (const auto number = as_integer(length)) {
-        constant = multiply_counts(constant, std::max<std::int64_t>(*number, 0));
+        constant = checked_product(constant, std::max<std::int64_t>(*number, 0));
       } else {
         factors.push_back(length.is(Op::variable) ? to_string(length)
                                                   : fmt::format("({})", length));

@@ -236,7 +236,13 @@ void IntegerModel::define(std::size_t unknown, const Expr& atom, int instance) {
   } else {
     is_exact_ = false;
     if (atom.is(Op::modulo)) {
-      either(atom.operand(1) <= 0, atom >= 0 && atom < atom.operand(1));
+      // Exact within one period of the range, as periodic subscripts such as (i + 1) % n are.
+      const Expr& value = atom.operand(0);
+      const Expr& period = atom.operand(1);
+      either(period <= 0,
+             atom >= 0 && atom < period &&
+                 (equal(atom, value) || equal(atom, value - period) ||
+                  equal(atom, value + period) || value >= 2 * period || value < -period));
     } else if (atom.is(Op::floor_divide)) {
       either(atom.operand(1) <= 0 || atom.operand(0) < 0, atom >= 0 && atom <= atom.operand(0));
     } else if (atom.is(Op::bit_and) && constant_index(atom.operand(1)) >= 0) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "support/checked.hpp"
 #include "support/format.hpp"
 #include "treadle/analysis/integers.hpp"
 #include "treadle/ir/linear.hpp"
@@ -36,7 +37,7 @@ using Rows = std::vector<const Row*>;
 bool tighten(const Row& row, Box& box) {
   std::int64_t most = row.constant;
   for (const auto& [k, factor] : row.terms) {
-    most = add_counts(most, multiply_counts(factor, factor > 0 ? box[k].high : box[k].low));
+    most = checked_sum(most, checked_product(factor, factor > 0 ? box[k].high : box[k].low));
   }
   std::int64_t least = row.constant;
   for (const auto& [k, factor] : row.terms) {
@@ -67,7 +68,7 @@ class Counter {
       std::vector<std::size_t> part{open.back()};
       open.pop_back();
       const Rows tying = gather(part, open, rows);
-      product = multiply_counts(product,
+      product = checked_product(product,
                                 tying.empty() ? box[part[0]].size() : enumerate(part, tying, box));
     }
     return std::ranges::all_of(rows, [&](const Row* row) { return tighten(*row, box); }) ? product
@@ -107,7 +108,7 @@ class Counter {
     std::int64_t total = 0;
     for (std::int64_t value = values.low; value <= values.high; ++value) {
       box[shortest] = {value, value};
-      total = add_counts(total, count(part, rows, box));
+      total = checked_sum(total, count(part, rows, box));
     }
     return total;
   }
@@ -153,22 +154,6 @@ Exprs slacks_of(const Expr& condition) {
     default:
       return {excess, -excess};
   }
-}
-
-std::int64_t add_counts(std::int64_t a, std::int64_t b) {
-  std::int64_t sum = 0;
-  if (__builtin_add_overflow(a, b, &sum)) {
-    too_many();
-  }
-  return sum;
-}
-
-std::int64_t multiply_counts(std::int64_t a, std::int64_t b) {
-  std::int64_t product = 0;
-  if (__builtin_mul_overflow(a, b, &product)) {
-    too_many();
-  }
-  return product;
 }
 
 std::int64_t count_points(const Symbols& names, const Exprs& slacks) {

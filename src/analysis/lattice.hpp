@@ -13,8 +13,4 @@ namespace treadle {
 /// `names` and have no other variable. Throws Error if there are too many to count.
 [[nodiscard]] std::int64_t count_points(const Symbols& names, const Exprs& slacks);
 
-/// These throw Error past 64 bits.
-[[nodiscard]] std::int64_t add_counts(std::int64_t a, std::int64_t b);
-[[nodiscard]] std::int64_t multiply_counts(std::int64_t a, std::int64_t b);
-
 }  // namespace treadle

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "analysis/literals.hpp"
+#include "ir/size_literal.hpp"
 #include "support/format.hpp"
 #include "treadle/analysis/functions.hpp"
 #include "treadle/support/error.hpp"
@@ -53,6 +54,10 @@ Typed literal(const Expr& expr) {
     return {{expr->type}, rounded.null() ? expr : rounded};
   }
   const DType integer_type = fits(expr->integer, int32) ? int32 : int64;
+  if (is_size_literal(expr)) {
+    const bool is_wide = expr == size_literal(expr->integer, int64);
+    return {{is_wide ? int64 : integer_type, Weakness::index}, integer(expr->integer)};
+  }
   const DType type = expr.is(Op::integer) ? integer_type : expr.is(Op::real) ? float64 : complex128;
   return {{type, Weakness::literal}, expr};
 }
@@ -127,7 +132,14 @@ Typed folded_literals(const Expr& expr, const std::vector<Typed>& operands) {
   const Expr result = expr.is(Op::negate)    ? folded(Op::multiply, -1, operands[0].expr)
                       : operands.size() == 2 ? folded(expr->op, operands[0].expr, operands[1].expr)
                                              : Expr{};
-  return result.null() ? Typed{} : literal(result);
+  if (result.null()) {
+    return {};
+  }
+  Typed constant = literal(result);
+  if (const Type joined = common_type(operands); joined.weakness == Weakness::index) {
+    static_cast<Type&>(constant) = join(constant, joined);
+  }
+  return constant;
 }
 
 /// The type in which an operator works on operands whose join is `type`.

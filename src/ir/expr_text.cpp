@@ -28,7 +28,7 @@ std::string literal_text(const ExprNode& node) {
   std::string text;
   if (node.op == Op::integer) {
     text = node.type == uint64 ? fmt::to_string(static_cast<std::uint64_t>(node.integer))
-                               : fmt::to_string(node.integer);
+                               : fmt::to_string(node.integer) + node.tag.str();
   } else if (node.op == Op::real) {
     text = real_text(node.number.real());
     if ((node.type == float32 || node.type == float64) && !std::isnan(node.number.real())) {

@@ -3,37 +3,18 @@
 #include <algorithm>
 #include <utility>
 
+#include "support/checked.hpp"
 #include "support/format.hpp"
 #include "treadle/support/error.hpp"
 
 namespace treadle {
 namespace {
 
-[[noreturn]] void overflow() {
-  throw Error(ErrorCode::limit, "a size or an index does not fit in 64 bits");
-}
-
-std::int64_t plus(std::int64_t a, std::int64_t b) {
-  std::int64_t result = 0;
-  if (__builtin_add_overflow(a, b, &result)) {
-    overflow();
-  }
-  return result;
-}
-
-std::int64_t times(std::int64_t a, std::int64_t b) {
-  std::int64_t result = 0;
-  if (__builtin_mul_overflow(a, b, &result)) {
-    overflow();
-  }
-  return result;
-}
-
 std::int64_t power(std::int64_t base, std::int64_t exponent) {
   std::int64_t result = 1;
   for (; exponent > 0; exponent /= 2) {
-    result = exponent % 2 == 1 ? times(result, base) : result;
-    base = exponent > 1 ? times(base, base) : base;
+    result = exponent % 2 == 1 ? checked_product(result, base) : result;
+    base = exponent > 1 ? checked_product(base, base) : base;
   }
   return result;
 }
@@ -43,19 +24,19 @@ std::optional<std::int64_t> apply(Op op, std::int64_t a, std::int64_t b) {
   const auto unless = [](bool undefined, auto compute) {
     return undefined ? std::nullopt : std::optional<std::int64_t>(compute());
   };
-  const auto quotient = [&] { return b == -1 ? times(a, -1) : floor_div(a, b); };
+  const auto quotient = [&] { return b == -1 ? checked_product(a, -1) : floor_div(a, b); };
   switch (op) {
       // clang-format off
-    case Op::add: return plus(a, b);
-    case Op::subtract: return plus(a, times(b, -1));
-    case Op::multiply: return times(a, b);
+    case Op::add: return checked_sum(a, b);
+    case Op::subtract: return checked_sum(a, checked_product(b, -1));
+    case Op::multiply: return checked_product(a, b);
     case Op::floor_divide: case Op::quotient: return unless(b == 0, quotient);
     case Op::modulo: case Op::remainder:
-      return unless(b == 0, [&] { return a - times(b, quotient()); });
+      return unless(b == 0, [&] { return a - checked_product(b, quotient()); });
     case Op::power: return unless(b < 0, [&] { return power(a, b); });
     case Op::minimum: return std::min(a, b);
     case Op::maximum: return std::max(a, b);
-    case Op::shift_left: return unless(b < 0, [&] { return times(a, power(2, b)); });
+    case Op::shift_left: return unless(b < 0, [&] { return checked_product(a, power(2, b)); });
     case Op::shift_right: return unless(b < 0, [&] { return a >> std::min<std::int64_t>(b, 63); });
     case Op::bit_and: return a & b;
     case Op::bit_or: return a | b;
@@ -83,7 +64,7 @@ void add_term(Linear& linear, const Expr& atom, std::int64_t coefficient) {
     }
     return;
   }
-  found->coefficient = plus(found->coefficient, coefficient);
+  found->coefficient = checked_sum(found->coefficient, coefficient);
   if (found->coefficient == 0) {
     linear.terms.erase(found);
   }
@@ -119,7 +100,7 @@ void accumulate_binary(Linear& total, const Expr& index, std::int64_t factor) {
   const Linear right = linear_of(index.operand(1));
   if (left.terms.empty() && right.terms.empty()) {
     if (const auto value = apply(op, left.constant, right.constant)) {
-      total.constant = plus(total.constant, times(*value, factor));
+      total.constant = checked_sum(total.constant, checked_product(*value, factor));
       return;
     }
   }
@@ -130,9 +111,9 @@ void accumulate_binary(Linear& total, const Expr& index, std::int64_t factor) {
     }
   }
   if (op == Op::multiply && left.terms.empty()) {
-    total.add(right, times(factor, left.constant));
+    total.add(right, checked_product(factor, left.constant));
   } else if (op == Op::multiply && right.terms.empty()) {
-    total.add(left, times(factor, right.constant));
+    total.add(left, checked_product(factor, right.constant));
   } else if ((op == Op::floor_divide || op == Op::modulo) && right.terms.empty() &&
              right.constant > 0) {
     total.add(divided(op, left, right.constant), factor);
@@ -144,19 +125,19 @@ void accumulate_binary(Linear& total, const Expr& index, std::int64_t factor) {
 void accumulate(Linear& total, const Expr& index, std::int64_t factor) {
   switch (index->op) {
     case Op::integer:
-      total.constant = plus(total.constant, times(index->integer, factor));
+      total.constant = checked_sum(total.constant, checked_product(index->integer, factor));
       return;
     case Op::negate:
-      accumulate(total, index.operand(0), times(factor, -1));
+      accumulate(total, index.operand(0), checked_product(factor, -1));
       return;
     case Op::add:
     case Op::subtract:
       accumulate(total, index.operand(0), factor);
-      accumulate(total, index.operand(1), index.is(Op::add) ? factor : times(factor, -1));
+      accumulate(total, index.operand(1), index.is(Op::add) ? factor : checked_product(factor, -1));
       return;
     case Op::multiply:
       if (const auto constant = as_integer(index.operand(0))) {
-        accumulate(total, index.operand(1), times(factor, *constant));
+        accumulate(total, index.operand(1), checked_product(factor, *constant));
         return;
       }
       [[fallthrough]];
@@ -187,9 +168,9 @@ std::int64_t Linear::coefficient(Symbol name) const {
 
 Linear& Linear::add(const Linear& other, std::int64_t factor) {
   for (const Term& term : other.terms) {
-    add_term(*this, term.atom, times(term.coefficient, factor));
+    add_term(*this, term.atom, checked_product(term.coefficient, factor));
   }
-  constant = plus(constant, times(other.constant, factor));
+  constant = checked_sum(constant, checked_product(other.constant, factor));
   return *this;
 }
 
@@ -215,11 +196,13 @@ Expr to_expr(const Linear& linear) {
   }
   for (const auto& [atom, coefficient] : linear.terms) {
     if (coefficient < 0) {
-      const Expr term = scaled(atom, times(coefficient, -1));
+      const Expr term = scaled(atom, checked_product(coefficient, -1));
       total = total.null() ? -term : total - term;
     }
   }
-  return constant == 0 ? total : constant > 0 ? total + constant : total - times(constant, -1);
+  return constant == 0  ? total
+         : constant > 0 ? total + constant
+                        : total - checked_product(constant, -1);
 }
 
 Expr simplify_index(const Expr& index) {
@@ -259,7 +242,7 @@ std::int64_t evaluate(const Expr& index, const std::function<std::int64_t(Symbol
       // clang-format off
     case Op::integer: return index->integer;
     case Op::variable: return value_of(index->name);
-    case Op::negate: return times(operand(0), -1);
+    case Op::negate: return checked_product(operand(0), -1);
     case Op::bit_not: return -1 - operand(0);
     case Op::logical_not: return static_cast<std::int64_t>(operand(0) == 0);
     case Op::logical_and: return static_cast<std::int64_t>(operand(0) != 0 && operand(1) != 0);

@@ -35,7 +35,8 @@ Expr negated(const Expr& operand) {
   if (operand.is(Op::integer) && operand->integer == lowest && operand->type == uint64) {
     return integer(lowest);
   }
-  if (operand.is(Op::integer) && operand->integer != lowest && !operand->type.known()) {
+  if (operand.is(Op::integer) && operand->integer != lowest && !operand->type.known() &&
+      operand->tag.empty()) {
     return integer(-operand->integer);
   }
   return unary(Op::negate, operand);

@@ -3,6 +3,7 @@
 #include <limits>
 #include <string>
 
+#include "ir/size_literal.hpp"
 #include "parse/expression_parser.hpp"
 #include "support/format.hpp"
 
@@ -64,6 +65,12 @@ Expr read_number(Lexer& lexer) {
     literal = integer_literal(lexer, text.substr(2), 16);
   } else if (text.find_first_not_of("0123456789") == std::string_view::npos) {
     literal = integer_literal(lexer, text, 10);
+  } else if (text.ends_with('z')) {
+    const bool is_wide = text.ends_with("lz");
+    const Expr value = integer_literal(lexer, text.substr(0, text.size() - (is_wide ? 2 : 1)), 10);
+    literal = value.null() || value->type.known()
+                  ? Expr{}
+                  : size_literal(value->integer, is_wide ? int64 : int32);
   } else {
     literal = float_literal(text);
   }

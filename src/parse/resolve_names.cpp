@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/size_literal.hpp"
 #include "parse/inference.hpp"
 #include "support/format.hpp"
 #include "treadle/analysis/functions.hpp"
@@ -30,14 +31,13 @@ class Resolver {
     }
     parts.insert(parts.end(), statement.predicates.begin(), statement.predicates.end());
     if (start(parts, {}, statement.within)) {
-      statement =
-          map_expressions(std::move(statement), [this](const Expr& e) { return resolved(e); });
+      statement = map_expressions(std::move(statement), [this](const Expr& e) { return whole(e); });
     }
   }
 
   void resolve(Rule& rule) {
     if (start({rule.body}, rule.parameters, {})) {
-      rule.body = resolved(rule.body);
+      rule.body = whole(rule.body);
     }
   }
 
@@ -87,6 +87,12 @@ class Resolver {
     return kind == Scope::Kind::none ? named_constant(name->name) : Expr{};
   }
 
+  Expr whole(const Expr& expr) {
+    return with_plain_sizes(resolved(expr), [&](Symbol name) {
+      return scope_.is_loop(name) && !contains(parameters_, name);
+    });
+  }
+
   Expr resolved(const Expr& expr) {
     if (expr.is(Op::variable)) {
       const Expr meaning = meaning_of(expr);
@@ -108,6 +114,16 @@ class Resolver {
   Symbols parameters_;
   Symbols running_;
 };
+
+bool is_size(const Outline& outline, Symbol name) {
+  const auto names_it = [&](const Expr& expr) { return !expr.null() && mentions(expr, name); };
+  return std::ranges::any_of(
+             outline.domains,
+             [&](const Domain& each) { return std::ranges::any_of(each.constraints, names_it); }) ||
+         std::ranges::any_of(outline.variables, [&](const Variable& each) {
+           return std::ranges::any_of(each.axes, names_it, &Axis::extent);
+         });
+}
 
 void fix_sizes(Outline& outline, const Substitution& fixed) {
   const auto fix = [&](Expr& size) {
@@ -143,7 +159,13 @@ void resolve_names(Outline& outline, const Scope& scope) {
     fixed.emplace(name, value);
   }
   if (!fixed.empty()) {
-    fix_sizes(outline, fixed);
+    const Substitution plain = fixed;
+    for (auto& [name, value] : fixed) {
+      if (value.is(Op::integer) && !value->type.known() && is_size(outline, name)) {
+        value = size_literal(value->integer, outline.options.index_dtype);
+      }
+    }
+    fix_sizes(outline, plain);
   }
   Resolver resolver(scope, fixed);
   for (Rule& rule : outline.rules) {

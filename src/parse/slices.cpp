@@ -31,7 +31,7 @@ class Slicer {
     Symbols inames;
     for (std::size_t k = 0; k < indices.size(); ++k) {
       if (is_range(indices[k])) {
-        inames.push_back(scope_.fresh("i"));
+        inames.push_back(scope_.fresh("slice"));
         indices[k] = index_over(inames.back(), indices[k], part->name, k);
       }
     }

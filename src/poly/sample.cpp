@@ -57,7 +57,8 @@ Sample sample(const System& system, std::size_t unknowns) {
           isl_space_set_alloc(context, 0, static_cast<unsigned>(unknowns)),
           matrix_of(context, system, unknowns, true), matrix_of(context, system, unknowns, false),
           isl_dim_cst, isl_dim_set, isl_dim_div, isl_dim_param)));
-  if (point == nullptr) {
+  // Some steps go on after the quota has run out, so a result counts only if there was no error.
+  if (point == nullptr || isl_ctx_last_error(context) != isl_error_none) {
     return {};
   }
   if (isl_point_is_void(point.get()) == isl_bool_true) {
@@ -70,7 +71,10 @@ Sample sample(const System& system, std::size_t unknowns) {
         isl_point_get_coordinate_val(point.get(), isl_dim_set, static_cast<int>(k - 1)));
     values[k] = isl_val_get_num_si(value.get());
   }
-  return {Feasibility::has_points, std::move(values)};
+  // A coordinate past 64 bits reads as 0, with an error.
+  return isl_ctx_last_error(context) == isl_error_none
+             ? Sample{Feasibility::has_points, std::move(values)}
+             : Sample{};
 }
 
 }  // namespace treadle::poly

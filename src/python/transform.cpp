@@ -11,8 +11,8 @@
 #include "python/bindings.hpp"
 #include "python/convert.hpp"
 #include "treadle/analysis/counts.hpp"
-#include "treadle/parse/match.hpp"
 #include "treadle/transform/callees.hpp"
+#include "treadle/transform/grid.hpp"
 #include "treadle/transform/kernels.hpp"
 #include "treadle/transform/loops.hpp"
 #include "treadle/transform/rules.hpp"
@@ -54,12 +54,16 @@ void bind_kernels(nb::module_& module) {
     }
     return options;
   });
-  module.def("matching_ids", [](const Kernel& kernel, const std::string& match) {
-    nb::list ids;
-    for (const Statement* statement : matching(kernel, match)) {
-      ids.append(statement->id.str());
-    }
-    return ids;
+  module.def("grid_size", [](const Kernel& kernel) {
+    const auto lengths = [](const Exprs& axes) {
+      nb::list list;
+      for (const Expr& length : axes) {
+        list.append(from_expr(length));
+      }
+      return nb::tuple(list);
+    };
+    const GridSize size = get_grid_size_upper_bounds(kernel);
+    return nb::make_tuple(lengths(size.groups), lengths(size.work_items));
   });
   module.def("matching_rules", [](const Kernel& kernel, const std::string& pattern) {
     nb::list names;

@@ -38,13 +38,20 @@ nb::dict from_host_arguments(const Kernel& kernel, const HostArguments& values) 
   return arrays;
 }
 
+void run_signal_handlers() {
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) {
+    nb::raise_python_error();
+  }
+}
+
 nb::dict interpret_call(const Kernel& kernel, const nb::dict& values) {
   Symbols weak;
   const HostArguments arguments = to_host_arguments(values, weak);
   HostArguments outputs;
   {
     const nb::gil_scoped_release release;
-    outputs = interpret(kernel, arguments, weak);
+    outputs = interpret(kernel, arguments, weak, run_signal_handlers);
   }
   return from_host_arguments(kernel, outputs);
 }

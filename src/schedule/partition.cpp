@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "transform/editing.hpp"
+#include "treadle/transform/distribute.hpp"
 #include "treadle/transform/loops.hpp"
 #include "treadle/transform/reductions.hpp"
 
@@ -283,7 +284,7 @@ Kernel separate_loops(const Problem& problem) {
       const bool reduces_twice =
           !bound_inames(*users.front()).empty() && is_elsewhere_too(users.front());
       kernel = reduces_twice ? make_reduction_inames_unique(kernel, {loop->name}, match_of(users))
-                             : duplicate_inames(kernel, {loop->name}, match_of(users));
+                             : distribute_loops(kernel, {loop->name}, match_of(users));
     }
   }
   return kernel;

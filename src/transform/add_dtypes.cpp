@@ -36,8 +36,8 @@ Kernel add_types(const Kernel& kernel, const Arguments& arguments) {
 
 Kernel add_and_infer(const Kernel& kernel, const Arguments& arguments) {
   if (!arguments.kernel_name.empty() && arguments.kernel_name != kernel.name()) {
-    refuse(kernel, fmt::format("types are given for kernel '{}'", arguments.kernel_name),
-           "give a callee its types before merge; otherwise it takes its caller's");
+    throw Error(ErrorCode::unknown_name, fmt::format("kernel '{}' has no callee '{}'",
+                                                     kernel.name(), arguments.kernel_name));
   }
   const Kernel given = add_types(kernel, arguments);
   return arguments.expect_completion ? infer_types(given) : infer_known_types(given);

@@ -130,7 +130,7 @@ Kernel map_loops(const Kernel& kernel, const Symbols& old, const Symbols& inames
   std::ranges::for_each(old, [&](Symbol iname) { static_cast<void>(whole_loop(kernel, iname)); });
   for (const Symbol iname : inames) {
     std::vector<Loop>& loops = change.groups[0].to;
-    loops.push_back(successor(kernel.loop(old[0]), new_name(kernel, names, iname, {}), {},
+    loops.push_back(successor(kernel.loop(old[0]), new_loop_name(kernel, names, iname, {}), {},
                               static_cast<int>(loops.size())));
   }
   expect_affine(kernel, old);

@@ -4,6 +4,8 @@
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/loop_change.hpp"
+#include "transform/second_pass.hpp"
+#include "treadle/transform/distribute.hpp"
 
 namespace treadle {
 namespace {
@@ -16,7 +18,8 @@ struct Arguments {
   InameTags tags;
 };
 
-Kernel duplicate(const Kernel& kernel, const Arguments& arguments) {
+/// The change that makes the copies.
+LoopChange copies_of(const Kernel& kernel, const Arguments& arguments) {
   const std::vector<std::string> given = arguments.new_inames.size() == 1
                                              ? split_outside_brackets(arguments.new_inames[0], ',')
                                              : std::vector<std::string>(arguments.new_inames);
@@ -27,19 +30,40 @@ Kernel duplicate(const Kernel& kernel, const Arguments& arguments) {
   }
   KernelEditor names(kernel);
   LoopChange change{.within = arguments.within};
-  InameTags tags = arguments.tags;
   for (std::size_t k = 0; k < inames.size(); ++k) {
     const Loop& loop = kernel.loop(inames[k]);
-    const Symbol name = new_name(kernel, names, given.empty() ? Symbol() : Symbol(given[k]),
-                                 loop.name.str() + arguments.suffix);
+    const Symbol name = new_loop_name(kernel, names, given.empty() ? Symbol() : Symbol(given[k]),
+                                      loop.name.str() + arguments.suffix);
     change.groups.push_back({{loop.name}, {successor(loop, name, {})}});
     change.values[loop.name] = variable(name);
-    for (auto& entry : tags) {
-      entry.first = entry.first == loop.name.str() ? name.str() : entry.first;
-    }
   }
-  return tag_inames(change_loops(kernel, change), tags);
+  return change;
 }
+
+Kernel distribute(const Kernel& kernel, const Arguments& arguments) {
+  return change_loops(kernel, copies_of(kernel, arguments));
+}
+
+Kernel duplicate(const Kernel& kernel, const Arguments& arguments) {
+  const LoopChange change = copies_of(kernel, arguments);
+  Renaming copies;
+  for (const auto& [iname, copy] : change.values) {
+    copies.emplace(iname, copy->name);
+  }
+  InameTags tags = arguments.tags;
+  for (auto& [name, tag] : tags) {
+    name = copies.contains(name) ? copies.at(name).str() : name;
+  }
+  return tag_inames(as_second_pass(kernel, change_loops(kernel, change), copies), tags);
+}
+
+const Definition<Arguments> distribute_definition{
+    "distribute_loops",
+    Role::schedule,
+    "Gives some statements their own copies of loops, provided that the results stay the same.",
+    distribute,
+    {{"inames", &Arguments::inames, Need::required},
+     {"within", &Arguments::within, Need::required}}};
 
 const Definition<Arguments> definition{"duplicate_inames",
                                        Role::schedule,
@@ -73,6 +97,10 @@ Kernel duplicate_inames(const Kernel& kernel, const Names& inames, const std::st
     new_inames.push_back(name.str());
   }
   return definition(kernel, {inames, within, new_inames, options.suffix, options.tags});
+}
+
+Kernel distribute_loops(const Kernel& kernel, const Names& inames, const std::string& within) {
+  return distribute_definition(kernel, {inames, within});
 }
 
 std::vector<std::pair<Symbol, std::string>> get_iname_duplication_options(const Kernel& kernel) {

@@ -70,7 +70,9 @@ std::vector<const Statement*> selected(const Kernel& kernel, const std::string& 
     if (match.starts_with("id:") && is_identifier(match.substr(3))) {
       return {&kernel.statement(match.substr(3))};
     }
-    refuse(kernel, fmt::format("no statement matches '{}'", match));
+    Diagnostic diagnostic = refusal(kernel, fmt::format("no statement matches '{}'", match), {});
+    diagnostic.code = ErrorCode::unknown_name;
+    throw Error(std::move(diagnostic));
   }
   return statements;
 }

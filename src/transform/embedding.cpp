@@ -2,30 +2,10 @@
 
 #include <algorithm>
 
+#include "parse/kernel_text.hpp"
+
 namespace treadle {
 namespace {
-
-Symbols all_loops(const Kernel& kernel) {
-  Symbols loops;
-  SymbolSet seen{Symbol()};
-  const auto add = [&](Symbol name) {
-    if (seen.insert(name).second) {
-      loops.push_back(name);
-    }
-  };
-  for (const Loop* loop : kernel.loops()) {
-    add(loop->name);
-    add(loop->root);
-  }
-  for (const Statement* statement : kernel.statements()) {
-    std::ranges::for_each(statement->origins, add, &Origin::iname);
-  }
-  for (const Nesting& nesting : kernel.nestings()) {
-    std::ranges::for_each(nesting.inames, add);
-  }
-  std::ranges::stable_sort(loops, {}, [&](Symbol name) { return kernel.declaration_order(name); });
-  return loops;
-}
 
 void merge_settings(Settings& host, const Settings& guest) {
   const auto merge = [](auto& list, const auto& more, const auto& key) {
@@ -44,7 +24,7 @@ void merge_settings(Settings& host, const Settings& guest) {
 
 Embedding::Embedding(KernelEditor& editor, const Kernel& guest, const std::string& prefix,
                      const std::string& suffix)
-    : editor_(editor), guest_(guest), loops_(all_loops(guest)) {
+    : editor_(editor), guest_(guest), loops_(named_loops(guest)) {
   // No new name may be one of the guest's arguments, which `bind` looks for.
   const auto claim = [&](Symbol old, const std::string& wanted) {
     Symbol& name = names_[old];

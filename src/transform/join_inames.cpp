@@ -21,7 +21,7 @@ Kernel join_loops(const Kernel& kernel, const Arguments& arguments) {
   }
   expect_affine(kernel, inames);
   KernelEditor names(kernel);
-  const Symbol name = new_name(kernel, names, arguments.new_iname, join(inames, "_and_"));
+  const Symbol name = new_loop_name(kernel, names, arguments.new_iname, join(inames, "_and_"));
   const Loop& first = kernel.loop(inames.front());
   const bool is_automatic = std::ranges::all_of(
       inames, [&](Symbol iname) { return kernel.loop(iname).tag.kind == TagKind::local_auto; });

@@ -24,11 +24,15 @@ struct LoopChange {
 /// leaves out and those inside only a part of a group; otherwise it is retired. New loops that
 /// exist already keep their domains. Throws Error if some statements have the old loops and none
 /// can change.
-[[nodiscard]] Kernel change_loops(const Kernel& kernel, const LoopChange& change);
+[[nodiscard]] Kernel change_loops(const Kernel& kernel, LoopChange change);
 
 /// Refuses if a loop is a part of a chunk whose length is a size. The order of such parts is known
 /// only while they stay in the shape that `chunk_iname` gave them.
 void expect_affine(const Kernel& kernel, const Symbols& inames);
+
+/// As `new_name`, but `given` may be that of a former loop, which `change_loops` then forgets.
+[[nodiscard]] Symbol new_loop_name(const Kernel& kernel, KernelEditor& editor, Symbol given,
+                                   std::string_view fallback);
 
 /// A loop that takes the place of `old` in the nest, or of its part number `part`.
 [[nodiscard]] Loop successor(const Loop& old, Symbol name, Tag tag, std::optional<int> part = {});

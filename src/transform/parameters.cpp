@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/size_literal.hpp"
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
@@ -28,21 +29,6 @@ bool is_size(const Kernel& kernel, Symbol name) {
          });
 }
 
-/// Unlike a literal, a size is not narrowed to the type of an integer of fewer than 32 bits.
-Substitution for_use_in(const Kernel& kernel, const Expr& expr, Substitution values) {
-  const auto is_narrow = [&](const Expr& node) {
-    const Variable* read = is_access(node) ? kernel.find_variable(node->name) : nullptr;
-    const DType type = read != nullptr ? read->dtype : node->type;
-    return type.is_integer() && type.element().bytes() < 4;
-  };
-  for (auto& [name, value] : values) {
-    if (value.is(Op::integer) && !value->type.known() && any_node(expr, is_narrow)) {
-      value = with_type(value, kernel.variable(name).dtype);
-    }
-  }
-  return values;
-}
-
 /// `given` as the literal that stands where `argument` did.
 Expr literal_for(const Kernel& kernel, const Variable& argument, const Expr& given) {
   if (argument.kind != VariableKind::value) {
@@ -58,8 +44,7 @@ Expr literal_for(const Kernel& kernel, const Variable& argument, const Expr& giv
     if (!whole) {
       refuse(kernel, fmt::format("'{}' is an integer, and {} is not", argument.name, given));
     }
-    // As a size does, it takes the type of the other operand.
-    return is_size(kernel, argument.name) ? Expr(*whole) : integer(*whole, type);
+    return is_size(kernel, argument.name) ? size_literal(*whole, type) : integer(*whole, type);
   }
   return type.known() ? cast(type, given) : given;
 }
@@ -119,9 +104,10 @@ Kernel fix(const Kernel& kernel, const FixArguments& arguments) {
       refuse(kernel, fmt::format("'{}' is no longer an argument", name), "fix it only once");
     }
   }
+  const auto is_loop = [&](Symbol name) { return kernel.find_loop(name) != nullptr; };
   const ExprMap fixed = [&](const Expr& expr) {
-    const Expr result = substitute(expr, for_use_in(kernel, expr, values));
-    return result.same_node(expr) ? expr : simplify_subscripts(result);
+    const Expr result = substitute(expr, values);
+    return result.same_node(expr) ? expr : simplify_subscripts(with_plain_sizes(result, is_loop));
   };
   KernelEditor editor(kernel);
   if (!arguments.within.empty()) {
@@ -139,6 +125,9 @@ Kernel fix(const Kernel& kernel, const FixArguments& arguments) {
     }
   }
   map_users(kernel, editor, named, fixed);
+  for (auto& [name, value] : values) {
+    value = is_size_literal(value) ? Expr(value->integer) : value;
+  }
   fix_in_layouts(kernel, editor, values);
   fix_in_domains(kernel, editor, names, values);
   editor.settings().assumptions = fix_in_assumptions(kernel, values);

@@ -37,7 +37,9 @@ Kernel prioritize(const Kernel& kernel, const Arguments& arguments) {
   const Kernel base = kernel.base();
   const bool as_written = std::ranges::all_of(arguments.inames, [&](Symbol iname) {
     const Loop* loop = base.find_loop(iname);
-    return loop != nullptr && loop->path.empty();
+    const Loop* present = kernel.find_loop(iname);
+    return loop != nullptr && loop->path.empty() &&
+           (present == nullptr || present->root == loop->root);
   });
   return nest(kernel, arguments.inames,
               as_written ? Nesting::Source::priority : Nesting::Source::schedule);

@@ -145,14 +145,46 @@ Kernel realize(const Kernel& input, const ReductionOptions& options) {
   return editor.finish();
 }
 
-const Definition<ReductionOptions> definition{
+/// With the further parameters of loopy's.
+struct Arguments : ReductionOptions {
+  Names insn_id_filter{};
+  bool unknown_types_ok = true;
+  bool automagic_scans_ok = false;
+};
+
+Kernel realize_as_asked(const Kernel& kernel, const Arguments& arguments) {
+  ReductionOptions options = arguments;
+  if (!arguments.insn_id_filter.empty()) {
+    const std::string ids = "id:" + join(arguments.insn_id_filter, " or id:");
+    options.within =
+        options.within.empty() ? ids : fmt::format("({}) and ({})", options.within, ids);
+  }
+  const Kernel typed = arguments.unknown_types_ok ? kernel : infer_types(kernel);
+  if (arguments.automagic_scans_ok && !options.force_scan) {
+    try {
+      return realize(typed, {.force_scan = true,
+                             .force_outer_iname_for_scan = options.force_outer_iname_for_scan,
+                             .within = options.within});
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::transform) {
+        throw;
+      }
+    }
+  }
+  return realize(typed, options);
+}
+
+const Definition<Arguments> definition{
     "realize_reduction",
     Role::schedule,
     "Turns reductions into statements on accumulators, and triangular ones into scans.",
-    realize,
-    {{"force_scan", &ReductionOptions::force_scan},
-     {"force_outer_iname_for_scan", &ReductionOptions::force_outer_iname_for_scan},
-     {"within", &ReductionOptions::within}}};
+    realize_as_asked,
+    {{"force_scan", &Arguments::force_scan},
+     {"force_outer_iname_for_scan", &Arguments::force_outer_iname_for_scan},
+     {"within", &Arguments::within},
+     {"insn_id_filter", &Arguments::insn_id_filter},
+     {"unknown_types_ok", &Arguments::unknown_types_ok},
+     {"automagic_scans_ok", &Arguments::automagic_scans_ok}}};
 
 }  // namespace
 
@@ -160,7 +192,7 @@ Kernel realize_reduction(const Kernel& kernel, const ReductionOptions& options) 
   if (kernel.rules().empty() && reducing(kernel, options.within).empty()) {
     return kernel;
   }
-  return definition(kernel, options);
+  return definition(kernel, {options});
 }
 
 }  // namespace treadle

@@ -6,6 +6,8 @@
 #include "support/format.hpp"
 #include "support/overloaded.hpp"
 #include "transform/definition.hpp"
+#include "transform/reach_callees.hpp"
+#include "transform/second_pass.hpp"
 #include "treadle/support/error.hpp"
 
 namespace treadle {
@@ -133,8 +135,10 @@ Kernel Transformation::run(const Kernel& kernel, std::vector<Value> values,
     ~Restore() { running = outer; }
   };
   const Restore restore;
+  const bool reaches_callees = running == nullptr && !kernel.settings().callees.empty();
   running = running != nullptr ? running : &step;
-  const Kernel result = body();
+  const Kernel result =
+      reaches_callees ? apply_with_callees(kernel, step, signature_.role, body) : body();
   return result.recorded_as(kernel, std::move(step));
 }
 
@@ -175,7 +179,7 @@ Kernel without_schedule(const Kernel& kernel) {
   Kernel plain = kernel.base();
   for (const Step& step : steps) {
     try {
-      plain = is_schedule(step) ? plain : apply_step(plain, step);
+      plain = is_schedule(step) ? with_meaning_of(plain, step) : apply_step(plain, step);
     } catch (const Error& error) {
       // A step about a loop or a statement that the schedule made is part of the schedule.
       if (error.code() != ErrorCode::unknown_name && error.code() != ErrorCode::transform) {

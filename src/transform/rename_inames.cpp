@@ -51,7 +51,7 @@ Kernel rename_one(const Kernel& kernel, Symbol old, const Arguments& arguments) 
   const Loop* existing = kernel.find_loop(name);
   if (existing == nullptr) {
     KernelEditor names(kernel);
-    renamed.name = new_name(kernel, names, name, old.str());
+    renamed.name = new_loop_name(kernel, names, name, old.str());
   }
   const Kernel result = change_loops(kernel, {.groups = {{{old}, {renamed}}},
                                               .values = {{old, variable(renamed.name)}},

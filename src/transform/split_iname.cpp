@@ -32,7 +32,7 @@ LoopChange two_loops(const Kernel& kernel, const Arguments& arguments) {
   }
   KernelEditor names(kernel);
   const auto part = [&](Symbol given, const char* suffix, const std::string& tag, int place) {
-    const Symbol name = new_name(kernel, names, given, loop.name.str() + suffix);
+    const Symbol name = new_loop_name(kernel, names, given, loop.name.str() + suffix);
     const bool inherits = hands_down && tag.empty();
     return successor(loop, name, inherits ? loop.tag : resolve_tag(kernel, tag, loop.name), place);
   };

@@ -66,9 +66,10 @@ void place_temporaries(Machine& machine, const Call& call) {
 
 }  // namespace
 
-HostArguments interpret(const Kernel& kernel, const HostArguments& arguments, const Symbols& weak) {
+HostArguments interpret(const Kernel& kernel, const HostArguments& arguments, const Symbols& weak,
+                        const std::function<void()>& poll) {
   const Call call = verify::match_host_call(verify::as_first_written(kernel), arguments, weak);
-  Machine machine{.kernel = call.kernel, .integers = call.sizes};
+  Machine machine{.kernel = call.kernel, .integers = call.sizes, .poll = poll};
   for (const Loop* loop : machine.kernel.loops()) {
     machine.integers[loop->name] = 0;
   }

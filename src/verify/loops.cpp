@@ -87,7 +87,7 @@ LoopPlan plan_loop(const Scope& scope) {
 }  // namespace
 
 Action compile_loop(const Scope& scope, Action body) {
-  return [plan = plan_loop(scope), body = std::move(body),
+  return [plan = plan_loop(scope), body = std::move(body), machine = scope.machine,
           iname = &scope.machine->integers[scope.nest.back()]] {
     if (!all_hold(plan.on_entry)) {
       return;
@@ -104,6 +104,9 @@ Action compile_loop(const Scope& scope, Action body) {
     // A reduction may bind the name of a loop around it.
     const std::int64_t outer = *iname;
     for (*iname = first; *iname <= last; ++*iname) {
+      if (++machine->iterations == 0 && machine->poll) {
+        machine->poll();
+      }
       if (plan.on_each.empty() || all_hold(plan.on_each)) {
         body();
       }

@@ -47,6 +47,8 @@ struct Machine {
   std::vector<Exchange> exchanges{};
   /// Of the temporaries that have `loops_with_own_copy`, by the values of those loops.
   std::unordered_map<Symbol, std::map<Shape, HostArray>> copies{};
+  Action poll{};                 ///< May be empty.
+  std::uint16_t iterations = 0;  ///< Since the last poll.
 
   [[nodiscard]] Shape values_of(const Symbols& loops) const {
     Shape values;

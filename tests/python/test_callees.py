@@ -146,3 +146,19 @@ def test_forms_of_slices(cpu_queue, text, expected):
     ]
     got = run(cpu_queue, caller(text, *callees), x=X, y=np.zeros((3, 4)))["y"]
     np.testing.assert_array_equal(got, expected)
+
+
+def test_transformations_reach_callees(cpu_queue):
+    twice = function("twice", "<> t = 2 * a[i] {id=double}\nb[i] = t")
+    merged = caller("y[r, :] = twice(x[r, :])", twice)
+    changed = tr.split_iname(merged, "i", 2, inner_tag="unr")
+    changed = tr.tag_instructions(changed, "hot", "in_kernel:twice and id:double")
+    changed = tr.add_prefetch(tr.tag_inames(changed, "r:g.0"), "a", "i_inner")
+    assert changed["twice"].iname_tags("i_inner") == {"unr"}
+    assert "a_fetch" in changed["twice"].temporary_variables
+    assert tr.parse_kernel_file(tr.to_file_text(changed)) == changed
+    np.testing.assert_array_equal(run(cpu_queue, changed, x=X)["y"], 2 * X)
+    with refused("no loop 'z'"):
+        tr.split_iname(merged, "z", 2)
+    with refused("cannot be split by 0"):
+        tr.split_iname(merged, "i", 0)

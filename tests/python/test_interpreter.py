@@ -1,5 +1,7 @@
 """The interpreter against NumPy, and the automatic test that is built on it."""
 
+import signal
+
 import numpy as np
 import pytest
 import treadle as tr
@@ -197,3 +199,14 @@ def test_random_subscripts_and_row_pointers_are_valid():
     assert set(drawn["c"]) == {0, 1, 2}
     assert_array_equal(drawn["p"], np.sort(drawn["p"]))
     assert tr.interpret(knl, **drawn)["y"].any()
+
+
+def test_a_signal_stops_the_interpreter():
+    endless = tr.make_kernel("{[i, j]: 0 <= i, j < n}", "s = sum((i, j), 0.5)")
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            tr.interpret(endless, n=10**9)
+    finally:
+        signal.signal(signal.SIGALRM, previous)

@@ -70,6 +70,34 @@ def test_duplicate_cannot_change_what_is_read():
         source(tr.duplicate_inames(plain, "i", "id:use"))
 
 
+@pytest.mark.parametrize("moved", ["fill", "use"])
+def test_duplicate_makes_a_second_pass(queue, moved):
+    text = "out[j, i] = a[i, j] {id=fill}\nout[i, j] = 2 * out[i, j] {id=use, dep=fill}"
+    plain = kernel(SQUARE, text, "a")
+    passes = tr.duplicate_inames(plain, "i, j", f"id:{moved}", tags={"j": "for"})
+    a = np.arange(25.0).reshape(5, 5)
+    for knl in (passes, tr.split_iname(passes, "i_0", 2), tr.without_schedule(passes)):
+        np.testing.assert_array_equal(run(queue, knl, a=a, out=a)["out"], 2 * a.T)
+    np.testing.assert_array_equal(tr.interpret(passes, a=a, out=a)["out"], 2 * a.T)
+    with refused("reverses"):
+        source(tr.distribute_loops(plain, "i, j", f"id:{moved}"))
+
+
+def test_a_former_loop_gives_up_its_name(cpu_queue):
+    plain = kernel(SQUARE, "y[i + 1, j] = y[i, j + 1] + a[i]", "a, y")
+    swapped = plain
+    for old, new in (("i", "t"), ("j", "i"), ("t", "j")):
+        swapped = tr.rename_iname(swapped, old, new)
+    split = tr.rename_iname(tr.split_iname(plain, "i", 4), "i_outer", "i")
+    assert split.all_inames() == {"i", "i_inner", "j"}
+    for knl in (swapped, split, tr.split_iname(split, "i", 2), split.copy(tags="rebuilt")):
+        agree(cpu_queue, plain, knl, *sizes(9))
+    with refused("reverses"):
+        source(tr.reorder_loops(swapped, "i, j"))
+    with refused("taken"):
+        tr.split_iname(swapped, "i", 2, outer_iname="t", inner_iname="t")
+
+
 def test_duplication_options_mend_the_nest(cpu_queue):
     tangled = kernel(SQUARE, "x[i, j] = a[i] {id=x}\ny[j] = a[j] {id=y}\nz[i] = a[i] {id=z}", "a")
     assert not tr.has_schedulable_iname_nesting(tangled)
@@ -166,3 +194,14 @@ def test_work_items_of_a_skewed_loop_wait_for_each_other(queue):
     plain = kernel("{[i, j]: 0 <= i, j < 5}", text, "a, x")
     skewed = tr.affine_map_inames(plain, "j", "v", "v = i - j")
     agree(queue, plain, tr.tag_inames(skewed, "v:l.0"))
+
+
+def test_periodic_subscripts_run_in_parallel(queue):
+    plain = kernel(SQUARE, "y[(i + 1) % n, (j - 1) % n] = a[i, j]", "a")
+    a = np.arange(49.0).reshape(7, 7)
+    tiled = spread(spread(plain, "i", 4, 1), "j", 2)
+    np.testing.assert_array_equal(run(queue, tiled, a=a)["y"], np.roll(a, (1, -1), (0, 1)))
+    groups, items = tiled.get_grid_size_upper_bounds_as_exprs(tiled.callables_table)
+    assert (list(map(str, groups)), items) == (["(n - 1) // 2 + 1", "(n - 1) // 4 + 1"], (2, 4))
+    with refused("race"):
+        source(spread(kernel("{[i]: 0 <= i <= n}", "y[i % n] = a[i]", "a"), "i", 4))

@@ -275,6 +275,19 @@ def test_inlined_and_fixed_integers_keep_their_width(cpu_queue):
     assert run(cpu_queue, tr.fix_parameters(knl, n=3), a=a)["y"].tolist() == [10300] * 3
 
 
+@pytest.mark.parametrize("text", ["a[i] * n", "a[i] * (n - 1)", "-n * a[i]", "a[i] * n + f[i] * n"])
+def test_a_fixed_size_keeps_the_types_of_a_size(cpu_queue, text):
+    given = {"a": np.full(3, 100, np.int8), "f": np.ones(3, np.float32)}
+    given = {name: value for name, value in given.items() if f"{name}[" in text}
+    free = kernel(LINE, f"y[i] = {text}")
+    expected = run(cpu_queue, free, **given)["y"]
+    assert abs(expected[0]) >= 200
+    at_creation = kernel(LINE, f"y[i] = {text}", fixed_parameters={"n": 3})
+    stored = tr.parse_kernel_file(tr.to_file_text(at_creation))
+    for fixed in (tr.fix_parameters(free, n=3), at_creation, stored):
+        np.testing.assert_array_equal(run(cpu_queue, fixed, **given)["y"], expected, strict=True)
+
+
 def test_an_update_cannot_become_a_rule_by_itself():
     text = "for i\n<> t = a[i] {id=p}\nt = 2 * t {id=q, dep=p}\ny[i] = t {id=r, dep=q}\nend"
     with refused("reads it as well"):

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "treadle/ir/kernel.hpp"
@@ -18,8 +19,10 @@ using HostArguments = std::map<Symbol, HostArray>;
 /// except that the scalars named in `weak` take that of what they are combined with.
 /// Returns the outputs; one that is not passed starts as zeros. `arguments` are left as they are.
 /// Throws Error for a subscript outside its array, and for arguments that do not fit the kernel.
+/// `poll` is called every 65,536 iterations, and stops the run by throwing.
 /// Cost: some nanoseconds an operation.
 [[nodiscard]] HostArguments interpret(const Kernel& kernel, const HostArguments& arguments,
-                                      const Symbols& weak = {});
+                                      const Symbols& weak = {},
+                                      const std::function<void()>& poll = {});
 
 }  // namespace treadle
