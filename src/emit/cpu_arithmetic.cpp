@@ -163,16 +163,26 @@ Code real_extreme(Printer& printer, std::string_view stem, const Expr& expr, boo
           packed_suffix(expr->type), is_least ? "min" : "max", tested));
 }
 
-/// A double holds the quotient of two int32 closely enough for its whole part to be exact.
-Code division_through_doubles(Printer& printer, const Expr& expr) {
+/// `a // b` is the floor of `(a + 1/2) / b`, with the half on the side of `b`'s sign. That is never
+/// near a whole number, so a reciprocal serves, which is worked out once if `b` is the same
+/// throughout. Floats are exact enough for operands of 16 bits, and doubles for 32.
+Code division_through_reals(Printer& printer, const Expr& expr) {
+  const auto is_short = [](const Expr& operand) {
+    return operand.is(Op::cast) && operand.operand(0)->type.is_integer() &&
+           operand.operand(0)->type.element().bytes() < 4;
+  };
+  const DType real = std::ranges::all_of(expr->operands, is_short) ? float32 : float64;
   return call_helper(
-      printer, name_of(expr->op), expr, expr->type,
-      fmt::format("const $T whole = __builtin_convertvector(__builtin_convertvector(a, {0}) / "
-                  "__builtin_convertvector(b, {0}), $T);\n"
-                  "const $T rest = a - whole * b, k = (rest != 0) & ((rest ^ b) < 0);\n"
+      printer, fmt::format("{}_in_{}", name_of(expr->op), real), expr, expr->type,
+      fmt::format("const $T sign = b >> 31 | 1;\n"
+                  "const {0} top = __builtin_convertvector(a, {0}) + "
+                  "0.5f * __builtin_convertvector(sign, {0});\n"
+                  "const {0} ratio = top * (1 / __builtin_convertvector(b, {0}));\n"
+                  "const $T is_negative = ((b < 0) & (a > 0)) | ((b > 0) & (a < 0));\n"
+                  "const $T whole = __builtin_convertvector(ratio, $T) + is_negative;\n"
                   "return ({1}) & (b != 0);",
-                  printer.type_name(float64.with_lanes(expr->type.lanes)),
-                  expr.is(Op::modulo) ? "rest + (b & k)" : "whole + k"));
+                  printer.type_name(real.with_lanes(expr->type.lanes)),
+                  expr.is(Op::modulo) ? "a - whole * b" : "whole"));
 }
 
 std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
@@ -238,7 +248,7 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
           cast(type, binary(expr->op, cast(words, expr.operand(0)), cast(words, expr.operand(1)))));
     }
     if (type == words && right < 0 && fits_x86_register(target, type)) {
-      return division_through_doubles(printer, expr);
+      return division_through_reals(printer, expr);
     }
     if (bytes < 4 && right > 0 && !std::has_single_bit(static_cast<std::uint64_t>(right))) {
       return printer.expression(cast(type, binary(expr->op, cast(words, expr.operand(0)),

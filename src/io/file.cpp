@@ -7,10 +7,13 @@
 
 #include <atomic>
 #include <cerrno>
+#include <cstring>
 #include <system_error>
 #include <utility>
 
+#include "io/input_file.hpp"
 #include "treadle/support/error.hpp"
+#include "treadle/support/parallel.hpp"
 
 namespace treadle {
 namespace {
@@ -23,21 +26,6 @@ namespace fs = std::filesystem;
                           std::generic_category().message(reason)),
               "check the path and its permissions");
 }
-
-class Descriptor {
- public:
-  Descriptor(const fs::path& path, int flags)
-      : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() { close(); }
-
-  [[nodiscard]] int number() const { return number_; }
-  bool close() { return number_ < 0 || ::close(std::exchange(number_, -1)) == 0; }
-
- private:
-  int number_;
-};
 
 /// False, with `errno` set, on failure.
 bool write_all(Descriptor& file, std::initializer_list<std::string_view> parts) {
@@ -56,10 +44,7 @@ bool write_all(Descriptor& file, std::initializer_list<std::string_view> parts) 
   return file.close();
 }
 
-}  // namespace
-
-std::string read_file(const fs::path& path) {
-  const Descriptor file(path, O_RDONLY);
+struct stat status_of(const Descriptor& file, const fs::path& path) {
   struct stat status{};
   if (file.number() < 0 || ::fstat(file.number(), &status) != 0) {
     fail("read", path, errno);
@@ -68,8 +53,12 @@ std::string read_file(const fs::path& path) {
     // Such as /dev/zero, which never ends.
     fail("read", path, EINVAL);
   }
+  return status;
+}
+
+std::string read_to_the_end(const Descriptor& file, const fs::path& path, std::size_t expected) {
   // One spare byte lets the read that finds the end go without growing the string.
-  std::string bytes(status.st_size + 1, '\0');
+  std::string bytes(expected + 1, '\0');
   std::size_t filled = 0;
   while (true) {
     if (filled == bytes.size()) {
@@ -85,6 +74,43 @@ std::string read_file(const fs::path& path) {
     }
     filled += count < 0 ? 0 : count;
   }
+}
+
+}  // namespace
+
+Descriptor::Descriptor(const fs::path& path, int flags)
+    : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+
+bool Descriptor::close() { return number_ < 0 || ::close(std::exchange(number_, -1)) == 0; }
+
+InputFile::InputFile(const fs::path& path) : path_(path), file_(path, O_RDONLY) {
+  constexpr std::int64_t short_file = 1 << 14;
+  size_ = status_of(file_, path).st_size;
+  if (size_ <= short_file) {
+    whole_ = read_to_the_end(file_, path, size_);
+    size_ = std::ssize(whole_);
+  }
+}
+
+void InputFile::read(std::int64_t offset, std::span<std::byte> to) const {
+  if (!whole_.empty()) {
+    std::memcpy(to.data(), whole_.data() + offset, to.size());
+    return;
+  }
+  parallel_for(std::ssize(to), 2 << 20, [&](std::int64_t first, std::int64_t last) {
+    while (first < last) {
+      const ssize_t count = ::pread(file_.number(), &to[first], last - first, offset + first);
+      if (count == 0 || (count < 0 && errno != EINTR)) {
+        fail("read", path_, count == 0 ? ENODATA : errno);
+      }
+      first += count < 0 ? 0 : count;
+    }
+  });
+}
+
+std::string read_file(const fs::path& path) {
+  const Descriptor file(path, O_RDONLY);
+  return read_to_the_end(file, path, status_of(file, path).st_size);
 }
 
 void write_file(const fs::path& path, std::initializer_list<std::string_view> parts) {

@@ -9,11 +9,13 @@
 #include <complex>
 #include <cstdlib>
 #include <initializer_list>
+#include <numeric>
 #include <string>
 #include <type_traits>
 
-#include "treadle/io/file.hpp"
+#include "io/input_file.hpp"
 #include "treadle/support/error.hpp"
+#include "treadle/support/parallel.hpp"
 
 namespace treadle {
 namespace {
@@ -34,9 +36,10 @@ struct Header {
 
 std::int64_t memory_bytes() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE); }
 
-bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\f' || c == '\v'; }
-bool is_line_end(char c) { return c == '\n' || c == '\r'; }
-bool is_space(char c) { return is_blank(c) || is_line_end(c); }
+// Unlike functions, these are inlined into the searches that take them.
+constexpr auto is_blank = [](char c) { return c == ' ' || c == '\t' || c == '\f' || c == '\v'; };
+constexpr auto is_line_end = [](char c) { return c == '\n' || c == '\r'; };
+constexpr auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
 
 /// Walks the text a word at a time and knows its line.
 class Scanner {
@@ -58,6 +61,7 @@ class Scanner {
   }
 
   [[nodiscard]] std::int64_t bytes_left() const { return end_ - at_; }
+  [[nodiscard]] std::string_view rest() const { return {at_, end_}; }
 
   /// Goes to the next word, past empty lines and comments. False at the end of the text.
   bool find_line() {
@@ -78,7 +82,7 @@ class Scanner {
 
   /// The next word on this line; empty if there is none.
   std::string_view word() {
-    at_ = std::find_if_not(at_, end_, is_blank);
+    at_ = std::ranges::find_if_not(at_, end_, is_blank);
     const char* start = at_;
     at_ = std::find_if(at_, end_, is_space);
     return {start, at_};
@@ -95,7 +99,7 @@ class Scanner {
 
   template <class T>
   T number(std::string_view what) {
-    at_ = std::find_if_not(at_, end_, is_blank);
+    at_ = std::ranges::find_if_not(at_, end_, is_blank);
     T value{};
     const auto [stop, problem] = std::from_chars(at_, end_, value);
     if (problem == std::errc{} && (stop == end_ || is_space(*stop))) {
@@ -227,58 +231,133 @@ T mirrored(T value, Symmetry symmetry) {
   return symmetry == Symmetry::skew ? -value : value;
 }
 
-std::int64_t read_index(Scanner& scanner, std::string_view what, std::int64_t count) {
+std::int32_t read_index(Scanner& scanner, std::string_view what, std::int64_t count) {
   const auto index = scanner.number<std::int64_t>(what);
   if (index < 1 || index > count) {
     scanner.fail(fmt::format("{} is {}, outside 1 to {}", what, index, count),
                  "rows and columns count from 1; check them against the line of sizes");
   }
-  return index - 1;
+  return static_cast<std::int32_t>(index - 1);
 }
 
+/// Reads entries `first` to `last`, with which the scanner's text must end.
 template <class T>
-CoordinateMatrix read_entries(Scanner& scanner, const Header& header) {
-  const bool is_half = header.symmetry != Symmetry::general;
-  CoordinateMatrix matrix{.rows = header.rows, .columns = header.columns};
-  std::vector<T> values;
-  values.reserve(header.entries * (is_half ? 2 : 1));
-  matrix.row.reserve(values.capacity());
-  matrix.column.reserve(values.capacity());
-  const auto add = [&](std::int64_t row, std::int64_t column, T value) {
-    matrix.row.push_back(static_cast<std::int32_t>(row));
-    matrix.column.push_back(static_cast<std::int32_t>(column));
-    values.push_back(value);
-  };
-  const std::int64_t below = header.symmetry == Symmetry::skew ? 1 : 0;
-  std::int64_t row = below - 1;
-  std::int64_t column = 0;
-  for (std::int64_t entry = 0; entry < header.entries; ++entry) {
+void read_range(Scanner scanner, const Header& header, CoordinateMatrix& listed, std::int64_t first,
+                std::int64_t last) {
+  const auto values = listed.values.values<T>();
+  for (std::int64_t entry = first; entry < last; ++entry) {
     if (!scanner.find_line()) {
       scanner.fail(fmt::format("the file ends after {} of {} entries", entry, header.entries),
                    "check whether it is cut off");
     }
     if (!header.is_array) {
-      row = read_index(scanner, "the row", header.rows);
-      column = read_index(scanner, "the column", header.columns);
-    } else if (++row == header.rows) {
-      ++column;
-      row = is_half ? column + below : 0;
+      listed.row[entry] = read_index(scanner, "the row", header.rows);
+      listed.column[entry] = read_index(scanner, "the column", header.columns);
     }
-    const T value = read_value<T>(scanner, header.field);
+    values[entry] = read_value<T>(scanner, header.field);
     scanner.end_line();
-    if (!header.is_array || value != T{}) {
-      add(row, column, value);
-      if (is_half && row != column) {
-        add(column, row, mirrored(value, header.symmetry));  // NOLINT(*-suspicious-call-argument)
-      }
-    }
   }
   if (scanner.find_line()) {
     scanner.fail(fmt::format("the file goes on after its {} entries", header.entries),
                  "correct the line of sizes");
   }
-  matrix.values = HostArray(values);
+}
+
+std::int64_t count_lines(std::string_view text) {
+  std::int64_t count = 0;
+  for (std::size_t at = 0; at < text.size(); at = std::min(text.find('\n', at), text.size()) + 1) {
+    ++count;
+  }
+  return count;
+}
+
+/// Reads on all threads a long text whose every line is an entry. False for any other.
+template <class T>
+bool read_in_pieces(std::string_view text, const Header& header, CoordinateMatrix& listed) {
+  constexpr std::size_t piece_bytes = 1 << 17;
+  if (text.size() < 2 * piece_bytes || thread_count() == 1) {
+    return false;
+  }
+  std::vector<std::string_view> pieces;
+  for (text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1); !text.empty();) {
+    pieces.push_back(text.substr(0, std::min(text.find('\n', piece_bytes), text.size()) + 1));
+    text.remove_prefix(pieces.back().size());
+  }
+  const auto for_each_piece = [&](const auto& action) {
+    parallel_for(std::ssize(pieces), 1, [&](std::int64_t first, std::int64_t last) {
+      for (std::int64_t piece = first; piece < last; ++piece) {
+        action(piece);
+      }
+    });
+  };
+  std::vector<std::int64_t> starts(pieces.size() + 1);
+  for_each_piece([&](std::int64_t piece) { starts[piece + 1] = count_lines(pieces[piece]); });
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  if (starts.back() != header.entries) {
+    return false;
+  }
+  try {
+    for_each_piece([&](std::int64_t piece) {
+      read_range<T>(Scanner(pieces[piece], ""), header, listed, starts[piece], starts[piece + 1]);
+    });
+  } catch (const Error&) {
+    return false;  // Reading from the top finds the first mistake, and its line.
+  }
+  return true;
+}
+
+/// Gives the values of the array form their places, and a symmetric half the other.
+template <class T>
+CoordinateMatrix expanded(const CoordinateMatrix& listed, const Header& header) {
+  const bool is_half = header.symmetry != Symmetry::general;
+  const auto values = listed.values.values<const T>();
+  const auto for_each_entry = [&](const auto& add) {
+    const std::int32_t below = header.symmetry == Symmetry::skew ? 1 : 0;
+    std::int32_t row = below - 1;
+    std::int32_t column = 0;
+    for (std::size_t entry = 0; entry < values.size(); ++entry) {
+      if (!header.is_array) {
+        row = listed.row[entry];
+        column = listed.column[entry];
+      } else if (++row == header.rows) {
+        ++column;
+        row = is_half ? column + below : 0;
+      }
+      if (!header.is_array || values[entry] != T{}) {
+        add(row, column, values[entry]);
+        if (is_half && row != column) {
+          add(column, row, mirrored(values[entry], header.symmetry));
+        }
+      }
+    }
+  };
+  std::int64_t count = 0;
+  for_each_entry([&](auto...) { ++count; });
+  CoordinateMatrix matrix{header.rows, header.columns, {}, {}, HostArray(dtype_of<T>(), {count})};
+  matrix.row.reserve(count);
+  matrix.column.reserve(count);
+  for_each_entry([&, all = matrix.values.values<T>()](std::int32_t i, std::int32_t j, T value) {
+    all[matrix.row.size()] = value;
+    matrix.row.push_back(i);
+    matrix.column.push_back(j);
+  });
   return matrix;
+}
+
+template <class T>
+CoordinateMatrix read_entries(Scanner& scanner, const Header& header) {
+  const std::size_t places = header.is_array ? 0 : header.entries;
+  CoordinateMatrix listed{header.rows, header.columns, std::vector<std::int32_t>(places),
+                          std::vector<std::int32_t>(places),
+                          HostArray(dtype_of<T>(), {header.entries})};
+  scanner.find_line();
+  if (!read_in_pieces<T>(scanner.rest(), header, listed)) {
+    read_range<T>(scanner, header, listed, 0, header.entries);
+  }
+  if (header.is_array || header.symmetry != Symmetry::general) {
+    return expanded<T>(listed, header);
+  }
+  return listed;
 }
 
 template <class T, class Sum = T>
@@ -310,7 +389,11 @@ CoordinateMatrix parse_matrix_market(std::string_view text, std::string_view nam
 }
 
 CoordinateMatrix read_matrix_market(const std::filesystem::path& path) {
-  return parse_matrix_market(read_file(path), path.string());
+  const InputFile file(path);
+  const HostArray text(uint8, {file.size()});
+  const auto length = static_cast<std::size_t>(file.size());
+  file.read(0, {text.data(), length});
+  return parse_matrix_market({reinterpret_cast<const char*>(text.data()), length}, path.string());
 }
 
 HostArray to_dense(const CoordinateMatrix& matrix) {

@@ -7,14 +7,19 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
+#include <functional>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "io/input_file.hpp"
 #include "support/format.hpp"
+#include "support/host_copy.hpp"
 #include "treadle/io/file.hpp"
 #include "treadle/support/error.hpp"
+#include "treadle/support/parallel.hpp"
 
 namespace treadle {
 namespace {
@@ -225,35 +230,39 @@ class HeaderParser {
   Header header_;
 };
 
-/// Fills `array` from elements whose first axis is the fastest.
-void copy_transposed(const char* source, const HostArray& array) {
-  const Shape& shape = array.shape();
-  const std::int64_t element = array.dtype().bytes();
-  Shape strides(shape.size(), element);
-  for (std::size_t axis = 1; axis < shape.size(); ++axis) {
-    strides[axis] = strides[axis - 1] * shape[axis - 1];
-  }
-  Shape index(shape.size(), 0);
-  std::int64_t from = 0;
-  for (std::int64_t to = 0, end = array.bytes(); to < end; to += element) {
-    std::memcpy(array.data() + to, source + from, element);
-    for (std::size_t axis = shape.size(); axis-- > 0;) {
-      from += strides[axis];
-      if (++index[axis] < shape[axis]) {
-        break;
-      }
-      from -= strides[axis] * std::exchange(index[axis], 0);
-    }
+/// The array whose elements `stored` lists with the first axis the fastest.
+HostArray transposed(const HostArray& stored) {
+  const Shape& shape = stored.shape();
+  const std::int64_t element = stored.dtype().bytes();
+  Shape by_rows(shape.size());
+  Shape by_columns(shape.size());
+  std::exclusive_scan(shape.rbegin(), shape.rend(), by_rows.rbegin(), element, std::multiplies());
+  std::exclusive_scan(shape.begin(), shape.end(), by_columns.begin(), element, std::multiplies());
+  HostArray array(stored.dtype(), shape);
+  copy_strided(array.data(), by_rows, stored.data(), by_columns, shape, element);
+  return array;
+}
+
+/// Reverses a `Word` at the start of each of `count` elements.
+template <class Word>
+void reverse_words(std::byte* first, std::int64_t count, std::int64_t element) {
+  for (std::byte* at = first; at != first + count * element; at += element) {
+    Word word = 0;
+    std::memcpy(&word, at, sizeof word);
+    word = static_cast<Word>(__builtin_bswap64(word) >> (64 - 8 * sizeof word));
+    std::memcpy(at, &word, sizeof word);
   }
 }
 
-void swap_bytes(const HostArray& array, const std::vector<Swap>& swaps) {
+void swap_bytes(const HostArray& array, const Swap& swap) {
   const std::int64_t element = array.dtype().bytes();
-  for (const Swap& swap : swaps) {
-    for (std::int64_t at = swap.offset, end = array.bytes(); at < end; at += element) {
-      std::reverse(array.data() + at, array.data() + at + swap.bytes);
-    }
-  }
+  const auto reverse = swap.bytes == 8   ? reverse_words<std::uint64_t>
+                       : swap.bytes == 4 ? reverse_words<std::uint32_t>
+                       : swap.bytes == 2 ? reverse_words<std::uint16_t>
+                                         : reverse_words<std::uint8_t>;
+  parallel_for(array.size(), 1 << 18, [&](std::int64_t first, std::int64_t last) {
+    reverse(array.data() + first * element + swap.offset, last - first, element);
+  });
 }
 
 std::string describe(DType type);
@@ -294,31 +303,46 @@ std::string describe(DType type) {
   return fmt::format("'{}{}'", type.bytes() == 1 ? '|' : native_order, found->code);
 }
 
-/// Splits `bytes` into the header's text, which is returned, and the elements, which stay.
-std::string_view take_header(std::string_view& bytes, std::string_view name) {
-  const std::size_t length_at = magic.size() + 2;
-  if (!bytes.starts_with(magic) || bytes.size() < length_at + 4) {
-    throw Error(ErrorCode::file, fmt::format("'{}' is not a .npy file", name),
-                "save one array with numpy.save, not numpy.savez or numpy.savetxt");
+/// Bytes in memory, read as an `InputFile` is.
+struct InputBytes {
+  [[nodiscard]] std::int64_t size() const { return std::ssize(bytes); }
+  void read(std::int64_t offset, std::span<std::byte> to) const {
+    std::ranges::copy(std::as_bytes(std::span(bytes)).subspan(offset, to.size()), to.begin());
   }
-  const std::size_t text_at = length_at + (bytes[magic.size()] == 1 ? 2 : 4);
-  std::size_t length = 0;
-  for (std::size_t at = text_at; at-- > length_at;) {
-    length = length << 8U | static_cast<unsigned char>(bytes[at]);
-  }
-  if (length > bytes.size() - text_at) {
-    throw Error(ErrorCode::file, fmt::format("'{}' is cut off in its header", name),
-                "save or copy the file again");
-  }
-  const std::string_view text = bytes.substr(text_at, length);
-  bytes.remove_prefix(text_at + length);
+
+  std::string_view bytes;
+};
+
+std::string text_in(const auto& input, std::int64_t offset, std::int64_t length) {
+  std::string text(length, '\0');
+  input.read(offset, std::as_writable_bytes(std::span(text)));
   return text;
 }
 
-}  // namespace
+/// The header's text, and where the elements start.
+std::pair<std::string, std::int64_t> read_header(const auto& input, std::string_view name) {
+  constexpr std::int64_t length_at = std::ssize(magic) + 2;
+  const std::string start = input.size() < length_at + 4 ? "" : text_in(input, 0, length_at + 4);
+  if (!start.starts_with(magic)) {
+    throw Error(ErrorCode::file, fmt::format("'{}' is not a .npy file", name),
+                "save one array with numpy.save, not numpy.savez or numpy.savetxt");
+  }
+  const std::int64_t text_at = length_at + (start[magic.size()] == 1 ? 2 : 4);
+  std::int64_t length = 0;
+  for (std::int64_t at = text_at; at-- > length_at;) {
+    length = 256 * length + static_cast<unsigned char>(start[at]);
+  }
+  if (length > input.size() - text_at) {
+    throw Error(ErrorCode::file, fmt::format("'{}' is cut off in its header", name),
+                "save or copy the file again");
+  }
+  return {text_in(input, text_at, length), text_at + length};
+}
 
-HostArray parse_npy(std::string_view bytes, std::string_view name) {
-  const Header header = HeaderParser(take_header(bytes, name), name).parse();
+HostArray read_array(const auto& input, std::string_view name) {
+  const auto [text, elements_at] = read_header(input, name);
+  const Header header = HeaderParser(text, name).parse();
+  const std::int64_t bytes = input.size() - elements_at;
   const Shape shape = header.shape.value_or(Shape{});
   // Counted without the empty axes, so that no product of extents can overflow later.
   std::int64_t needed = header.dtype.bytes();
@@ -327,24 +351,28 @@ HostArray parse_npy(std::string_view bytes, std::string_view name) {
     overflows |= __builtin_mul_overflow(needed, std::max<std::int64_t>(extent, 1), &needed);
   }
   const bool is_empty = std::ranges::count(shape, 0) > 0;
-  if (overflows || (!is_empty && needed > static_cast<std::int64_t>(bytes.size()))) {
+  if (overflows || (!is_empty && needed > bytes)) {
     throw Error(ErrorCode::file,
-                fmt::format("'{}' is cut off: it has {} bytes for {} of shape ({})", name,
-                            bytes.size(), header.dtype, fmt::join(shape, ", ")),
+                fmt::format("'{}' is cut off: it has {} bytes for {} of shape ({})", name, bytes,
+                            header.dtype, fmt::join(shape, ", ")),
                 "save or copy the file again");
   }
   HostArray array(header.dtype, shape);
-  if (header.fortran_order) {
-    copy_transposed(bytes.data(), array);
-  } else if (!is_empty) {
-    std::memcpy(array.data(), bytes.data(), array.bytes());
+  input.read(elements_at, {array.data(), static_cast<std::size_t>(array.bytes())});
+  for (const Swap& swap : header.swaps) {
+    swap_bytes(array, swap);
   }
-  swap_bytes(array, header.swaps);
-  return array;
+  return header.fortran_order ? transposed(array) : array;
+}
+
+}  // namespace
+
+HostArray parse_npy(std::string_view bytes, std::string_view name) {
+  return read_array(InputBytes{bytes}, name);
 }
 
 HostArray read_npy(const std::filesystem::path& path) {
-  return parse_npy(read_file(path), path.string());
+  return read_array(InputFile(path), path.string());
 }
 
 void write_npy(const std::filesystem::path& path, const HostArray& array) {

@@ -6,6 +6,7 @@
 
 #include "python/convert.hpp"
 #include "python/runtime.hpp"
+#include "runtime/driver.hpp"
 #include "support/format.hpp"
 #include "treadle/support/error.hpp"
 
@@ -17,6 +18,35 @@ using Code = nb::dlpack::dtype_code;
 constexpr std::array scalar_types{boolean,  int8,    int16,   int32,     int64,
                                   uint8,    uint16,  uint32,  uint64,    float16,
                                   bfloat16, float32, float64, complex64, complex128};
+
+/// The start of DLPack's DLManagedTensorVersioned, whose version and copy flag nanobind passes
+/// over.
+struct Envelope {
+  static constexpr std::uint64_t is_copied = 2;
+
+  /// Null for a capsule from before DLPack 1.0.
+  static Envelope* in(nb::handle capsule) {
+    const char* name = "dltensor_versioned";
+    return PyCapsule_IsValid(capsule.ptr(), name) != 0
+               ? static_cast<Envelope*>(PyCapsule_GetPointer(capsule.ptr(), name))
+               : nullptr;
+  }
+
+  std::uint32_t major, minor;
+  void* manager;
+  void (*deleter)(Envelope*);
+  std::uint64_t flags;
+};
+
+/// A read-only buffer of ours is so only for kernels.
+bool is_read_only(const Array& array) {
+  return !array.is_writable() && (array.is_host() || array.buffer().memory()->is_borrowed);
+}
+
+/// Both protocols ask for a null pointer where there are no elements.
+std::byte* first_element(const Array& array) {
+  return array.size() > 0 ? array.address() : nullptr;
+}
 
 nb::dlpack::dtype dlpack_type(DType type) {
   const Code code = type.is_bool()       ? Code::Bool
@@ -56,9 +86,10 @@ nb::object capsule_of(const Array& array, nb::handle max_version) {
     stride /= array.dtype().bytes();
   }
   const auto [kind, number] = dlpack_device(array);
-  nb::ndarray<nb::array_api, Traits...> tensor(
-      array.address(), shape.size(), shape.data(), nb::cast(array.buffer(), nb::rv_policy::copy),
-      strides.data(), dlpack_type(array.dtype()), kind, number);
+  nb::ndarray<nb::array_api, Traits...> tensor(first_element(array), shape.size(), shape.data(),
+                                               nb::cast(array.buffer(), nb::rv_policy::copy),
+                                               strides.data(), dlpack_type(array.dtype()), kind,
+                                               number);
   return tensor.cast().attr("__dlpack__")(nb::arg("max_version") = max_version);
 }
 
@@ -69,7 +100,8 @@ nb::object export_dlpack(Array array, nb::handle stream, nb::handle max_version,
   if (moves && (nb::cast<int>(device[0]) != nb::device::cpu::value || copy.is(Py_False))) {
     throw nb::buffer_error("the array is on another device than the one asked for");
   }
-  if (moves || copy.is(Py_True)) {
+  const bool copies = moves || copy.is(Py_True);
+  if (copies) {
     const Unlocked unlocked;
     array = to_device(moves ? CommandQueue::host() : array.queue(), array);
   }
@@ -80,8 +112,14 @@ nb::object export_dlpack(Array array, nb::handle stream, nb::handle max_version,
     throw nb::buffer_error("DLPack takes only scalar types; view the array as one");
   }
   hand_over(array, stream);
-  return array.is_writable() || !array.is_host() ? capsule_of<>(array, max_version)
-                                                 : capsule_of<nb::ro>(array, max_version);
+  nb::object capsule = is_read_only(array) ? capsule_of<nb::ro>(array, max_version)
+                                           : capsule_of<>(array, max_version);
+  if (Envelope* envelope = Envelope::in(capsule)) {
+    envelope->flags |= copies ? Envelope::is_copied : 0;
+  } else if (is_read_only(array)) {
+    throw nb::buffer_error("a read-only array needs DLPack 1.0, which can say so");
+  }
+  return capsule;
 }
 
 /// What Numba and `cupy.asarray` read.
@@ -95,7 +133,8 @@ nb::dict cuda_array_interface(const Array& array) {
   interface["shape"] = from_shape(array.shape());
   interface["strides"] = from_shape(array.strides());
   interface["typestr"] = from_dtype(array.dtype()).attr("str");
-  interface["data"] = nb::make_tuple(from_pointer(array.address()), false);
+  interface["descr"] = from_dtype(array.dtype()).attr("descr");
+  interface["data"] = nb::make_tuple(from_pointer(first_element(array)), is_read_only(array));
   interface["stream"] = std::max<std::uintptr_t>(from_pointer(array.queue().handle()), 1);
   return interface;
 }
@@ -139,8 +178,15 @@ CommandQueue queue_for(nb::handle object, const CommandQueue* preferred) {
 Array view_of_dlpack(nb::handle object, const CommandQueue* preferred) {
   const CommandQueue queue = queue_for(object, preferred);
   const nb::object capsule = ask_for_capsule(object, queue);
+  const Envelope* envelope = Envelope::in(capsule);
+  if (envelope != nullptr && envelope->major != 1) {
+    throw Error(ErrorCode::unsupported,
+                fmt::format("the array comes in version {} of DLPack, not 1", envelope->major));
+  }
+  // What is written to a copy would be lost.
+  const bool is_copy = envelope != nullptr && (envelope->flags & Envelope::is_copied) != 0;
   nb::ndarray<> writable;
-  const bool is_writable = nb::try_cast(capsule, writable, false);
+  const bool is_writable = !is_copy && nb::try_cast(capsule, writable, false);
   const auto tensor =
       is_writable ? nb::ndarray<nb::ro>(writable) : nb::cast<nb::ndarray<nb::ro>>(capsule, false);
   const auto* type = std::ranges::find(scalar_types, tensor.dtype(), dlpack_type);

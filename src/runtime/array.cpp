@@ -7,6 +7,7 @@
 #include "runtime/copies.hpp"
 #include "runtime/driver.hpp"
 #include "support/format.hpp"
+#include "support/host_copy.hpp"
 #include "treadle/support/error.hpp"
 
 namespace treadle {
@@ -20,6 +21,11 @@ bool are_alike(const Layout& a, const Layout& b) {
 std::span<std::byte> bytes_of(const Array& host) {
   return {static_cast<std::byte*>(host.buffer().handle()) + host.layout().range().first,
           static_cast<std::size_t>(host.layout().range().last - host.layout().range().first)};
+}
+
+void copy_on_host(const Array& to, const Array& from) {
+  copy_strided(to.address(), to.strides(), from.address(), from.strides(), to.shape(),
+               to.dtype().bytes());
 }
 
 bool has_gaps(const Layout& layout) { return !layout.is_contiguous(layout.order()); }
@@ -47,7 +53,7 @@ Event upload(const Array& to, const Array& host) {
   }
   const Array mirror =
       has_gaps(to.layout()) ? download(to) : Array(CommandQueue::host(), to.layout());
-  runtime::copy_on_host(mirror, host);
+  copy_on_host(mirror, host);
   return send(mirror);
 }
 
@@ -165,7 +171,7 @@ Event Array::set(const Array& source) const {
   }
   const Array host = source.is_host() ? source : download(source);
   if (is_host()) {
-    runtime::copy_on_host(*this, host);
+    copy_on_host(*this, host);
     return queue_.marker();
   }
   return upload(*this, host);

@@ -20,7 +20,8 @@ void check_grid(const runtime::Entry& entry, const Grid& grid) {
     const std::int64_t size = grid.group_size[axis];
     group_fits = group_fits && size >= 1 && size <= device.max_work_item_sizes[axis] &&
                  !__builtin_mul_overflow(items, size, &items);
-    if (grid.groups[axis] > device.max_groups[axis] && !grid.any_group_size) {
+    const bool counts_items = grid.any_group_size && device.backend() == Backend::opencl;
+    if (grid.groups[axis] > device.max_groups[axis] && !counts_items) {
       throw Error(
           ErrorCode::limit,
           fmt::format("kernel '{}': {} groups along axis {} are more than the {} of '{}'",

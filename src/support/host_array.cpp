@@ -1,5 +1,7 @@
 #include "treadle/support/host_array.hpp"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <functional>
@@ -9,6 +11,17 @@
 #include "treadle/support/error.hpp"
 
 namespace treadle {
+namespace {
+
+/// Touching fresh memory a small page at a time takes longer than filling it.
+void prefer_huge_pages(void* start, std::size_t bytes) {
+  constexpr std::size_t huge_page = 2 << 20;
+  if (std::align(huge_page, huge_page, start, bytes) != nullptr) {
+    madvise(start, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+  }
+}
+
+}  // namespace
 
 HostArray::HostArray(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)) {
   constexpr std::size_t alignment = 64;
@@ -27,6 +40,7 @@ HostArray::HostArray(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move
     throw Error(ErrorCode::out_of_memory,
                 fmt::format("cannot allocate {} bytes of host memory", needed));
   }
+  prefer_huge_pages(start, room);
   data_ = {block, static_cast<std::byte*>(std::align(alignment, 1, start, room))};
 }
 

@@ -165,3 +165,28 @@ def test_vector_types_are_pyopencls():
     for key, dtype in cltypes.vec_types.items():
         assert dtype == theirs.vec_types[key]
     assert cltypes.make_int8(*range(8)) == theirs.make_int8(*range(8))
+
+
+def test_sums_and_products_of_truths_are_truths(queue):
+    a, b = np.array([[0, 0, 1, 1], [0, 1, 0, 1]], bool)
+    x, y = (tr.array.to_device(queue, host) for host in (a, b))
+    assert_same(x + y, a + b)
+    assert_same(x * y, a * b)
+    assert_same(True + x, True + a)
+    assert_same(x + 1, (a + 1).astype((x + 1).dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int16, np.int32])
+def test_integer_division_is_exact(cpu_queue, dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    edges = np.array([least, least + 1, -7, -1, 0, 1, 2, 3, 49, most - 1, most]).astype(dtype)
+    values = np.r_[edges, RNG.integers(least, most, 300, dtype)]
+    a, b = np.repeat(values, len(values)), np.tile(values, len(values))
+    a = np.r_[a, a // np.maximum(b, 1) * b]
+    b = np.r_[b, b]
+    x, y = (tr.array.to_device(cpu_queue, host) for host in (a, b))
+    with np.errstate(all="ignore"):
+        assert_same(x // y, a // b)
+        assert_same(x % y, a % b)
+        for divisor in edges:
+            assert_same(x // divisor, a // divisor)

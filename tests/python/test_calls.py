@@ -217,3 +217,60 @@ def test_a_large_call_is_right_for_each_tiny_size(queue):
     for m in (3, 2, 3, 9):
         a = np.arange(530_000 * m, dtype=np.float32).reshape(-1, m)
         assert_array_equal(DOUBLE(queue, a=a)[1][0], doubled(a))
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_repeated_call_is_checked_as_the_first(queue, on_device):
+    knl = tr.make_kernel(LINE, "y[i] = a*x[n - 1 - i]")
+    place = (lambda host: tr.array.to_device(queue, host)) if on_device else np.copy
+    x, y = place(np.arange(40, dtype=np.int8)), place(np.zeros(40, np.int8))
+    for a in (1, 2, 3):
+        assert knl(queue, a=a, x=x, y=y)[1][0] is y
+        assert_array_equal(np.asarray(y), a * np.arange(40)[::-1])
+    knl(queue, a=1, x=y, y=y)
+    assert_array_equal(np.asarray(y), 3 * np.arange(40))
+    with pytest.raises(tr.Error):
+        knl(queue, a=1, x=x, y=y[:39])
+    fixed = np.zeros(40, np.int8)
+    fixed.flags.writeable = False
+    with pytest.raises(tr.Error, match="read-only"):
+        knl(queue, a=1, x=x, y=fixed)
+
+
+def test_a_repeated_call_copies_a_misaligned_array_and_reports_a_fault(queue):
+    knl = tr.make_kernel(LINE, "y[i] = x[k[i]]", [tr.GlobalArg("x", shape=("n",)), ...])
+    x, k = np.arange(9.0), np.arange(9)[::-1].copy()
+    misaligned = np.zeros(73, np.uint8)[1:].view(np.float64)
+    for y in (np.zeros(9), np.zeros(9), misaligned):
+        knl(queue, x=x, k=k, y=y)
+        assert_array_equal(y, x[::-1])
+    with pytest.raises(tr.Error, match="bounds|outside"):
+        knl(queue, x=x, k=k + 1, y=np.zeros(9))
+
+
+def test_a_series_of_short_launches_covers_every_group(cpu_queue):
+    knl = tr.split_iname(tr.make_kernel(LINE, "y[i] = y[i] + 1"), "i", 64, outer_tag="g.0")
+    for length in (70, 9_001, 70_001, 700_001):
+        y = np.zeros(length, np.int64)
+        for _ in range(200):
+            knl(cpu_queue, y=y)
+        assert (y == 200).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.uint8])
+def test_a_kernel_writes_an_image(queue, dtype):
+    a = np.arange(15, dtype=dtype).reshape(3, 5)
+    knl = tr.make_kernel(
+        "{[i, j]: 0 <= i < 3 and 0 <= j < 5}",
+        "out[i, j] = a[i, j] + 1",
+        [tr.ImageArg("out", dtype, shape=(3, 5)), ...],
+    )
+    got = np.zeros_like(a)
+    assert knl(queue, a=a, out=got)[1][0] is got
+    assert_array_equal(got, a + 1)
+    image = tr.image_from_array(queue.context, a, mode="w")
+    knl(queue, a=2 * a, out=image)
+    tr.enqueue_copy(queue, got, image, origin=(0, 0), region=image.shape)
+    assert_array_equal(got, 2 * a + 1)
+    with pytest.raises(tr.Error, match="image"):
+        knl(queue, a=a)

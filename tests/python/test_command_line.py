@@ -54,6 +54,11 @@ def test_devices_lists_the_device_and_one_default(device):
     assert sum("(default)" in line for line in lines) == 1
 
 
+def test_devices_lists_them_when_the_default_is_missing(monkeypatch):
+    monkeypatch.setenv("TREADLE_DEVICE", "cuda:99")
+    assert output_of("devices").startswith("cpu")
+
+
 def test_run_draws_inputs_checks_and_times(device):
     output = output_of(f"run axpy.tr --device {device} --param n=2**10+1 --output z=z.npy")
     assert all(word in output for word in ("correct", "GB/s", "GFLOP/s"))

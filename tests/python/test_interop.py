@@ -67,6 +67,25 @@ def test_dlpack_with_numpy_shares_memory(cpu_queue):
         tr.from_dlpack(host).fill(1)
 
 
+def test_dlpack_keeps_to_its_flags_and_versions(cpu_queue):
+    fixed = np.arange(3.0)
+    fixed.flags.writeable = False
+    with pytest.raises(BufferError):
+        tr.from_dlpack(fixed).__dlpack__()
+
+    class Copying:
+        def __dlpack__(self, **keywords):
+            return tr.array.to_device(cpu_queue, fixed).__dlpack__(**keywords, copy=True)
+
+        def __dlpack_device__(self):
+            return 1, 0
+
+    assert TWICE(cpu_queue, x=Copying())[1][0].get().tolist() == [0, 2, 4]
+    with pytest.raises(tr.Error, match="read-only"):
+        TWICE(cpu_queue, x=fixed, out=Copying())
+    assert np.from_dlpack(tr.array.arange(cpu_queue, 4)[2:2]).shape == (0,)
+
+
 def test_dlpack_copies_to_the_host_on_request(queue):
     ours = tr.array.to_device(queue, np.arange(5))
     assert_array_equal(np.from_dlpack(ours, device="cpu"), np.arange(5))

@@ -74,3 +74,18 @@ def test_spellings(read, text):
 def test_faults_name_their_line(read, text, message):
     with pytest.raises(tr.Error, match=message):
         read(text)
+
+
+def test_a_long_file_gives_the_same_entries_and_names_the_line_of_a_mistake(read):
+    rng = np.random.default_rng(0)
+    places, values = rng.integers(0, 50, (2, 30_000)), rng.integers(-999, 999, 30_000) / 8
+    lines = [f"{i + 1} {j + 1} {value}" for i, j, value in zip(*places, values, strict=True)]
+    expected = np.zeros((50, 50))
+    np.add.at(expected, tuple(places), values)
+    head = BANNER + "coordinate real general\n50 50 30000\n"
+    for gap in ("\n", "\r\n", "\n\n", "\r"):
+        assert_array_equal(read(head + gap.join(lines) + gap), expected)
+    for mistake in ("51 1 1", "% a comment"):
+        lines[25_000] = mistake
+        with pytest.raises(tr.Error, match="line 25003|after 29999"):
+            read(head + "\n".join(lines))

@@ -10,10 +10,10 @@
 #include <cstring>
 #include <limits>
 
-#include "runtime/copies.hpp"
 #include "runtime/cpu/compiler.hpp"
 #include "runtime/cpu/pace.hpp"
 #include "runtime/pool.hpp"
+#include "support/host_copy.hpp"
 #include "treadle/support/error.hpp"
 #include "treadle/support/parallel.hpp"
 

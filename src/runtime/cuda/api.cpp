@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "runtime/build.hpp"
 #include "support/environment.hpp"
 #include "treadle/support/error.hpp"
@@ -117,16 +119,17 @@ const Api& cu() {
 }
 
 void fail(Status status, std::string_view action) {
-  constexpr Status first_fatal = 700;
-  constexpr Status too_many_resources = 701;
-  constexpr Status last_fatal = 719;
-  const bool is_fatal =
-      status >= first_fatal && status <= last_fatal && status != too_many_resources;
+  // After these, the driver's manual asks for a new process.
+  constexpr std::array fatal{226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+  constexpr Status newer_ptx = 222;
+  const char* help = std::ranges::count(fatal, status) > 0
+                         ? "a kernel has failed, and the GPU stays unusable until the process "
+                           "ends; compute-sanitizer shows where"
+                     : status == newer_ptx
+                         ? "update the driver, or name an NVRTC that is no newer in TREADLE_NVRTC"
+                         : "";
   throw Error(status == out_of_memory ? ErrorCode::out_of_memory : ErrorCode::device,
-              fmt::format("CUDA could not {}: {}", action, text_of(status)),
-              is_fatal ? "a kernel has failed, and the GPU stays unusable until the process ends; "
-                         "compute-sanitizer shows where"
-                       : "");
+              fmt::format("CUDA could not {}: {}", action, text_of(status)), help);
 }
 
 Current::Current(Handle context) {

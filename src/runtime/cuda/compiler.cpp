@@ -29,9 +29,11 @@ struct Nvrtc {
                    const char* const*) = nullptr;
   Status (*compile)(Handle, int, const char* const*) = nullptr;
   Status (*destroy)(Handle*) = nullptr;
+  const char* (*describe)(Status) = nullptr;
   Size log_size = nullptr, cubin_size = nullptr, ptx_size = nullptr;
   Text log = nullptr, cubin = nullptr, ptx = nullptr;
 
+  bool has_own_cache = false;
   std::string identity;
   std::vector<int> architectures;
   std::vector<fs::path> include_folders;
@@ -94,6 +96,7 @@ std::optional<Nvrtc> load() {
         library.find(api.create, "nvrtcCreateProgram") &&
         library.find(api.compile, "nvrtcCompileProgram") &&
         library.find(api.destroy, "nvrtcDestroyProgram") &&
+        library.find(api.describe, "nvrtcGetErrorString") &&
         library.find(api.log_size, "nvrtcGetProgramLogSize") &&
         library.find(api.log, "nvrtcGetProgramLog") &&
         library.find(api.cubin_size, "nvrtcGetCUBINSize") &&
@@ -105,6 +108,7 @@ std::optional<Nvrtc> load() {
   int minor = 0;
   int count = 0;
   api.version(&major, &minor);
+  api.has_own_cache = std::pair(major, minor) >= std::pair(12, 9);
   api.count_architectures(&count);
   api.architectures.resize(count);
   api.list_architectures(api.architectures.data());
@@ -147,12 +151,18 @@ constexpr std::array<const char*, stand_in_names.size()> stand_in_texts{
     "",
     ""};
 
-std::string fetch(Handle program, Nvrtc::Size size_of, Nvrtc::Text get) {
+void expect_success(const Nvrtc& api, Status status) {
+  if (status != success) {
+    throw Error(ErrorCode::compile, fmt::format("NVRTC failed: {}", api.describe(status)));
+  }
+}
+
+std::string fetch(const Nvrtc& api, Handle program, Nvrtc::Size size_of, Nvrtc::Text get) {
   std::size_t size = 0;
-  size_of(program, &size);
+  expect_success(api, size_of(program, &size));
   std::string text(size, '\0');
   if (size > 0) {
-    get(program, text.data());
+    expect_success(api, get(program, text.data()));
   }
   return text;
 }
@@ -186,6 +196,10 @@ std::string run(const Nvrtc& api, const Source& source, const std::string& archi
   if (lacks("-std")) {
     flags.emplace_back("--std=c++17");
   }
+  // Its cache repeats ours, and starts the driver, after which a forked child cannot use the GPU.
+  if (api.has_own_cache && lacks("-no-cache")) {
+    flags.emplace_back("--no-cache");
+  }
   for (const fs::path& folder : api.include_folders) {
     flags.push_back("-I" + folder.string());
   }
@@ -193,20 +207,18 @@ std::string run(const Nvrtc& api, const Source& source, const std::string& archi
   std::ranges::transform(flags, options.begin(), &std::string::c_str);
 
   Handle program = nullptr;
-  if (api.create(&program, source.text.c_str(), "kernel.cu", stand_in_names.size(),
-                 stand_in_texts.data(), stand_in_names.data()) != success) {
-    throw Error(ErrorCode::compile, "NVRTC could not take the source");
-  }
+  expect_success(api, api.create(&program, source.text.c_str(), "kernel.cu", stand_in_names.size(),
+                                 stand_in_texts.data(), stand_in_names.data()));
   const auto destroy = [&](Handle* handle) { api.destroy(handle); };
   const std::unique_ptr<Handle, decltype(destroy)> owned(&program, destroy);
   const Status status = api.compile(program, static_cast<int>(options.size()), options.data());
-  log = fetch(program, api.log_size, api.log);
+  log = fetch(api, program, api.log_size, api.log);
   std::erase(log, '\0');
   if (status != success) {
-    throw_build_failure("NVRTC", log);
+    throw_build_failure("NVRTC", log.empty() ? api.describe(status) : log);
   }
-  std::string cubin = fetch(program, api.cubin_size, api.cubin);
-  return cubin.empty() ? fetch(program, api.ptx_size, api.ptx) : cubin;
+  std::string cubin = fetch(api, program, api.cubin_size, api.cubin);
+  return cubin.empty() ? fetch(api, program, api.ptx_size, api.ptx) : cubin;
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "runtime/copies.hpp"
+#include "support/host_copy.hpp"
 #include "treadle/support/parallel.hpp"
 
 namespace treadle::runtime::cuda {

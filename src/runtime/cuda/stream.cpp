@@ -179,6 +179,10 @@ class CudaStream final : public Stream {
   MarkerPointer launch(Entry& entry, const Grid& grid, std::span<const LaunchArgument> arguments,
                        int fault_slot) override {
     auto& function = static_cast<FunctionEntry&>(entry);
+    if (grid.offset != Grid().offset) {
+      throw Error(ErrorCode::unsupported, "a global offset needs an OpenCL device",
+                  "on CUDA, pass the offset as an argument");
+    }
     ArgumentRoom<Address> addresses(arguments.size() + 1);
     ArgumentRoom<void*> pointers(arguments.size() + 1);
     for (const LaunchArgument& argument : arguments) {

@@ -123,7 +123,8 @@ class Preparer {
              "pass a copy that can be written, in the machine's byte order");
     }
     if (use.is_image) {
-      stage(k, Image(queue_, array));
+      stage(k, Image(queue_.context(), ImageFormat::of(array.dtype()), array.shape(),
+                     MemoryAccess::read_write));
     } else if (!is_addressable(array, queue_)) {
       stage(k, empty_like(array));
     }
@@ -196,18 +197,34 @@ class Preparer {
   Prepared prepared_;
 };
 
+std::span<std::byte> bytes_of(const HostArray& array) {
+  return {array.data(), static_cast<std::size_t>(array.bytes())};
+}
+
 Event execute(const Prepared& prepared, const CommandQueue& queue, const Arguments& given) {
   for (const Prepared::Transfer& transfer : prepared.transfers) {
-    if (const auto* copy = std::get_if<Array>(&prepared.staged[transfer.given].value)) {
-      copy->set(std::get<Array>(given[transfer.given].value));
+    const auto& array = std::get<Array>(given[transfer.given].value);
+    const auto& copy = prepared.staged[transfer.given].value;
+    if (const auto* image = std::get_if<Image>(&copy)) {
+      enqueue_copy(queue, *image, bytes_of(array.get()));
+    } else {
+      std::get<Array>(copy).set(array);
     }
   }
   const PassedList passed(prepared.transfers.empty() ? given : prepared.staged);
   Event event = runtime::run_plan(*prepared.plan, queue, passed, prepared.made);
   for (const Prepared::Transfer& transfer : prepared.transfers) {
-    const auto* copy = std::get_if<Array>(&prepared.staged[transfer.given].value);
-    if (transfer.is_written && copy != nullptr) {
-      std::get<Array>(given[transfer.given].value).set(*copy);
+    if (!transfer.is_written) {
+      continue;
+    }
+    const auto& array = std::get<Array>(given[transfer.given].value);
+    const auto& copy = prepared.staged[transfer.given].value;
+    if (const auto* image = std::get_if<Image>(&copy)) {
+      const HostArray pixels(array.dtype(), array.shape());
+      enqueue_copy(queue, bytes_of(pixels), *image);
+      array.set(pixels);
+    } else {
+      array.set(std::get<Array>(copy));
     }
   }
   return event;
@@ -253,9 +270,8 @@ Results results_of(Outcome outcome, const Arguments& arguments) {
   for (const Plan::Output& output : outcome.plan->outputs) {
     if (output.given < 0) {
       results.outputs.emplace_back(output.name, std::move(*made++));
-    } else {
-      const Argument& given = arguments[static_cast<std::size_t>(output.given)];
-      results.outputs.emplace_back(output.name, std::get<Array>(given.value));
+    } else if (const auto* given = std::get_if<Array>(&arguments[output.given].value)) {
+      results.outputs.emplace_back(output.name, *given);
     }
   }
   return results;

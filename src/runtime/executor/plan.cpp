@@ -269,10 +269,13 @@ class Planner {
     Layout layout = in_bytes(argument.layout.dtype, argument.layout.shape, argument.layout.strides);
     if (argument.given >= 0) {
       slot = {Slot::Kind::given, given};
-      if (std::holds_alternative<Image>(arguments_[given].value)) {
-        return;
+      if (!std::holds_alternative<Image>(arguments_[given].value)) {
+        require_alignment(argument);
+      } else if (argument.is_written) {
+        slot.kind = Slot::Kind::written_image;
       }
-      require_alignment(argument);
+    } else if (kernel_.variable(argument.name).kind == VariableKind::image) {
+      refuse(argument.name, "is an image, which the call cannot make", "pass an Image or an array");
     } else if (argument.is_output) {
       slot = {Slot::Kind::output, made_outputs_++};
     } else if (argument.is_written || !argument.declared_strides.empty()) {

@@ -16,12 +16,13 @@ namespace treadle::runtime {
 /// Where a launch's parameter comes from.
 struct Slot {
   enum class Kind : std::uint8_t {
-    constant,   ///< `Plan::constants[index]`
-    converted,  ///< The given number that `Plan::conversions[index]` names.
-    host_loop,  ///< The present value of the loop `Plan::host_loops[index]`.
-    given,      ///< The array or image that is given argument `index`.
-    output,     ///< `Outcome::made[index]`
-    temporary,  ///< `Plan::temporaries[index]`
+    constant,       ///< `Plan::constants[index]`
+    converted,      ///< The given number that `Plan::conversions[index]` names.
+    host_loop,      ///< The present value of the loop `Plan::host_loops[index]`.
+    given,          ///< The array or image that is given argument `index`.
+    written_image,  ///< The image that is given argument `index`.
+    output,         ///< `Outcome::made[index]`
+    temporary,      ///< `Plan::temporaries[index]`
     absent,
   };
   Kind kind = Kind::absent;

@@ -115,6 +115,8 @@ class Run {
         return given.is_array() ? memory(given.array, given.offset)
                                 : LaunchArgument::image(*given.image);
       }
+      case Slot::Kind::written_image:
+        return LaunchArgument::written_image(*arguments_[slot.index].image);
       case Slot::Kind::output:
         return memory(&made_[slot.index], made_[slot.index].offset());
       case Slot::Kind::temporary:

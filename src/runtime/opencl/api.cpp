@@ -59,7 +59,10 @@ std::string name_of(cl_int status) {
       TREADLE_STATUS(INVALID_ARG_SIZE), TREADLE_STATUS(INVALID_KERNEL_ARGS),
       TREADLE_STATUS(INVALID_WORK_GROUP_SIZE), TREADLE_STATUS(INVALID_WORK_ITEM_SIZE),
       TREADLE_STATUS(INVALID_GLOBAL_OFFSET), TREADLE_STATUS(INVALID_OPERATION),
-      TREADLE_STATUS(INVALID_BUFFER_SIZE), TREADLE_STATUS(INVALID_GLOBAL_WORK_SIZE)};
+      TREADLE_STATUS(INVALID_BUFFER_SIZE), TREADLE_STATUS(INVALID_GLOBAL_WORK_SIZE),
+      TREADLE_STATUS(INVALID_DEVICE), TREADLE_STATUS(INVALID_EVENT),
+      TREADLE_STATUS(INVALID_PROGRAM_EXECUTABLE), TREADLE_STATUS(INVALID_QUEUE_PROPERTIES),
+      TREADLE_STATUS(INVALID_IMAGE_FORMAT_DESCRIPTOR), TREADLE_STATUS(MEM_COPY_OVERLAP)};
 #undef TREADLE_STATUS
   // clang-format on
   const auto found = names.find(status);
@@ -96,6 +99,18 @@ Target target_of(cl_device_id id, std::string_view vendor) {
   target.has_float64 =
       property<std::string>(id, CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos;
   return target;
+}
+
+/// The loader passes a call of OpenCL 1.2 to an older driver unchecked, which then crashes.
+bool can_run_kernels(cl_device_id id) {
+  const auto is_old = [](const std::string& version) {
+    return version.starts_with("OpenCL 1.0") || version.starts_with("OpenCL 1.1");
+  };
+  auto* platform = property<cl_platform_id>(id, CL_DEVICE_PLATFORM);
+  return !is_old(info<std::string>(cl().GetPlatformInfo, platform, CL_PLATFORM_VERSION)) &&
+         !is_old(property<std::string>(id, CL_DEVICE_VERSION)) &&
+         property<cl_bool>(id, CL_DEVICE_AVAILABLE) != 0 &&
+         property<cl_bool>(id, CL_DEVICE_COMPILER_AVAILABLE) != 0;
 }
 
 const Device* describe(cl_device_id id, std::string name, const Platform* platform) {
@@ -158,12 +173,16 @@ Discovery discover() {
                 "the OpenCL loader libOpenCL.so.1 is not installed "
                 "(apt install ocl-icd-libopencl1 pocl-opencl-icd)"};
   }
-  Discovery found{.absence =
-                      "no OpenCL driver has a device (apt install pocl-opencl-icd adds one)"};
+  Discovery found{
+      .absence =
+          "no driver of OpenCL 1.2 or later has a device (apt install pocl-opencl-icd adds one)"};
   for (cl_platform_id platform_id : list<cl_platform_id>(cl().GetPlatformIDs)) {
     Platform* platform = describe(platform_id);
     for (cl_device_id id :
          list<cl_device_id>(cl().GetDeviceIDs, platform_id, cl_device_type{CL_DEVICE_TYPE_ALL})) {
+      if (!can_run_kernels(id)) {
+        continue;
+      }
       auto name = fmt::format("opencl:{}:{}", found.platforms.size(), platform->devices.size());
       platform->devices.push_back(describe(id, std::move(name), platform));
     }
@@ -204,6 +223,12 @@ const Device& device_for(cl_device_id id) {
         return *device;
       }
     }
+  }
+  if (!can_run_kernels(id)) {
+    throw Error(ErrorCode::device,
+                fmt::format("'{}' is unavailable, has no compiler or is older than OpenCL 1.2",
+                            property<std::string>(id, CL_DEVICE_NAME)),
+                "'treadle devices' lists the devices that work");
   }
   static std::mutex mutex;
   static auto& others = *new std::map<cl_device_id, const Device*>;

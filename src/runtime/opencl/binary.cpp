@@ -25,7 +25,8 @@ class ClBinary final : public Binary {
         key_for(source, fmt::format("{}\n{}\n{}\n{}", device.platform->version, device.name,
                                     device.version, device.driver_version));
     const auto cached = key ? load_cached(*key) : std::nullopt;
-    if (cached && !cached->empty() && load(*cached)) {
+    const bool is_hand_written = source.entry_points.empty();
+    if (cached && !cached->empty() && load(*cached) && (!is_hand_written || tells_parameters())) {
       return;
     }
     compile(source.text);
@@ -81,6 +82,16 @@ class ClBinary final : public Binary {
     return status == CL_SUCCESS && build() == CL_SUCCESS;
   }
 
+  /// A program that was built from a binary need not, and its calls would then go unchecked.
+  bool tells_parameters() {
+    for (const std::string& name : names()) {
+      if (const auto all = find(name, 0)->parameters(); all && !all->empty()) {
+        return all->front().kind.has_value();
+      }
+    }
+    return true;
+  }
+
   void compile(const std::string& text) {
     const char* start = text.c_str();
     program_.reset(create("take the source", cl().CreateProgramWithSource, context_of(context), 1U,
@@ -130,7 +141,7 @@ std::optional<std::vector<Entry::Parameter>> KernelEntry::parameters() const {
     cl_kernel_arg_address_qualifier space = 0;
     if (cl().GetKernelArgInfo(kernel.get(), k, CL_KERNEL_ARG_ADDRESS_QUALIFIER, sizeof space,
                               &space, nullptr) != CL_SUCCESS) {
-      break;  // A program that was built from a binary need not tell.
+      break;
     }
     all[k].type =
         info<std::string>(cl().GetKernelArgInfo, kernel.get(), k, CL_KERNEL_ARG_TYPE_NAME);

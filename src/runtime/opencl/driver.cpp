@@ -162,6 +162,10 @@ Image Image::from_opencl(const Context& context, void* image) {
   auto* handle = static_cast<cl_mem>(image);
   const auto owner =
       Context::from_opencl(info<void*>(cl().GetMemObjectInfo, handle, CL_MEM_CONTEXT));
+  if (info<std::size_t>(cl().GetImageInfo, handle, CL_IMAGE_ARRAY_SIZE) > 1) {
+    throw Error(ErrorCode::unsupported, "an array of images cannot be passed",
+                "use an image of three dimensions");
+  }
   Shape shape;
   for (const cl_image_info axis : {CL_IMAGE_DEPTH, CL_IMAGE_HEIGHT, CL_IMAGE_WIDTH}) {
     if (const auto extent = info<std::size_t>(cl().GetImageInfo, handle, axis); extent != 0) {

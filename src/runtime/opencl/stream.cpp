@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/opencl/api.hpp"
+#include "runtime/pool.hpp"
 #include "treadle/support/error.hpp"
 
 namespace treadle {
@@ -12,9 +13,15 @@ namespace {
 
 cl_mem handle_of(const auto& resource) { return static_cast<cl_mem>(resource.handle); }
 
-/// A command need not start, and so its event need not end, until its queue is flushed.
+bool has_ended(cl_event event) {
+  return info<cl_int>(cl().GetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS) <= CL_COMPLETE;
+}
+
+/// A command need not start, and so its event need not end, until its queue is flushed. The queue
+/// of an event that has ended may be gone.
 void flush_queue_of(cl_event event) {
-  if (auto* queue = info<cl_command_queue>(cl().GetEventInfo, event, CL_EVENT_COMMAND_QUEUE)) {
+  auto* queue = info<cl_command_queue>(cl().GetEventInfo, event, CL_EVENT_COMMAND_QUEUE);
+  if (queue != nullptr && !has_ended(event)) {
     check(cl().Flush(queue), "flush a queue");
   }
 }
@@ -29,8 +36,7 @@ class ClMarker final : public Marker {
   }
   bool is_complete() override {
     flush_queue_of(event_.get());
-    return info<cl_int>(cl().GetEventInfo, event_.get(), CL_EVENT_COMMAND_EXECUTION_STATUS) <=
-           CL_COMPLETE;
+    return has_ended(event_.get());
   }
   Event::Profile profile(Marker& first) override {
     const auto time = [](Marker& marker, cl_profiling_info key) {
@@ -150,7 +156,17 @@ class ClStream final : public Stream {
     keep_order();
     cl_event event = nullptr;
     const bool is_marked = options.profiling || is_borrowed;
-    check(command(queue_.get(), arguments..., 0, nullptr, is_marked ? &event : nullptr), action);
+    const auto attempt = [&] {
+      return command(queue_.get(), arguments..., 0, nullptr, is_marked ? &event : nullptr);
+    };
+    cl_int status = attempt();
+    if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE) {
+      // A driver may take a buffer's memory only at its first use.
+      synchronize();
+      context.driver()->pool->free_held();
+      status = attempt();
+    }
+    check(status, action);
     MarkerPointer marker = is_marked ? std::make_shared<ClMarker>(event) : nullptr;
     keep_order();
     return marker;

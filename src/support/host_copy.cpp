@@ -1,12 +1,13 @@
+#include "support/host_copy.hpp"
+
 #include <algorithm>
 #include <cstring>
 #include <span>
 #include <vector>
 
-#include "runtime/copies.hpp"
 #include "treadle/support/parallel.hpp"
 
-namespace treadle::runtime {
+namespace treadle {
 namespace {
 
 constexpr std::int64_t bytes_for_a_thread = 1 << 20;
@@ -60,31 +61,35 @@ void copy_bytes(std::byte* to, const std::byte* from, std::int64_t bytes) {
   });
 }
 
-void copy_on_host(const Array& to, const Array& from) {
+void copy_strided(std::byte* to, const Shape& to_strides, const std::byte* from,
+                  const Shape& from_strides, const Shape& shape, std::int64_t bytes) {
   std::vector<Axis> axes;
-  for (std::size_t k = 0; k < to.ndim(); ++k) {
-    if (to.shape()[k] != 1) {
-      axes.push_back({to.shape()[k], to.strides()[k], from.strides()[k]});
+  std::int64_t total = bytes;
+  for (std::size_t k = 0; k < shape.size(); ++k) {
+    total *= shape[k];
+    if (shape[k] != 1) {
+      axes.push_back({shape[k], to_strides[k], from_strides[k]});
     }
   }
+  if (total == 0) {
+    return;
+  }
   std::ranges::sort(axes, std::greater(), [](Axis axis) { return std::abs(axis.to_stride); });
-  std::int64_t bytes = to.dtype().bytes();
   while (!axes.empty() && axes.back().to_stride == bytes && axes.back().from_stride == bytes) {
     bytes *= axes.back().extent;
     axes.pop_back();
   }
   if (axes.empty()) {
-    copy_bytes(to.address(), from.address(), bytes);
+    copy_bytes(to, from, bytes);
     return;
   }
   const Axis outer = axes.front();
-  const std::int64_t grain = bytes_for_a_thread / 4 * outer.extent / to.nbytes();
+  const std::int64_t grain = bytes_for_a_thread / 4 * outer.extent / total;
   parallel_for(outer.extent, grain, [&](std::int64_t first, std::int64_t last) {
     std::vector<Axis> part = axes;
     part.front().extent = last - first;
-    copy_block(to.address() + first * outer.to_stride, from.address() + first * outer.from_stride,
-               part, bytes);
+    copy_block(to + first * outer.to_stride, from + first * outer.from_stride, part, bytes);
   });
 }
 
-}  // namespace treadle::runtime
+}  // namespace treadle
