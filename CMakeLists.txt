@@ -3,6 +3,7 @@ project(treadle VERSION 0.1.0 LANGUAGES CXX)
 
 option(TREADLE_PYTHON "Build the Python module" ${PROJECT_IS_TOP_LEVEL})
 option(TREADLE_TESTS "Build the C++ tests and examples" OFF)
+set(TREADLE_SANITIZE "" CACHE STRING "The value of -fsanitize; see scripts/sanitize")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,6 +17,11 @@ endif()
 # -O3 builds a third slower and runs no faster: the hot loops are in generated code.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(TREADLE_SANITIZE)
+  add_compile_options(-fsanitize=${TREADLE_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${TREADLE_SANITIZE})
+endif()
 
 include(cmake/dependencies.cmake)
 
