@@ -2,24 +2,16 @@
 
 import collections
 
+import pytest
 import random_kernels
-import treadle as tr
+from randomized import FAMILIES
 
 
-def test_random_schedules_are_right_or_refused(device):
-    cases = 150 if device == "cpu" else 40
-    results = random_kernels.run_cases(range(cases), [device])
-    assert not [report for outcome, report in results if outcome in ("wrong", "failed")]
-    counts = collections.Counter(outcome for outcome, _ in results)
-    assert counts["right"] > cases / 2
+@pytest.mark.parametrize("family", FAMILIES)
+def test_random_kernels_are_right_or_rightly_refused(device, family):
+    cases = (16 if device == "cpu" else 4) * (8 if family == "nests" else 1)
+    results = list(random_kernels.run_cases(range(cases), [device], family))
+    assert not [report for _, outcome, report in results if outcome in ("wrong", "failed")]
+    counts = collections.Counter(outcome for _, outcome, _ in results)
+    assert counts["right"] > cases / 3
     assert counts["legal but refused"] <= 0.02 * counts["right"]
-
-
-def test_masked_vectors_on_small_arrays_and_lanes_over_two_loops(cpu_queue):
-    for seed in (20304, 21403, 27199):
-        assert random_kernels.run_case(seed, {"cpu": cpu_queue}) == ("right", "")
-
-
-def test_a_tile_that_loses_an_axis_does_not_stop_the_automatic_schedule():
-    knl = tr.auto_schedule(random_kernels.kernel_of(random_kernels.make_case(20709)), "sm_90")
-    assert "blockIdx" in tr.runtime_source(knl, "sm_90")

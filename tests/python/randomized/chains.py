@@ -1,16 +1,9 @@
-"""Long random chains of transformations on random kernels, compared with the interpreter.
+"""Long chains of transformations. A step that is refused is dropped, and the chain goes on."""
 
-    python tests/python/random_transformations.py FIRST_SEED COUNT [DEVICE]
-
-A step that is refused, at once or when code is generated, is dropped and the chain goes on.
-"""
-
-import random
-import sys
-
-import numpy as np
 import treadle as tr
-from random_kernels import inputs_of, kernel_of, make_case, source_of
+
+from .kernels import inputs_of, kernel_of, make_case
+from .trial import Trial, applying
 
 
 def _draw_step(pick, knl):
@@ -57,53 +50,20 @@ def _draw_step(pick, knl):
     )
 
 
-def _applied(knl, step, device):
-    """The kernel after a step; None if that is refused."""
-    name, arguments, keywords = step
-    try:
-        changed = getattr(tr, name)(knl, *arguments, **keywords)
-        tr.runtime_source(changed, device)
-    except tr.Error as error:
-        if "error[internal]" in str(error):
-            raise
-        return None
-    return changed
+def make(pick, seed):
+    case = make_case(pick)
+    length, state = pick.choice([6, 12, 25]), pick.getstate()
 
+    def schedule(knl, device):
+        pick.setstate(state)
+        for _ in range(length):
+            try:
+                changed = applying([_draw_step(pick, knl)])(knl)
+                tr.runtime_source(changed, device)
+                knl = changed
+            except tr.Error as error:
+                if "error[internal]" in str(error):
+                    raise
+        return knl
 
-def _fault(case, seed, steps, queue, device):
-    inputs = inputs_of(case, seed)
-    knl = kernel_of(case)
-    expected = tr.interpret(knl, **inputs)
-    try:
-        for step in steps:
-            knl = _applied(knl, step, device) or knl
-        knl(queue, **inputs)
-    except tr.Error as error:
-        return str(error)
-    wrong = [v for v in "xy" if not np.allclose(inputs[v], expected[v], 1e-3, 1e-3, True)]
-    return f"{wrong} differ" if wrong else None
-
-
-def fault_of(seed, queue, device):
-    """What went wrong with one case, with the fewest steps that show it; None if nothing did."""
-    case, pick = make_case(seed), random.Random(seed)
-    knl, steps = kernel_of(case), []
-    for _ in range(pick.choice([6, 12, 25])):
-        step = _draw_step(pick, knl)
-        if changed := _applied(knl, step, device):
-            knl = changed
-            steps.append(step)
-    if not (fault := _fault(case, seed, steps, queue, device)):
-        return None
-    for k in reversed(range(len(steps))):
-        if still := _fault(case, seed, fewer := steps[:k] + steps[k + 1 :], queue, device):
-            fault, steps = still, fewer
-    return "\n".join([f"seed {seed}, n = {case.n}: {fault}", *source_of(case), *map(str, steps)])
-
-
-if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:3])
-    named = sys.argv[3] if len(sys.argv) > 3 else "cpu"
-    opened = tr.CommandQueue(named)
-    faults = filter(None, (fault_of(s, opened, named) for s in range(first, first + count)))
-    sys.exit(sum(print(fault, end="\n\n", flush=True) is None for fault in faults) > 0)
+    return Trial(kernel_of(case), inputs_of(case, seed), schedule, tolerance=1e-4)
