@@ -31,6 +31,7 @@ __all__ = [
     "Bench",
     "Contender",
     "Missing",
+    "aligned",
     "build_library",
     "cupy_contender",
     "data_folder",
@@ -165,6 +166,14 @@ def cupy_contender(
     return Contender(run, cupy.cuda.Device().synchronize, result, clock)
 
 
+def aligned(array: np.ndarray) -> np.ndarray:
+    """A copy on a cache line, as Treadle's device arrays are."""
+    room = np.empty(array.nbytes + 64, np.uint8)
+    copy = room[-room.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 def data_folder(name: str) -> Path | None:
     """A folder of third-party inputs under $TREADLE_DATA, or None if it is not there."""
     default = Path(__file__).absolute().parents[2] / "shared" / "data"
@@ -192,13 +201,14 @@ def remembered(key: str, compute: Callable[[], Any]) -> Any:
     return pickle.loads(file.read_bytes())
 
 
-def build_library(source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:
-    """Compiles a peer's C source for this machine and loads it. Raises Missing if that fails."""
+def build_library(source: str, flags: Sequence[str] = (), language: str = "c") -> ctypes.CDLL:
+    """Compiles C or C++ source for this machine and loads it. Raises Missing if that fails."""
     library = build_folder() / f"{hashlib.sha256(repr((source, flags)).encode()).hexdigest()}.so"
     if not library.exists():
         with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
             built = Path(scratch, "peer.so")
-            command = ["cc", "-O3", "-march=native", "-fPIC", "-shared", "-o", built, "-xc", "-"]
+            command = ["cc" if language == "c" else "c++", "-O3", "-march=native", "-fPIC"]
+            command += ["-shared", "-o", str(built), f"-x{language}", "-"]
             done = subprocess.run([*command, *flags], input=source, text=True, capture_output=True)
             if done.returncode:
                 raise Missing(done.stderr.partition("\n")[0])

@@ -10,7 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from bench.harness import Missing, build_folder, build_library, cupy_contender, remembered
+from bench.harness import (
+    Contender,
+    Missing,
+    build_folder,
+    build_library,
+    cupy_contender,
+    remembered,
+)
 
 Call = Callable[[], Any]
 
@@ -152,3 +159,31 @@ def gimmik_on_cuda(a: np.ndarray, b: Any, c: Any) -> Call:
     if not timed:
         raise Missing("it has no kernel for this operator")
     return min(timed, key=lambda entry: entry[0])[1]
+
+
+def gimmik_on_opencl(a: np.ndarray, b: Any, c: Any) -> Call:
+    """The fastest of its kernels, on PyOpenCL's arrays."""
+    import pyopencl
+
+    timed = []
+    for source, meta in gimmik_kernels("OpenCLMatMul", a, b.shape[1]):
+        kernel = pyopencl.Program(b.context, source).build().gimmik_mm
+        sizes = meta["global_work_size"], meta.get("local_work_size")
+        call = functools.partial(kernel, b.queue, *sizes, b.data, c.data)
+        call()
+        b.queue.finish()
+        timed.append((Contender(call, b.queue.finish).seconds(3), call))
+    return min(timed, key=lambda entry: entry[0])[1]
+
+
+def products_on(backend: str) -> dict[str, Callable[..., Call]]:
+    if backend == "cuda":
+        return {"gimmik": gimmik_on_cuda, "cublas": cublas}
+    if backend == "opencl":
+        return {"gimmik": gimmik_on_opencl}
+    return {
+        "gimmik": gimmik_on_cpu,
+        "libxsmm": libxsmm,
+        "libxsmm nt": functools.partial(libxsmm, stream=True),
+        "openblas": openblas,
+    }

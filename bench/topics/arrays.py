@@ -15,12 +15,14 @@ from bench.timing import Entry
 SIZES = {"80Mi": 80 * 2**20, "odd": 12_345_679}
 TINY = 64
 
+GROUP = 256
+
 ADD = """void add({0} float *c, {0} const float *a, {0} const float *b, int n) {{
   int i = {1};
   if (i < n) c[i] = a[i] + b[i];
 }}"""
 OPENCL_ADD = "kernel " + ADD.format("global", "get_global_id(0)")
-CUDA_ADD = "__global__ " + ADD.format("", "threadIdx.x")
+CUDA_ADD = "__global__ " + ADD.format("", "blockIdx.x * blockDim.x + threadIdx.x")
 
 # The least that a processor can do with memory that it reads, on every core.
 READ = """
@@ -149,17 +151,19 @@ def launches(bench: Bench, a: np.ndarray, b: np.ndarray) -> dict[str, Entry]:
     def launch(name: str) -> Contender:
         library = Library(name, bench)
         c, *inputs = map(library.place, (a, a, b))
-        count = np.int32(TINY)
+        count, groups = np.int32(a.size), -(-a.size // GROUP)
         if name == "cupy":
             kernel = library.functions.RawKernel(f'extern "C" {CUDA_ADD}', "add")
-            run = functools.partial(kernel, (1,), (TINY,), (c, *inputs, count))
+            run = functools.partial(kernel, (groups,), (GROUP,), (c, *inputs, count))
         elif bench.is_cuda:
             kernel = tr.cuda.SourceModule(CUDA_ADD, queue=bench.queue).get_function("add")
-            run = functools.partial(kernel, c, *inputs, count, block=(TINY,), grid=(1,))
+            run = functools.partial(kernel, c, *inputs, count, block=(GROUP,), grid=(groups,))
         else:
             program = __import__(name).Program(library.queue.context, OPENCL_ADD).build()
             buffers = [x.data for x in (c, *inputs)]
-            run = functools.partial(program.add, library.queue, (TINY,), (TINY,), *buffers, count)
+            run = functools.partial(
+                program.add, library.queue, (groups * GROUP,), (GROUP,), *buffers, count
+            )
         return Contender(run, library.finish, lambda: c)
 
     names = ["treadle", "cupy" if bench.is_cuda else "pyopencl"]
@@ -178,20 +182,23 @@ def small_arrays(bench: Bench) -> None:
         table.compare("launch", launches(bench, a, b), expected=a + b)
 
 
+def transfer(bench: Bench, name: str, direction: str, x: np.ndarray) -> Contender:
+    library = Library(name, bench)
+    if direction == "upload":
+        return Contender(functools.partial(library.place, x), library.finish)
+    return Contender(x.copy if name == "numpy" else library.place(x).get)
+
+
 def transfers(bench: Bench) -> None:
     table = bench.table("Between NumPy and the device", unit="GB/s")
     peer = "cupy" if bench.is_cuda else "pyopencl"
     x = np.random.default_rng(0).random(2**26, np.float32)
 
-    def move(name: str, direction: str) -> Contender:
-        library = Library(name, bench)
-        run = (
-            library.place(x).get if direction == "download" else functools.partial(library.place, x)
-        )
-        return Contender(run, library.finish)
-
     for direction in bench.select(["upload", "download"]):
-        entries = {name: functools.partial(move, name, direction) for name in ("treadle", peer)}
+        entries = {
+            name: functools.partial(transfer, bench, name, direction, x)
+            for name in ("treadle", peer)
+        }
         table.compare(direction, entries, expected=x, work=x.nbytes)
 
 

@@ -21,6 +21,7 @@ from bench.harness import (
     Bench,
     Contender,
     Missing,
+    aligned,
     build_folder,
     build_library,
     cupy_contender,
@@ -91,13 +92,11 @@ class Memory:
             for part in cupy.split(self.random, 8):
                 part[:] = cupy.random.random(part.size, dtype)
         else:
-            self.random, self.spare = self._aligned(self.size), self._aligned(5 * self.size // 4)
+            self.random, self.spare = (
+                aligned(np.zeros(size, dtype)) for size in (self.size, 5 * self.size // 4)
+            )
             draws = np.random.default_rng(0).random(1_000_003, dtype)
             self.random[:] = np.resize(draws, self.size)
-
-    def _aligned(self, size: int) -> np.ndarray:
-        room = np.empty(size + 64, self.dtype)
-        return room[-room.ctypes.data % 64 // self.dtype.itemsize :][:size]
 
     def for_treadle(self, array: Any) -> Any:
         """The same elements. CuPy's own array would tie each call to CuPy's stream."""
@@ -160,17 +159,6 @@ def our_calls(
     }
 
 
-def peer_products(bench: Bench) -> dict[str, Callable[..., peers.Call]]:
-    if bench.is_cuda:
-        return {"gimmik": peers.gimmik_on_cuda, "cublas": peers.cublas}
-    return {
-        "gimmik": peers.gimmik_on_cpu,
-        "libxsmm": peers.libxsmm,
-        "libxsmm nt": functools.partial(peers.libxsmm, stream=True),
-        "openblas": peers.openblas,
-    }
-
-
 def precise(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a.astype(np.longdouble) @ b.astype(np.longdouble)
 
@@ -187,7 +175,10 @@ def streamed(bench: Bench, memory: Memory, a: np.ndarray) -> tuple[dict[str, Mea
     calls = our_calls(
         bench, lambda: tr.make_constant_matmul(a), b=memory.for_treadle(b), c=memory.for_treadle(c)
     )
-    calls |= {name: functools.partial(peer, a, b, c) for name, peer in peer_products(bench).items()}
+    calls |= {
+        name: functools.partial(peer, a, b, c)
+        for name, peer in peers.products_on(bench.queue.device.backend).items()
+    }
     expected = precise(a, sample(b))
     row = bench.measure(
         contenders_on(bench, c, calls), expected=expected, tolerance=tolerance_of(a.dtype)
@@ -235,7 +226,7 @@ def separate_flux(bench: Bench, g: Any) -> peers.Call:
 
 def fastest_product(bench: Bench, a: np.ndarray, b: Any, c: Any) -> peers.Call:
     timed = []
-    for peer in peer_products(bench).values():
+    for peer in peers.products_on(bench.queue.device.backend).values():
         try:
             call = peer(a, b, c)
         except (ImportError, Missing):

@@ -1,0 +1,1 @@
+"""Every feature at three sizes, through Python, C++ and the command line."""
