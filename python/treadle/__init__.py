@@ -55,6 +55,7 @@ _LAZY = {
     "parse_kernel_file": "_core",
     "read_kernel_file": "_core",
     "to_file_text": "_core",
+    "to_python_text": "_core",
     "without_schedule": "_core",
     "write_kernel_file": "_core",
     "auto": "_variables",

@@ -159,8 +159,7 @@ def t_unit_to_python(
     t_unit: Kernel, *, var_name: str = "t_unit", return_preamble_and_body_separately: bool = False
 ) -> str | tuple[str, str]:
     """Python source that makes the kernel again."""
-    preamble = "import treadle as lp"
-    body = f"{var_name} = lp.parse_kernel_file({_core.to_file_text(t_unit)!r})"
+    preamble, body = _core.to_python_text(t_unit, var_name).split("\n\n", 1)
     return (preamble, body) if return_preamble_and_body_separately else f"{preamble}\n\n{body}"
 
 

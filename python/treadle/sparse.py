@@ -126,6 +126,21 @@ class Matrix:
         """The conjugate transpose."""
         return Matrix(None, self._stored.adjoint()) if self.dtype.kind == "c" else self.T
 
+    def tune(
+        self,
+        x: Any = None,
+        *,
+        budget: float = 10.0,
+        progress: bool | None = None,
+        remember: bool = True,
+    ) -> Matrix:
+        """A copy with the storage and schedule that multiply `x`, or a random vector, fastest."""
+        return Matrix(None, self._stored.tune(x, budget, progress, remember))
+
+    def explain(self, x: Any = None) -> Any:
+        """The rate of the product with `x`, or with a random vector, and what bounds it."""
+        return self._stored.explain(x)
+
     def set_values(self, values: Any) -> None:
         """Gives the entries new values, in the order of those that the matrix was made from.
 

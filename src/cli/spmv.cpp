@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <complex>
 #include <optional>
@@ -73,7 +75,11 @@ void multiply(const Options& options) {
   const std::optional<std::string> output = file_of(options, "--output", "y");
   const CommandQueue queue(options.text("--device"));
   const CoordinateMatrix entries = read_matrix_market(options.text("file"));
-  const sparse::Matrix matrix(queue, entries);
+  sparse::Matrix matrix(queue, entries);
+  if (options.has("--tune")) {
+    matrix = matrix.tune(
+        {}, {.budget = options.number("--tune", 0), .progress_bar = isatty(STDERR_FILENO) != 0});
+  }
   fmt::print("{} x {}, {} entries of {} in {} bytes\n{}\n", matrix.rows(), matrix.columns(),
              matrix.nnz(), matrix.dtype(), matrix.nbytes(), matrix.format());
   const HostArray y =
@@ -91,6 +97,7 @@ const Command command{
     "Multiplies a sparse matrix by a vector. With no input it checks and times the product.",
     {{"file", "FILE", "The matrix, as a Matrix Market file"},
      device_option(),
+     {"--tune", "SECONDS", "First searches so long for a faster storage and schedule"},
      {"--input,-i", "x=FILE", "The vector, or one in each column, as a .npy file"},
      {"--output,-o", "y=FILE", "Writes the product as a .npy file"}},
     multiply};

@@ -26,13 +26,15 @@ void run(const Options& options) {
                           .remember = !options.has("--again"),
                           .progress_bar = isatty(STDERR_FILENO) != 0,
                           .keep_going = [](const TuneProgress&) { return interrupted == 0; }});
-  write_output(options, to_file_text(job.file));
+  write_output(options,
+               options.has("--python") ? to_python_text(job.file.kernel) : to_file_text(job.file));
 }
 
 const Command command{
     "tune", "Searches for the fastest schedule, and writes the kernel file with it.",
     call_options({{"--budget", "SECONDS", "How long to search; 10 by default"},
                   {"--again", "", "Search even if a result is remembered"},
+                  {"--python", "", "Write a Python script instead"},
                   {"--output,-o", "FILE", "Where to write; standard output by default"}}),
     run};
 

@@ -140,6 +140,8 @@ void bind_functions(nb::module_& module) {
   module.def(
       "to_file_text", [](const Kernel& kernel) { return to_file_text(KernelFile{kernel}); },
       "kernel"_a, "The text of a kernel file that holds the kernel and its schedule.");
+  module.def("to_python_text", to_python_text, "kernel"_a, "variable"_a = "knl",
+             "A script that makes the kernel again, with a line for each transformation.");
   module.def(
       "parse_kernel_file", [](std::string_view text) { return parse_kernel_file(text).kernel; },
       "text"_a, "The kernel in the text of a kernel file.");

@@ -9,6 +9,7 @@
 #include "python/bindings.hpp"
 #include "python/convert.hpp"
 #include "python/interop.hpp"
+#include "python/tune.hpp"
 
 namespace treadle::python {
 namespace {
@@ -94,6 +95,24 @@ void set_values(const PythonMatrix& self, nb::handle values) {
   without_gil([&] { self.matrix.set_values(array); });
 }
 
+std::optional<Array> vector_of(const PythonMatrix& self, nb::handle x) {
+  return x.is_none() ? std::nullopt : std::optional(array_of(x, self.matrix.queue()).array);
+}
+
+PythonMatrix tune(const PythonMatrix& self, nb::handle x, double budget, nb::handle progress,
+                  bool remember) {
+  const std::optional<Array> given = vector_of(self, x);
+  TuneOptions options = tune_options(budget);
+  options.remember = remember;
+  options.progress_bar = progress.is_none() ? options.progress_bar : bool(nb::bool_(progress));
+  return {without_gil([&] { return self.matrix.tune(given, options); }), self.queue};
+}
+
+Explanation explain(const PythonMatrix& self, nb::handle x) {
+  const std::optional<Array> given = vector_of(self, x);
+  return without_gil([&] { return self.matrix.explain(given); });
+}
+
 nb::tuple to_csr(const PythonMatrix& self) {
   const sparse::Csr csr = without_gil([&] { return self.matrix.to_csr(); });
   return nb::make_tuple(to_numpy(csr.values), to_numpy(csr.colidx), to_numpy(csr.rowptr));
@@ -126,6 +145,8 @@ const Bindings bindings(Stage::features, [](nb::module_& module) {
                   any())
       .def_static("from_file", from_file, any(), any(), any())
       .def("matvec", matvec, any(), any(), any(), any())
+      .def("tune", tune, any(), any(), any(), any())
+      .def("explain", explain, any())
       .def("set_values", set_values)
       .def("to_csr", to_csr)
       .def("transpose", derived<&Matrix::transpose>)

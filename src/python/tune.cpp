@@ -10,6 +10,7 @@
 #include "python/call.hpp"
 #include "python/convert.hpp"
 #include "python/interop.hpp"
+#include "python/tune.hpp"
 #include "treadle/support/error.hpp"
 #include "treadle/transform/registry.hpp"
 #include "treadle/tune/explain.hpp"
@@ -62,9 +63,7 @@ void take_option(const Kernel& kernel, const nb::dict& keywords, const char* nam
 }
 
 Kernel tune_on(const Kernel& kernel, nb::handle device, double budget, const nb::kwargs& keywords) {
-  TuneOptions options{.budget = budget,
-                      .progress_bar = isatty(STDERR_FILENO) != 0,
-                      .keep_going = is_not_interrupted};
+  TuneOptions options = tune_options(budget);
   take_option(kernel, keywords, "progress", options.progress_bar);
   take_option(kernel, keywords, "remember", options.remember);
   const CommandQueue queue = to_queue(device);
@@ -78,6 +77,34 @@ Explanation explain_on(const Kernel& kernel, nb::handle device, const nb::kwargs
   const CallArguments given = to_arguments(kernel, queue, keywords);
   const nb::gil_scoped_release released;
   return explain(kernel, queue, given.arguments);
+}
+
+/// A sparse matrix tunes and explains itself, on its own device.
+nb::object method_of_matrix(nb::handle matrix, nb::handle device, const char* name) {
+  if (!nb::isinstance(matrix, nb::module_::import_("treadle.sparse").attr("Matrix"))) {
+    throw Error(ErrorCode::argument_type, std::string(name) +
+                                              "() takes a kernel or a sparse matrix first, not " +
+                                              nb::inst_name(matrix).c_str());
+  }
+  const std::string own = to_queue(matrix.attr("queue")).device().id;
+  if (!device.is_none() && to_queue(device).device().id != own) {
+    throw Error(ErrorCode::argument_value, "the matrix is on another device, " + own,
+                "leave out the queue");
+  }
+  return matrix.attr(name);
+}
+
+nb::object tune_any(nb::handle subject, nb::handle device, double budget,
+                    const nb::kwargs& keywords) {
+  return nb::isinstance<Kernel>(subject)
+             ? nb::cast(tune_on(nb::cast<const Kernel&>(subject), device, budget, keywords))
+             : method_of_matrix(subject, device, "tune")("budget"_a = budget, **keywords);
+}
+
+nb::object explain_any(nb::handle subject, nb::handle device, const nb::kwargs& keywords) {
+  return nb::isinstance<Kernel>(subject)
+             ? nb::cast(explain_on(nb::cast<const Kernel&>(subject), device, keywords))
+             : method_of_matrix(subject, device, "explain")(**keywords);
 }
 
 void bind_explanation(nb::module_& module) {
@@ -118,14 +145,21 @@ const Bindings bindings(Stage::features, [](nb::module_& module) {
              "The kernel with a schedule for a queue's device. Nothing is measured.\n\n"
              "Keywords give the usual sizes, or all the arguments of a call.");
   module.def(
-      "tune", tune_on, nb::arg(), nb::arg().none() = nb::none(), "budget"_a = TuneOptions{}.budget,
+      "tune", tune_any, nb::arg(), nb::arg().none() = nb::none(), "budget"_a = TuneOptions{}.budget,
       "arguments"_a,
-      "The kernel with the fastest schedule that is found in ``budget`` seconds.\n\n"
+      "The kernel or sparse matrix with the fastest schedule found in ``budget`` seconds.\n\n"
       "Keywords are the arguments of a call, which are left as they are. ``progress`` turns the\n"
       "bar on or off, and ``remember=False`` searches again. Ctrl-C keeps the best so far.");
-  module.def("explain", explain_on, nb::arg(), nb::arg().none() = nb::none(), "arguments"_a,
+  module.def("explain", explain_any, nb::arg(), nb::arg().none() = nb::none(), "arguments"_a,
              "Runs the kernel on copies of the arguments, and tells what bounds it.");
 });
 
 }  // namespace
+
+TuneOptions tune_options(double budget) {
+  return {.budget = budget,
+          .progress_bar = isatty(STDERR_FILENO) != 0,
+          .keep_going = is_not_interrupted};
+}
+
 }  // namespace treadle::python

@@ -75,32 +75,51 @@ void find_bound(Explanation& result, double effort, bool is_serial) {
       is_serial && result.share_of_limit < near_limit ? Limit::dependence : tightest->first;
 }
 
+/// All but the notes on the schedule.
+Explanation measure(const Kernel& kernel, const CommandQueue& queue, const BoundCall& call,
+                    const tuning::Work& work, bool is_serial) {
+  Explanation result{.kernel = kernel.name(),
+                     .device = fmt::format("{} ({})", queue.device().id, queue.device().name),
+                     .is_automatic = !has_schedule(kernel),
+                     .type = work.type,
+                     .operations = work.operations,
+                     .bytes = work.bytes,
+                     .launches = work.launches,
+                     .is_estimate = work.is_estimate};
+  result.schedule = (result.is_automatic ? call.kernel() : kernel).steps();
+  call();  // The first one also touches new pages.
+  queue.finish();
+  result.seconds = tuning::time_call(call, queue, 0.2);
+  result.limits = measure_limits(queue, work.type, static_cast<std::int64_t>(work.footprint));
+  find_bound(result, work.effort, is_serial);
+  return result;
+}
+
 }  // namespace
+
+Explanation tuning::explain_counted(const Kernel& kernel, const CommandQueue& queue,
+                                    const Arguments& arguments, double operations, DType type) {
+  const BoundCall call = Executor(kernel).bind(queue, arguments);
+  Work work = count_traffic(call);
+  work.type = type;
+  work.operations = work.effort = operations;
+  return measure(kernel, queue, call, work, false);
+}
 
 Explanation explain(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments) {
   const Arguments copies = tuning::own_copies(kernel, queue, arguments);
   const BoundCall call = Executor(kernel).bind(queue, copies);
-  Explanation result{.kernel = kernel.name(),
-                     .device = fmt::format("{} ({})", queue.device().id, queue.device().name),
-                     .is_automatic = !has_schedule(kernel)};
-  const Kernel plain = result.is_automatic ? kernel : without_schedule(kernel);
+  const Kernel plain = has_schedule(kernel) ? without_schedule(kernel) : kernel;
   const schedule::Problem problem = runtime::problem_of(plain, queue, copies);
-  result.schedule = (result.is_automatic ? call.kernel() : kernel).steps();
-  const bool is_serial = note_dependences(problem, result.notes);
+  std::vector<std::string> notes;
+  const bool is_serial = note_dependences(problem, notes);
+  Explanation result = measure(kernel, queue, call, tuning::count_work(call), is_serial);
+  result.notes = std::move(notes);
   if (result.is_automatic) {
     for (const std::string& refusal : schedule::choose_checked(problem).refusals) {
       result.notes.push_back("a schedule was refused; " + refusal);
     }
   }
-  const tuning::Work work = tuning::count_work(call);
-  result.type = work.type;
-  result.operations = work.operations;
-  result.bytes = work.bytes;
-  result.launches = work.launches;
-  result.is_estimate = work.is_estimate;
-  result.seconds = tuning::time_call(call, queue, 0.2);
-  result.limits = measure_limits(queue, work.type, static_cast<std::int64_t>(work.footprint));
-  find_bound(result, work.effort, is_serial);
   if (result.bound_by != Limit::dependence && result.share_of_limit < near_limit / 2) {
     result.notes.emplace_back(
         "this is far from every limit; scattered accesses, short loops or scalar code are the "

@@ -31,7 +31,7 @@ Arguments own_copies(const Kernel& kernel, const CommandQueue& queue, const Argu
   return copies;
 }
 
-double time_call(const BoundCall& call, const CommandQueue& queue, double duration) {
+double time_call(const std::function<void()>& call, const CommandQueue& queue, double duration) {
   const auto time_batch = [&](std::int64_t count) {
     const Stopwatch watch;
     for (std::int64_t k = 0; k < count; ++k) {
@@ -41,6 +41,7 @@ double time_call(const BoundCall& call, const CommandQueue& queue, double durati
     return watch.seconds() / static_cast<double>(count);
   };
   constexpr double batches = 8;
+  constexpr double long_call = 0.25;  // Past this, one call is measurement enough.
   const Stopwatch total;
   std::int64_t count = 1;
   std::vector<double> times{time_batch(count)};
@@ -49,7 +50,7 @@ double time_call(const BoundCall& call, const CommandQueue& queue, double durati
     count *= 4;
     times[0] = time_batch(count);
   }
-  while (total.seconds() < duration || times.size() < 2) {
+  while (total.seconds() < duration || (times.size() < 2 && times[0] < long_call)) {
     times.push_back(time_batch(count));
   }
   const auto middle = times.begin() + (std::ssize(times) - 1) / 2;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <string>
 
 #include "schedule/strategy.hpp"
@@ -24,7 +25,8 @@ class Stopwatch {
                                    const Arguments& arguments);
 
 /// The median time of one call, from repeating it for about `duration` seconds.
-[[nodiscard]] double time_call(const BoundCall& call, const CommandQueue& queue, double duration);
+[[nodiscard]] double time_call(const std::function<void()>& call, const CommandQueue& queue,
+                               double duration);
 
 /// `kernel` after the steps of `scheduled`, which was made from its typed form.
 [[nodiscard]] Kernel with_steps(const Kernel& kernel, const std::vector<Step>& steps);

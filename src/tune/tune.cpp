@@ -1,9 +1,6 @@
 #include "treadle/tune/tune.hpp"
 
 #include <algorithm>
-#include <cstdio>
-#include <memory>
-#include <optional>
 #include <set>
 #include <string>
 
@@ -11,20 +8,16 @@
 #include "support/format.hpp"
 #include "treadle/lower/lower.hpp"
 #include "treadle/parse/kernel_file.hpp"
-#include "treadle/runtime/cache.hpp"
 #include "treadle/support/error.hpp"
 #include "treadle/transform/registry.hpp"
-#include "treadle/verify/auto_test.hpp"
+#include "tune/search.hpp"
 #include "tune/trial.hpp"
 
 namespace treadle {
 namespace {
 
-using tuning::Stopwatch;
-
-/// The share of its time that a candidate must save to count as faster.
-constexpr double clear_gain = 0.03;
-constexpr double longest_measurement = 0.1;
+/// The candidate that is the kernel as it was given. The others are steps.
+constexpr const char* own_schedule = "own";
 
 /// The steps of the first schedule that passes the checks and also applies to `kernel`, which may
 /// lack the types that some steps need.
@@ -36,195 +29,47 @@ std::vector<Step> automatic_steps(const Kernel& kernel, const schedule::Problem&
   return schedule::choose(problem, accept).kernel.value_or(problem.kernel).steps();
 }
 
-struct Contender {
-  Kernel kernel;  ///< The user's, with a schedule.
-  BoundCall call;
-  double seconds = 0;
-};
-
-class Search {
- public:
-  Search(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments,
-         const TuneOptions& options)
-      : kernel_(kernel),
-        plain_(has_schedule(kernel) ? without_schedule(kernel) : kernel),
-        queue_(queue),
-        options_(options),
-        given_(tuning::own_copies(kernel, queue, arguments)),
-        problem_(runtime::problem_of(plain_, queue, given_)),
-        duration_(std::clamp(options.budget / 100, 0.005, longest_measurement)) {}
-
-  Kernel run() {
-    const CacheKey key = cache_key();
-    if (const std::optional<Kernel> known = options_.remember ? recall(key) : std::nullopt) {
-      return *known;
+/// What the strategies offer, each once, without `automatic`.
+std::vector<std::string> other_schedules(const schedule::Problem& problem,
+                                         const std::string& automatic) {
+  std::vector<std::string> all;
+  std::set<std::string> seen{automatic};
+  const auto add = [&](const Kernel& kernel) {
+    if (const auto [text, is_new] = seen.insert(to_file_text(kernel.steps())); is_new) {
+      all.push_back(*text);
     }
-    const bool is_complete = search();
-    if (options_.progress_bar) {
-      fmt::print(stderr, "\n");
-    }
-    if (is_complete && options_.remember) {
-      const std::vector<Step> steps = best_->kernel.steps();
-      const bool is_own = &best_->kernel.statements() == &kernel_.statements();
-      store_cached(
-          key, is_own ? own_schedule
-                      : to_file_text({steps.begin() + std::ssize(plain_.steps()), steps.end()}));
-    }
-    return best_->kernel;
-  }
-
- private:
-  static constexpr const char* own_schedule = "own";
-
-  [[nodiscard]] CacheKey cache_key() const {
-    std::string sizes;
-    for (const auto& [name, size] : problem_.sizes) {
-      sizes += fmt::format("{}={} ", name, size);
-    }
-    const Device& device = queue_.device();
-    return {
-        "tuned",     canonical_text(kernel_), canonical_text(problem_.typed),     sizes, device.id,
-        device.name, device.driver_version,   std::to_string(device.target.cores)};
-  }
-
-  [[nodiscard]] std::optional<Kernel> recall(const CacheKey& key) const {
-    const std::optional<std::string> text = load_cached(key);
-    if (!text || *text == own_schedule) {
-      return text ? std::optional(kernel_) : std::nullopt;
-    }
+  };
+  for (const schedule::Strategy* strategy : schedule::strategies()) {
     try {
-      Kernel kernel = plain_;
-      for (const Step& step : parse_steps(*text)) {
-        kernel = apply_step(kernel, step);
+      const std::optional<Kernel> usual = strategy->schedule(problem);
+      if (usual && strategy->rank != schedule::Rank::last_resort) {
+        add(*usual);
       }
-      return kernel;
+      if (strategy->candidates != nullptr) {
+        std::ranges::for_each(strategy->candidates(problem), add);
+      }
     } catch (const Error&) {
-      return std::nullopt;  // Another version stored it.
+      continue;  // The strategy does not apply.
     }
   }
+  return all;
+}
 
-  /// Runs the kernel once on fresh copies. Outputs that are left out start as zeros.
-  [[nodiscard]] Contender start(const Kernel& kernel) const {
-    Contender contender{kernel, Executor(kernel, {.auto_schedule = false})
-                                    .bind(queue_, tuning::own_copies(kernel, queue_, given_))};
-    for (const auto& [name, array] : contender.call.results().outputs) {
-      if (std::ranges::count(given_, name, &Argument::name) == 0) {
-        array.set(zeros_like(array));
-      }
+/// Runs the kernel once on fresh copies. Outputs that are left out start as zeros.
+tuning::Contender start(const Kernel& kernel, const CommandQueue& queue, const Arguments& given) {
+  const BoundCall call = Executor(kernel, {.auto_schedule = false})
+                             .bind(queue, tuning::own_copies(kernel, queue, given));
+  tuning::Contender contender{call, {}};
+  for (const auto& [name, array] : call.results().outputs) {
+    if (std::ranges::count(given, name, &Argument::name) == 0) {
+      array.set(zeros_like(array));
     }
-    contender.call();
-    queue_.finish();
-    return contender;
+    contender.outputs.push_back(array);
   }
-
-  [[nodiscard]] bool agrees(const Contender& contender) const {
-    const auto& outputs = contender.call.results().outputs;
-    return outputs.size() == expected_.size() &&
-           std::ranges::equal(outputs, expected_,
-                              [](const auto& output, const HostArray& expected) {
-                                return !find_mismatch(output.second.get(), expected);
-                              });
-  }
-
-  [[nodiscard]] std::vector<Kernel> candidates() const {
-    std::vector<std::vector<Kernel>> lists;
-    for (const schedule::Strategy* strategy : schedule::strategies()) {
-      std::vector<Kernel>& list = lists.emplace_back();
-      try {
-        const std::optional<Kernel> usual = strategy->schedule(problem_);
-        if (usual && strategy->rank != schedule::Rank::last_resort) {
-          list.push_back(*usual);
-        }
-        for (const Kernel& other : strategy->candidates != nullptr ? strategy->candidates(problem_)
-                                                                   : std::vector<Kernel>{}) {
-          list.push_back(other);
-        }
-      } catch (const Error&) {
-        continue;  // The strategy does not apply.
-      }
-    }
-    std::vector<Kernel> all;
-    std::set<std::string> seen{to_file_text(first_steps_)};
-    for (const std::vector<Kernel>& list : lists) {
-      std::ranges::copy_if(list, std::back_inserter(all), [&](const Kernel& kernel) {
-        return seen.insert(to_file_text(kernel.steps())).second;
-      });
-    }
-    return all;
-  }
-
-  void consider(const Kernel& scheduled) {
-    try {
-      Contender contender = start(tuning::with_steps(plain_, scheduled.steps()));
-      if (!agrees(contender) ||
-          tuning::time_call(contender.call, queue_, duration_ / 4) > 1.1 * best_->seconds) {
-        return;
-      }
-      // In turn with the best, so that a change in the machine's speed favours neither.
-      constexpr int rounds = 3;
-      for (int round = 0; round < rounds; ++round) {
-        best_->seconds = tuning::time_call(best_->call, queue_, duration_ / rounds);
-        contender.seconds = tuning::time_call(contender.call, queue_, duration_ / rounds);
-        if (contender.seconds > (1 - clear_gain) * best_->seconds) {
-          return;
-        }
-      }
-      best_ = std::make_unique<Contender>(std::move(contender));
-    } catch (const Error&) {
-      return;  // It was refused, or failed to build or launch.
-    }
-  }
-
-  /// Returns false if it was stopped.
-  bool search() {
-    if (!has_schedule(kernel_)) {
-      first_steps_ = automatic_steps(plain_, problem_);
-    }
-    best_ = std::make_unique<Contender>(
-        start(has_schedule(kernel_) ? kernel_ : tuning::with_steps(plain_, first_steps_)));
-    for (const auto& [name, array] : best_->call.results().outputs) {
-      expected_.push_back(array.copy().get());
-    }
-    const std::vector<Kernel> others = candidates();
-    TuneProgress progress{.candidates = others.size()};
-    progress.first_seconds = best_->seconds = tuning::time_call(best_->call, queue_, duration_);
-    while (report(progress)) {
-      if (progress.tried == others.size() || progress.elapsed >= options_.budget) {
-        return true;
-      }
-      consider(others[progress.tried++]);
-    }
-    return false;
-  }
-
-  bool report(TuneProgress& progress) const {
-    progress.elapsed = watch_.seconds();
-    progress.best_seconds = best_->seconds;
-    if (options_.progress_bar) {
-      constexpr double length = 24;
-      const double share = std::max(
-          static_cast<double>(progress.tried + 1) / static_cast<double>(progress.candidates + 1),
-          progress.elapsed / std::max(options_.budget, progress.elapsed));
-      fmt::print(stderr, "\r{} [{:<24}] {}/{}, {} a call (from {})   ", kernel_.name(),
-                 std::string(static_cast<std::size_t>(share * length), '#'), progress.tried,
-                 progress.candidates, tuning::time_text(progress.best_seconds),
-                 tuning::time_text(progress.first_seconds));
-    }
-    return !options_.keep_going || options_.keep_going(progress);
-  }
-
-  const Stopwatch watch_;
-  const Kernel& kernel_;
-  const Kernel plain_;
-  const CommandQueue& queue_;
-  const TuneOptions& options_;
-  const Arguments given_;
-  const schedule::Problem problem_;
-  double duration_;
-  std::vector<Step> first_steps_;
-  std::vector<HostArray> expected_;
-  std::unique_ptr<Contender> best_;
-};
+  call();
+  queue.finish();
+  return contender;
+}
 
 }  // namespace
 
@@ -238,11 +83,45 @@ Kernel auto_schedule(const Kernel& kernel, const CommandQueue& queue, const Argu
 
 Kernel tune(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments,
             const TuneOptions& options) {
-  if (!(options.budget >= 0)) {
-    throw Error(ErrorCode::argument_value,
-                fmt::format("the budget is {}, but must be 0 or more seconds", options.budget));
+  const bool has_own = has_schedule(kernel);
+  const Kernel plain = has_own ? without_schedule(kernel) : kernel;
+  const Arguments given = tuning::own_copies(kernel, queue, arguments);
+  const schedule::Problem problem = runtime::problem_of(plain, queue, given);
+  // Tags that were given in `make_kernel` stay, and leave nothing to choose.
+  const bool is_open = !has_schedule(plain);
+  const std::string automatic = is_open ? to_file_text(automatic_steps(plain, problem)) : "";
+  const auto kernel_of = [&](const std::string& candidate) {
+    return candidate == own_schedule ? kernel : tuning::with_steps(plain, parse_steps(candidate));
+  };
+  const auto others = [&] {
+    std::vector<std::string> all =
+        is_open ? other_schedules(problem, automatic) : std::vector<std::string>{};
+    if (has_own && is_open) {
+      all.insert(all.begin(), automatic);
+    }
+    return all;
+  };
+  const auto applies = [&](const std::string& candidate) {
+    try {
+      return kernel_of(candidate).name() == kernel.name();
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  std::string subject = canonical_text(kernel) + canonical_text(problem.typed);
+  for (const auto& [name, size] : problem.sizes) {
+    subject += fmt::format("{}={} ", name, size);
   }
-  return Search(kernel, queue, arguments, options).run();
+  return kernel_of(tuning::search(
+      queue,
+      {.name = kernel.name(),
+       .subject = subject,
+       .first = has_own ? own_schedule : automatic,
+       .others = others,
+       .compulsory = has_own ? 1U : 0U,
+       .start = [&](const std::string& each) { return start(kernel_of(each), queue, given); },
+       .applies = applies},
+      options));
 }
 
 }  // namespace treadle

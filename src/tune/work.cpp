@@ -132,11 +132,10 @@ double traffic_of(const lowered::Launch& launch, const std::unordered_map<Symbol
 
 }  // namespace
 
-Work count_work(const BoundCall& call) {
+Work count_traffic(const BoundCall& call) {
   const runtime::Plan& plan = call.plan();
   const lowered::Program& program = plan.variant->program();
   Work work;
-  count_operations(call.kernel(), plan.sizes, work);
   const std::unordered_map<Symbol, double> bytes = array_bytes(program, plan.sizes);
   for (const auto& [name, size] : bytes) {
     work.footprint += size;
@@ -150,6 +149,12 @@ Work count_work(const BoundCall& call) {
     work.bytes += traffic[launch];
     ++work.launches;
   });
+  return work;
+}
+
+Work count_work(const BoundCall& call) {
+  Work work = count_traffic(call);
+  count_operations(call.kernel(), call.plan().sizes, work);
   return work;
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "treadle/runtime/executor.hpp"
+#include "treadle/tune/explain.hpp"
 
 namespace treadle::tuning {
 
@@ -18,5 +19,13 @@ struct Work {
 };
 
 [[nodiscard]] Work count_work(const BoundCall& call);
+
+/// The same without the operations.
+[[nodiscard]] Work count_traffic(const BoundCall& call);
+
+/// `explain` for a kernel whose caller knows its operations better than its loop bounds tell.
+[[nodiscard]] Explanation explain_counted(const Kernel& kernel, const CommandQueue& queue,
+                                          const Arguments& arguments, double operations,
+                                          DType type);
 
 }  // namespace treadle::tuning

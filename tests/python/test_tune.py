@@ -95,3 +95,40 @@ def test_a_schedule_found_for_a_call_applies_to_the_untyped_kernel(cpu_queue):
     (want,) = knl(cpu_queue, a=0.1, x=x)[1]
     (got,) = tr.auto_schedule(knl, cpu_queue, a=0.1, x=x)(cpu_queue, a=0.1, x=x)[1]
     assert_array_equal(got, want, strict=True)
+
+
+def test_a_larger_budget_searches_again(cpu_queue, capfd):
+    knl = tr.make_kernel(LINE, "y[i] = 3*x[i] - 0.375")
+    for budget, searches in [(0, True), (0, False), (0.05, True), (0.01, False)]:
+        tr.tune(knl, cpu_queue, budget=budget, progress=True, x=np.ones(100_000))
+        assert ("a call (from" in capfd.readouterr().err) == searches
+
+
+def test_the_automatic_schedule_is_tried_whatever_the_budget(cpu_queue, capfd):
+    serial = tr.tag_inames(UPDATE, "i:for")
+    tr.tune(serial, cpu_queue, budget=0, progress=True, a=1.0, x=np.ones(9999), y=np.ones(9999))
+    assert "] 1/" in capfd.readouterr().err
+
+
+def test_a_constant_operator_is_tuned(queue):
+    rng = np.random.default_rng(0)
+    matrix, b = rng.random((6, 5)), rng.random((5, 3001))
+    tuned = tr.tune(tr.make_constant_matmul(matrix), queue, budget=0.3, b=b)
+    assert_allclose(tuned(queue, b=b)[1][0], matrix @ b)
+
+
+def test_a_tuned_sparse_matrix_is_the_same_matrix(queue):
+    rng = np.random.default_rng(0)
+    rowptr = 3 + np.r_[0, np.r_[1500, rng.integers(0, 9, 299)].cumsum()]
+    colidx, values = rng.integers(0, 2000, rowptr[-1]), rng.random(rowptr[-1])
+    matrix = tr.sparse.Matrix(queue, (values, colidx, rowptr), shape=(300, 2000))
+    x = rng.random(2000)
+    y = matrix @ x
+    tuned = tr.tune(matrix, queue, budget=0.3, x=x)
+    assert_allclose(tuned @ x, y)
+    tuned.set_values(2 * values)
+    assert_allclose(tuned @ x, 2 * y)
+    assert_array_equal(matrix @ x, y)
+    report = tr.explain(tuned)
+    assert report.operations == 2 * matrix.nnz
+    assert tuned.format in report.notes[0]

@@ -10,6 +10,8 @@
 #include "treadle/ir/kernel.hpp"
 #include "treadle/runtime/array.hpp"
 #include "treadle/support/number.hpp"
+#include "treadle/tune/explain.hpp"
+#include "treadle/tune/tune.hpp"
 
 namespace treadle::sparse {
 
@@ -93,6 +95,13 @@ class Matrix {
   Array matvec(const Array& x, const ProductOptions& options = {}) const;  // NOLINT(*-nodiscard)
   /// The scheduled kernel that `matvec` runs for a vector of the matrix's type.
   [[nodiscard]] Kernel kernel() const;
+
+  /// A copy with the storage and the schedule that multiply `x` fastest, found as by
+  /// `treadle::tune`. Without `x`, a random vector of the matrix's type is taken.
+  [[nodiscard]] Matrix tune(const std::optional<Array>& x = {},
+                            const TuneOptions& options = {}) const;
+  /// As `treadle::explain`, for the product with `x`.
+  [[nodiscard]] Explanation explain(const std::optional<Array>& x = {}) const;
 
   /// Gives the entries new values, in the number and order in which they were first given.
   /// The pattern's storage is kept.

@@ -25,6 +25,8 @@ struct KernelFile {
 
 /// The kernel's base and steps, whole: parsing the text gives an equal kernel.
 [[nodiscard]] std::string to_file_text(const KernelFile& file);
+/// A Python script that leaves an equal kernel in `variable`, with a line for each step.
+[[nodiscard]] std::string to_python_text(const Kernel& kernel, std::string_view variable = "knl");
 /// Replaces the file in one step, so that it is never half written.
 void write_kernel_file(const std::filesystem::path& path, const KernelFile& file);
 

@@ -29,11 +29,12 @@ struct TuneOptions {
 };
 
 /// `kernel` with the fastest of the schedules that were measured on these arguments. The search
-/// starts from the kernel's own schedule, or else from `auto_schedule`, and another takes its
+/// starts from the kernel's own schedule and that of `auto_schedule`, and another takes their
 /// place only if it gives the same results and is clearly faster. A candidate that is refused, or
 /// fails to build or launch, is skipped. The arguments are left as they are.
 ///
-/// The result is remembered by kernel, types, layouts, device and size class.
+/// The result is remembered by kernel, types, layouts, device and size class. A search that ran
+/// out of time is made again for a larger budget.
 /// Throws Error if the call itself is wrong.
 [[nodiscard]] Kernel tune(const Kernel& kernel, const CommandQueue& queue,
                           const Arguments& arguments, const TuneOptions& options = {});

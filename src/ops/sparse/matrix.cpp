@@ -4,14 +4,18 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <span>
 #include <utility>
 
 #include "ops/sparse/product.hpp"
 #include "ops/sparse/storage.hpp"
 #include "support/format.hpp"
+#include "treadle/ops/random.hpp"
 #include "treadle/ops/sparse.hpp"
 #include "treadle/runtime/executor.hpp"
 #include "treadle/support/error.hpp"
+#include "tune/search.hpp"
+#include "tune/work.hpp"
 
 namespace treadle::sparse {
 namespace {
@@ -177,6 +181,7 @@ struct Matrix::State {
   ValueOrder order;
   std::int64_t entries;
   DType dtype;
+  Departure departure;
   std::atomic<std::int64_t> version = 0;  ///< Of the values.
   std::mutex mutex{};                     ///< Guards what follows.
   Stored stored;
@@ -184,12 +189,17 @@ struct Matrix::State {
   std::shared_ptr<const Repeatable> latest{};
 
   static std::shared_ptr<State> convert(const CommandQueue& queue, SortedRows rows,
-                                        const Array& values, const MatrixOptions& options) {
+                                        const Array& values, const MatrixOptions& options,
+                                        const Departure& departure = {}) {
     const Target target = options.target.value_or(queue.target());
     const std::int64_t entries = rows.entries();
     const Array given = host_values(values);
     const DType dtype = given.dtype();
-    Pattern pattern = make_pattern(rows, tuning_for(target, dtype, rows), dtype.bytes());
+    Tuning tuning = tuning_for(target, dtype, rows);
+    if (departure.store != nullptr) {
+      departure.store(tuning);
+    }
+    Pattern pattern = make_pattern(rows, tuning, dtype.bytes());
     rows.colidx = rows.rowptr;  // Frees a sorted copy before the values need room.
     Values numbers = make_values(pattern, given, rows.order);
     std::shared_ptr<State> state(new State{.queue = queue,
@@ -197,9 +207,30 @@ struct Matrix::State {
                                            .order = rows.order,
                                            .entries = entries,
                                            .dtype = dtype,
+                                           .departure = departure,
                                            .stored = {std::move(pattern), std::move(numbers)}});
     state->stored.move_to(queue);
     return state;
+  }
+
+  /// The same matrix, given as `entries`, stored anew.
+  std::shared_ptr<State> reconverted(const Csr& entries, const Departure& change) const {
+    auto state = convert(queue, sort_rows(entries), entries.values, {target}, change);
+    // New values still come in the order, and at the positions, of those that were first given.
+    Pattern& pattern = state->stored.pattern;
+    state->order = order;
+    pattern.rowptr = stored.pattern.rowptr;
+    for (Run& piece : pattern.pieces) {
+      piece.start += *data_of<const std::int64_t>(pattern.rowptr);
+    }
+    return state;
+  }
+
+  /// `x` on the device, or else a random vector.
+  Array trial_vector(const std::optional<Array>& x) const {
+    const DType type = dtype.is_float() || dtype.is_complex() ? dtype : float64;
+    return x ? Stored::moved_to(queue, *x)
+             : PhiloxGenerator(0).uniform(queue, {stored.pattern.columns}, type);
   }
 
   Stored snapshot() {
@@ -210,8 +241,11 @@ struct Matrix::State {
   Prepared prepare(const Request& request) {
     const std::scoped_lock lock(mutex);
     if (!prepared.contains(request)) {
-      Prepared call{&executor_for(plan_product(target, stored.pattern, stored.values, request)),
-                    {}};
+      Product product = plan_product(target, stored.pattern, stored.values, request);
+      if (departure.plan != nullptr) {
+        departure.plan(product);
+      }
+      Prepared call{&executor_for(product), {}};
       const Kernel& kernel = call.executor->kernel();
       for (const auto& [name, array] : stored.arrays()) {
         if (kernel.find_variable(name) != nullptr) {
@@ -338,6 +372,53 @@ Array Matrix::matvec(const Array& x, const ProductOptions& options) const {
 
 Kernel Matrix::kernel() const {
   return state_->prepare({dtype().scalar, dtype().scalar}).executor->kernel();
+}
+
+Matrix Matrix::tune(const std::optional<Array>& x, const TuneOptions& options) const {
+  const Array given = state_->trial_vector(x);
+  const Csr entries = to_csr();
+  const std::vector<Departure> departures = departures_for(state_->target);
+  const auto applies = [&](const std::string& name) {
+    return std::ranges::count(departures, name, &Departure::name) > 0;
+  };
+  const auto matrix_of = [&](const std::string& name) {
+    return Matrix(
+        state_->reconverted(entries, *std::ranges::find(departures, name, &Departure::name)));
+  };
+  const auto others = [&] {
+    std::vector<std::string> names;
+    for (const Departure& departure : std::span(departures).subspan(1)) {
+      names.emplace_back(departure.name);
+    }
+    return names;
+  };
+  const auto start = [&](const std::string& name) {
+    const Matrix matrix = matrix_of(name);
+    const ProductOptions into{.out = matrix.matvec(given)};
+    return tuning::Contender{[=] { matrix.matvec(given, into); }, {*into.out}};
+  };
+  const std::string subject =
+      fmt::format("{} {} {} {} {} {} {}", format(), dtype(), size_class(rows()),
+                  size_class(columns()), size_class(nnz()), given.dtype(), width_for(given));
+  return matrix_of(tuning::search(queue(),
+                                  {.name = "sparse_product",
+                                   .subject = subject,
+                                   .first = std::string(departures.front().name),
+                                   .others = others,
+                                   .start = start,
+                                   .applies = applies},
+                                  options));
+}
+
+Explanation Matrix::explain(const std::optional<Array>& x) const {
+  const Array given = state_->trial_vector(x);
+  const auto [executor, arguments] = state_->complete_call(given, matvec(given), {});
+  const std::int64_t sides = given.ndim() == 2 ? given.shape()[1] : 1;
+  const double each = dtype().is_complex() ? 8 : 2;
+  Explanation result = tuning::explain_counted(executor->kernel(), queue(), arguments,
+                                               each * static_cast<double>(nnz() * sides), dtype());
+  result.notes.insert(result.notes.begin(), "stored in " + format());
+  return result;
 }
 
 void Matrix::set_values(const Array& values) const {

@@ -2,6 +2,8 @@
 
 #include <compare>
 #include <cstdint>
+#include <string_view>
+#include <vector>
 
 #include "ops/sparse/storage.hpp"
 #include "treadle/ir/kernel.hpp"
@@ -52,6 +54,15 @@ struct Product : Request {
 
 [[nodiscard]] Product plan_product(const Target& target, const Pattern& pattern,
                                    const Values& values, const Request& request);
+
+/// A change to the usual storage or schedule, which `Matrix::tune` tries.
+struct Departure {
+  std::string_view name = "none";
+  void (*store)(Tuning&) = nullptr;
+  void (*plan)(Product&) = nullptr;
+};
+/// The first changes nothing.
+[[nodiscard]] std::vector<Departure> departures_for(const Target& target);
 
 /// The kernel with no schedule. Its arguments are `x`, `y`, `alpha`, `beta`, `piece_slices` and the
 /// arrays of Pattern and Values, as far as it needs them.

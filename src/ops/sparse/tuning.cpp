@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ops/sparse/product.hpp"
 #include "ops/sparse/storage.hpp"
 
 namespace treadle::sparse {
@@ -14,7 +15,43 @@ std::int64_t longest_row(const SortedRows& rows) {
   return longest;
 }
 
+/// Only products with one vector on a GPU go in batches.
+template <int length>
+void set_batch(Product& product) {
+  if (product.batch > 0) {
+    product.batch = length;
+    product.batched_forms = product.forms;
+  }
+}
+
 }  // namespace
+
+std::vector<Departure> departures_for(const Target& target) {
+  std::vector<Departure> all{
+      {},
+      {"other hints for the matrix", nullptr, [](Product& p) { p.is_large = !p.is_large; }},
+      {"other hints for the result", nullptr,
+       [](Product& p) { p.has_large_result = !p.has_large_result; }},
+      {"shorter rows", [](Tuning& t) { t.longest_row = std::max(t.longest_row / 4, 16); }},
+      {"longer rows", [](Tuning& t) { t.longest_row *= 4; }},
+      {"less padding", [](Tuning& t) { t.padding /= 4; }},
+      {"more padding", [](Tuning& t) { t.padding *= 3; }},
+      {"small table", [](Tuning& t) { t.table_size = 16; }}};
+  if (target.is_gpu) {
+    all.insert(
+        all.begin() + 1,
+        {{"batches of 4", nullptr, set_batch<4>},
+         {"batches of 8", nullptr, set_batch<8>},
+         {"batches of 16", nullptr, set_batch<16>},
+         {"no batches", nullptr, [](Product& p) { p.batched_forms = p.team > 1 ? p.forms : 0; }},
+         {"smaller teams", nullptr, [](Product& p) { p.team = std::max(p.team / 2, 1); }}});
+  } else {
+    all.insert(all.end(), {{"larger shares", [](Tuning& t) { t.share_steps *= 16; }},
+                           {"smaller shares", [](Tuning& t) { t.share_steps /= 8; }},
+                           {"lower slices", [](Tuning& t) { t.height /= 2; }}});
+  }
+  return all;
+}
 
 Tuning tuning_for(const Target& target, DType type, const SortedRows& rows) {
   // What 16-bit columns save may be spent on padding.
