@@ -1,9 +1,8 @@
 """Functions of each element of an array, spelled as in `pyopencl.clmath`."""
 
 from collections.abc import Callable
-from typing import Any
 
-from ._core import Array, elementwise
+from ._core import Array, elementwise_function
 
 _UNARY = (
     "acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 fabs floor "
@@ -24,11 +23,6 @@ __all__ = sorted(_FORMULAS)
 def __getattr__(name: str) -> Callable[..., Array]:
     if name not in _FORMULAS:
         raise AttributeError(f"module 'treadle.clmath' has no attribute '{name}'")
-
-    def function(*operands: Any, out: Array | None = None, queue: Any = None) -> Array:
-        return elementwise(_FORMULAS[name], *operands, out=out, queue=queue)
-
-    function.__name__ = name
-    function.__doc__ = f"{_FORMULAS[name]}, for each element."
+    function: Callable[..., Array] = elementwise_function(name, _FORMULAS[name])
     globals()[name] = function
     return function

@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <cmath>
+#include <optional>
 
 #include "ops/array_kernels.hpp"
 #include "support/format.hpp"
@@ -40,7 +42,8 @@ std::string normal_entry(DType type, int k) {
                      k % 2 == 0 ? "cos" : "sin", fraction(type, k - k % 2 + 1));
 }
 
-Kernel make_generator(DType type, std::string (*entry)(DType, int)) {
+/// Computes in `type`. With `has_tail`, the last block need not be whole.
+Kernel make_generator(DType type, DType stored, std::string (*entry)(DType, int), bool has_tail) {
   const std::int64_t entries = block_bytes / type.bytes();
   std::string text =
       "for i\n"
@@ -48,12 +51,16 @@ Kernel make_generator(DType type, std::string (*entry)(DType, int)) {
       "<> words, <> unused = philox4x32(make_uint4(uint32(block), uint32(block >> 32), 0, 0), "
       "make_uint2(uint32(seed), uint32(seed >> 32)))\n";
   for (int k = 0; k < entries; ++k) {
-    text += fmt::format("result[i, {}] = {}\n", k, entry(type, k));
+    const std::string place = fmt::format("{}*i + {}", entries, k);
+    text += fmt::format("result[{}] = {}{}\n", place, entry(type, k),
+                        has_tail && k > 0 ? fmt::format(" {{if={} < n}}", place) : "");
   }
-  return make_kernel("{[i]: 0 <= i < n}", text + "end",
-                     {global_arg("result", type, {variable("n"), entries}),
-                      value_arg("shift, scale, last", type), value_arg("first, seed", uint64)},
-                     {.name = "random", .seq_dependencies = true});
+  return make_kernel(
+      fmt::format("{{[i]: 0 <= i and {}*i + {} < n}}", entries, has_tail ? 0 : entries - 1),
+      text + "end",
+      {global_arg("result", stored, {variable("n")}), value_arg("shift, scale, last", type),
+       value_arg("first, seed", uint64)},
+      {.name = "random", .seq_dependencies = true});
 }
 
 /// The same elements, with the parts of each along one more axis.
@@ -116,29 +123,40 @@ void PhiloxGenerator::fill(const Array& array, Distribution distribution, const 
   }
   const bool is_wide = own.bytes() == 8;
   const DType work = own.is_float() ? (is_wide ? float64 : float32) : (is_wide ? uint64 : uint32);
-  const auto [shift, scale, last] =
+  const auto& [shift, scale, last] =
       is_normal ? std::array{first.as(work), second.as(work), first.as(work)}
                 : uniform_constants(own, work, first, second);
-  const Kernel kernel = ops::remembered_kernel({is_normal ? "normal" : "uniform", {}, {work}}, [&] {
-    return make_generator(work, is_normal ? normal_entry : uniform_entry);
-  });
-
-  const Array parts = by_parts(array);
+  const std::int64_t count =
+      array.size() * (array.dtype() == own ? 1 : by_parts(array).shape().back());
   const std::int64_t entries = block_bytes / work.bytes();
-  const std::int64_t blocks = (parts.size() + entries - 1) / entries;
-  const bool is_direct =
-      own.bytes() == work.bytes() && parts.layout().is_contiguous() && parts.size() % entries == 0;
-  const Array result = is_direct ? parts.view_as(work).reshape({blocks, entries})
-                                 : Array(array.queue(), {blocks, entries}, work);
-  Executor(kernel, options_)(array.queue(), {{"result", result},
-                                             {"shift", shift},
-                                             {"scale", scale},
-                                             {"last", last},
-                                             {"first", next_block_.fetch_add(blocks)},
-                                             {"seed", seed_}});
-  if (!is_direct) {
-    const Array drawn = result.reshape({-1}).slice(0, 0, parts.size()).reshape(parts.shape());
-    treadle::fill(parts, own.bytes() == work.bytes() ? drawn.view_as(own) : drawn, options_);
+  const bool has_tail = count % entries != 0;
+  const Kernel kernel = ops::remembered_kernel(
+      {is_normal ? "normal" : "uniform", {}, {work, own}, {has_tail ? 1 : 0}}, [&] {
+        return make_generator(work, own, is_normal ? normal_entry : uniform_entry, has_tail);
+      });
+
+  std::optional<Array> drawn;
+  if (!array.layout().is_contiguous() || array.nbytes() != count * own.bytes()) {
+    drawn.emplace(array.queue(), by_parts(array).shape(), own);
+  }
+  static const std::array<Symbol, 6> names{"result", "shift", "scale", "last", "first", "seed"};
+  const std::int64_t stride = own.bytes();
+  runtime::Passed result = runtime::Passed::of(names[0], drawn ? *drawn : array);
+  result.dtype = own;
+  result.shape = {&count, 1};
+  result.strides = {&stride, 1};
+  const Number first_block = next_block_.fetch_add((count + entries - 1) / entries);
+  const Number seed = seed_;
+  runtime::call(kernel, array.queue(),
+                std::array<runtime::Passed, 6>{{result,
+                                                {names[1], &shift},
+                                                {names[2], &scale},
+                                                {names[3], &last},
+                                                {names[4], &first_block},
+                                                {names[5], &seed}}},
+                options_);
+  if (drawn) {
+    by_parts(array).set(*drawn);
   }
 }
 

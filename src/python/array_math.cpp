@@ -4,7 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
-#include <deque>
+#include <forward_list>
 
 #include "python/call.hpp"
 #include "python/convert.hpp"
@@ -57,11 +57,7 @@ Number required_number(nb::handle object) {
   return *number;
 }
 
-/// The array of ours or of another library, on `queue` unless that is None.
-Array array_on(nb::handle object, nb::handle queue) {
-  if (const auto* own = instance_of<Array>(object); own != nullptr && queue.is_none()) {
-    return *own;
-  }
+Array view_on(nb::handle object, nb::handle queue) {
   const nb::object owner =
       queue.is_none() ? nb::getattr(object, "queue", nb::str("cpu")) : nb::borrow(queue);
   const CommandQueue chosen = to_queue(owner);
@@ -71,6 +67,26 @@ Array array_on(nb::handle object, nb::handle queue) {
   }
   return found->array.with_queue(chosen);
 }
+
+/// The array of ours or of another library, on `queue` unless that is None.
+class ArrayOn {
+ public:
+  ArrayOn(nb::handle object, nb::handle queue)
+      : array_(queue.is_none() ? instance_of<Array>(object) : nullptr) {
+    if (array_ == nullptr) {
+      array_ = &view_.emplace(view_on(object, queue));
+    }
+  }
+  ArrayOn(const ArrayOn&) = delete;
+  ArrayOn& operator=(const ArrayOn&) = delete;
+  ~ArrayOn() = default;
+
+  const Array& operator*() const { return *array_; }
+
+ private:
+  const Array* array_;
+  std::optional<Array> view_;
+};
 
 nb::object apply_binary(std::string_view formula, const Array& self, nb::handle other) {
   const Held held(other, self.queue());
@@ -89,21 +105,38 @@ void assign(const Array& target, nb::handle value) {
 
 Array apply(std::string_view formula, const nb::args& objects, nb::handle out, nb::handle dtype,
             nb::handle queue) {
-  const auto first = std::find_if(objects.begin(), objects.end(),
-                                  [](nb::handle object) { return !scalar_of(object); });
+  const auto first = std::find_if(objects.begin(), objects.end(), [](nb::handle object) {
+    return instance_of<Array>(object) != nullptr || !scalar_of(object);
+  });
   if (first == objects.end() && out.is_none()) {
     throw Error(ErrorCode::argument_type, "an operation needs an array among its operands");
   }
-  const Array leader = array_on(out.is_none() ? *first : out, queue);
-  std::deque<Held> held;
+  const ArrayOn chosen(out.is_none() ? *first : out, queue);
+  const Array& leader = *chosen;
+  std::forward_list<Held> held;
   std::vector<Operand> operands;
+  operands.reserve(objects.size());
   for (auto object = objects.begin(); object != objects.end(); ++object) {
     operands.push_back(object == first && out.is_none()
                            ? leader
-                           : held.emplace_back(*object, leader.queue()).required(*object));
+                           : held.emplace_front(*object, leader.queue()).required(*object));
   }
   return elementwise(formula, operands,
                      {out.is_none() ? nullptr : &leader, to_dtype(dtype), executor_options()});
+}
+
+/// Python's look-up of `__add__` and its like takes a fifth of an operation on a few elements.
+template <char Sign>
+PyObject* operate_directly(PyObject* left, PyObject* right) noexcept {
+  static constexpr std::array<char, 4> forward{'a', Sign, 'b'};
+  static constexpr std::array<char, 4> reflected{'b', Sign, 'a'};
+  return guarded([&] {
+    const auto* self = instance_of<Array>(left);
+    const auto* other = self == nullptr ? instance_of<Array>(right) : nullptr;
+    return self != nullptr    ? apply_binary(forward.data(), *self, right)
+           : other != nullptr ? apply_binary(reflected.data(), *other, left)
+                              : nb::not_implemented();
+  });
 }
 
 void bind_operators(nb::class_<Array>& array) {
@@ -165,6 +198,11 @@ void bind_operators(nb::class_<Array>& array) {
       .def_prop_ro("imag", [=](const Array& self) {
         return self.dtype().is_complex() ? unary("imag(a)")(self) : zeros_like(self);
       });
+  PyNumberMethods& slots = *reinterpret_cast<PyTypeObject*>(array.ptr())->tp_as_number;
+  slots.nb_add = operate_directly<'+'>;
+  slots.nb_subtract = operate_directly<'-'>;
+  slots.nb_multiply = operate_directly<'*'>;
+  slots.nb_true_divide = operate_directly<'/'>;
   array.attr("conjugate") = array.attr("conj");
   // NumPy's scalars and arrays then leave a mixed operation to us.
   array.attr("__array_priority__") = 100;
@@ -175,7 +213,7 @@ void bind_methods(nb::module_& module, nb::class_<Array>& array) {
       .def(
           "fill",
           [](nb::object self, nb::handle value, nb::handle queue, nb::handle wait_for) {
-            const Array target = array_on(self, queue);
+            const Array target = view_on(self, queue);
             target.queue().wait_for(to_events(wait_for));
             assign(target, value);
             return self;
@@ -189,7 +227,7 @@ void bind_methods(nb::module_& module, nb::class_<Array>& array) {
       .def(
           "astype",
           [](nb::handle self, nb::handle dtype, nb::handle queue) {
-            return astype(array_on(self, queue), to_dtype(dtype), executor_options());
+            return astype(*ArrayOn(self, queue), to_dtype(dtype), executor_options());
           },
           "dtype"_a, "queue"_a = nb::none());
 
@@ -197,7 +235,7 @@ void bind_methods(nb::module_& module, nb::class_<Array>& array) {
   for (const auto& [name, reduce] : std::initializer_list<std::pair<const char*, Whole>>{
            {"sum", sum}, {"min", min}, {"max", max}, {"any", any}, {"all", all}}) {
     const auto call = [reduce = reduce](nb::handle object, nb::handle dtype, nb::handle queue) {
-      return reduce(array_on(object, queue),
+      return reduce(*ArrayOn(object, queue),
                     {.dtype = to_dtype(dtype), .executor = executor_options()});
     };
     const char* text = "Reduces all the elements to an array with no axes.";
@@ -221,7 +259,7 @@ void bind_methods(nb::module_& module, nb::class_<Array>& array) {
     module.def(
         name,
         [reduce = reduce](nb::handle a, nb::handle b, nb::handle dtype, nb::handle queue) {
-          return reduce(array_on(a, queue), array_on(b, queue),
+          return reduce(*ArrayOn(a, queue), *ArrayOn(b, queue),
                         {.dtype = to_dtype(dtype), .executor = executor_options()});
         },
         "a"_a, "b"_a, "dtype"_a = nb::none(), "queue"_a = nb::none(),
@@ -236,6 +274,14 @@ const Bindings bindings(Stage::features, [](nb::module_& module) {
   module.def("elementwise", apply, "formula"_a, "operands"_a, "out"_a = nb::none(),
              "dtype"_a = nb::none(), "queue"_a = nb::none(),
              "Evaluates a formula such as 'a*sin(b) + c', whose names are the operands in order.");
+  module.def("elementwise_function", [](const std::string& name, const std::string& formula) {
+    return nb::cpp_function(
+        [formula](const nb::args& objects, nb::handle out, nb::handle queue) {
+          return apply(formula, objects, out, nb::none(), queue);
+        },
+        nb::name(name.c_str()), "operands"_a, "out"_a = nb::none(), "queue"_a = nb::none(),
+        (formula + ", for each element.").c_str());
+  });
   module.def("arange", [](nb::handle queue, std::int64_t count, nb::handle start, nb::handle step,
                           nb::handle dtype) {
     return from_array(arange(to_queue(queue), count, required_number(start), required_number(step),
@@ -252,13 +298,13 @@ const Bindings bindings(Stage::features, [](nb::module_& module) {
           "fill_uniform",
           [](PhiloxGenerator& self, nb::handle object, nb::handle low, nb::handle high,
              nb::handle queue) {
-            self.fill_uniform(array_on(object, queue), required_number(low), required_number(high));
+            self.fill_uniform(*ArrayOn(object, queue), required_number(low), required_number(high));
           },
           "array"_a, "low"_a, "high"_a, "queue"_a.none())
       .def(
           "fill_normal",
           [](PhiloxGenerator& self, nb::handle object, double mean, double deviation,
-             nb::handle queue) { self.fill_normal(array_on(object, queue), mean, deviation); },
+             nb::handle queue) { self.fill_normal(*ArrayOn(object, queue), mean, deviation); },
           "array"_a, "mean"_a, "deviation"_a, "queue"_a.none());
 });
 

@@ -85,6 +85,12 @@ Array select(Array array, nb::handle index) {
 }
 
 nb::object get(const Array& self, nb::handle queue, nb::handle into) {
+  // NumPy allocates faster than the pool, but pays for fresh pages where the pool does not.
+  constexpr std::int64_t short_bytes = 1 << 16;
+  if (queue.is_none() && into.is_none() && self.size() > 0 && self.nbytes() <= short_bytes &&
+      self.layout().is_contiguous()) {
+    return copy_to_numpy(self);
+  }
   const Array array = on_queue(self, queue);
   std::optional<Array> host = into.is_none() ? std::nullopt : view_of_numpy(into);
   if (!into.is_none() && !host) {
@@ -269,6 +275,15 @@ Array array_like(const Array& model, const CommandQueue& queue, nb::handle alloc
                   allocator);
 }
 
+/// A copy of dense host memory, whose address is the layout's offset.
+Array upload(const CommandQueue& queue, Layout layout) {
+  const auto* first = reinterpret_cast<const std::byte*>(layout.offset);  // NOLINT(*-int-to-ptr)
+  Array array(queue, std::move(layout));
+  const Unlocked unlocked(queue, array.nbytes());
+  enqueue_copy(queue, array.buffer(), {first, static_cast<std::size_t>(array.nbytes())});
+  return array;
+}
+
 void bind_makers(nb::module_& module) {
   const auto give = [](Array array, bool clears, nb::handle queue) {
     if (clears) {
@@ -303,6 +318,11 @@ void bind_makers(nb::module_& module) {
       "to_device",
       [](nb::handle queue, nb::handle source, nb::handle allocator, nb::handle) {
         const CommandQueue chosen = to_queue(queue);
+        if (const auto bare = bare_numpy({}, source); bare && allocator.is_none()) {
+          if (Layout layout = bare->layout(); layout.is_contiguous()) {
+            return from_array(upload(chosen, std::move(layout)), queue);
+          }
+        }
         const Array from = required_array(source, chosen);
         Array array = array_like(from, chosen, allocator);
         {

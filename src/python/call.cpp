@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <exception>
 #include <numeric>
 #include <optional>
 #include <string_view>
@@ -351,17 +350,10 @@ const Kernel& kernel_of(const PythonExecutor& executor) { return executor.kernel
 /// cost as much as a small kernel.
 template <class Callable>
 PyObject* call_directly(PyObject* self, PyObject* positional, PyObject* keywords) noexcept {
-  try {
+  return guarded([&] {
     return call(kernel_of(*nb::inst_ptr<Callable>(self)), nb::borrow<nb::tuple>(positional),
-                keywords != nullptr ? nb::borrow<nb::dict>(keywords) : nb::dict())
-        .release()
-        .ptr();
-  } catch (...) {
-    // nanobind translates an exception only as it leaves one of its functions.
-    const nb::object rethrow =
-        nb::cpp_function([error = std::current_exception()] { std::rethrow_exception(error); });
-    return PyObject_CallNoArgs(rethrow.ptr());
-  }
+                keywords != nullptr ? nb::borrow<nb::dict>(keywords) : nb::dict());
+  });
 }
 
 template <class Callable>

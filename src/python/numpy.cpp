@@ -102,6 +102,21 @@ std::optional<Number> scalar_of(nb::handle object) {
                                      : Number::weak(nb::cast<double>(nb::float_(object)));
 }
 
+nb::object copy_to_numpy(const Array& array) {
+  import_numpy();
+  nb::object result = nb::steal(PyArray_NewFromDescr(
+      &PyArray_Type, reinterpret_cast<PyArray_Descr*>(from_dtype(array.dtype()).release().ptr()),
+      static_cast<int>(array.ndim()), array.shape().data(), nullptr, nullptr, 0, nullptr));
+  if (!result.is_valid()) {
+    nb::raise_python_error();
+  }
+  const std::span bytes(PyArray_BYTES(reinterpret_cast<PyArrayObject*>(result.ptr())),
+                        array.nbytes());
+  const Unlocked unlocked(array.queue(), array.nbytes());
+  enqueue_copy(array.queue(), std::as_writable_bytes(bytes), array.buffer(), array.offset());
+  return result;
+}
+
 nb::object to_numpy(Array array) {
   import_numpy();
   if (!array.is_host()) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <optional>
 #include <span>
 
@@ -55,6 +56,19 @@ template <class T>
   return is_one ? nb::inst_ptr<T>(object) : nullptr;
 }
 
+/// What `work` gives, for a slot of a type that Python calls without nanobind.
+template <class Work>
+[[nodiscard]] PyObject* guarded(const Work& work) noexcept {
+  try {
+    return work().release().ptr();
+  } catch (...) {
+    // nanobind translates an exception only as it leaves one of its functions.
+    const nb::object rethrow =
+        nb::cpp_function([error = std::current_exception()] { std::rethrow_exception(error); });
+    return PyObject_CallNoArgs(rethrow.ptr());
+  }
+}
+
 /// Gives a bound class equality and a hash by what `identity` returns.
 template <class T, class Identity>
 void compare_by(nb::class_<T>& type, Identity identity) {
@@ -83,6 +97,8 @@ void compare_by(nb::class_<T>& type, Identity identity) {
 [[nodiscard]] std::optional<Array> view_of_numpy(nb::handle object);
 /// Nothing unless the object is a plain NumPy array of numbers in the machine's byte order.
 [[nodiscard]] std::optional<runtime::Passed> bare_numpy(Symbol name, nb::handle object);
+/// Waits, and copies a dense row-major array that has elements into memory of NumPy's own.
+[[nodiscard]] nb::object copy_to_numpy(const Array& array);
 /// A Python number, which is weak, or a NumPy scalar or array with no axes; else nothing.
 [[nodiscard]] std::optional<Number> scalar_of(nb::handle object);
 

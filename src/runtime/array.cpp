@@ -137,6 +137,10 @@ bool Array::may_overlap(const Array& other) const {
 }
 
 HostArray Array::get() const {
+  if (is_host() && layout_.is_contiguous()) {
+    queue_.finish();
+    return {dtype(), shape(), address()};
+  }
   HostArray host(dtype(), shape());
   view(host).set(*this);
   if (is_host() || size() == 0) {

@@ -107,7 +107,7 @@ std::shared_ptr<runtime::Driver> shared_driver(const Device& device) {
              : device.backend() == Backend::opencl ? runtime::open_opencl(device)
                                                    : runtime::open_cuda(device);
   }
-  return driver;
+  return {std::shared_ptr<void>(), driver.get()};  // Copies of it then count no references.
 }
 
 std::atomic<std::uint64_t> last_context_id = 0;

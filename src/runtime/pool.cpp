@@ -20,7 +20,7 @@ std::int64_t capacity_for(std::int64_t bytes, const Device& device) {
   }
   const auto step = std::max<std::int64_t>(
       64, static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 16));
-  return std::min((bytes + step - 1) / step * step, device.max_mem_alloc_size);
+  return std::min((bytes + step - 1) & -step, device.max_mem_alloc_size);
 }
 
 }  // namespace
@@ -125,7 +125,10 @@ MemoryPool::MemoryPool(Context context, std::shared_ptr<runtime::Pool> pool)
 MemoryPool::MemoryPool(const Context& context)
     : MemoryPool(context, std::make_shared<runtime::Pool>(*context.driver())) {}
 
-MemoryPool MemoryPool::of(const Context& context) { return {context, context.driver()->pool}; }
+MemoryPool MemoryPool::of(const Context& context) {
+  // The context keeps its pool alive, so no references need counting.
+  return {context, {std::shared_ptr<void>(), context.driver()->pool.get()}};
+}
 
 Buffer MemoryPool::allocate(std::int64_t bytes) const {
   if (bytes <= 0) {

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "support/format.hpp"
+#include "support/host_copy.hpp"
 #include "treadle/support/error.hpp"
 
 namespace treadle {
@@ -21,33 +22,39 @@ void prefer_huge_pages(void* start, std::size_t bytes) {
   }
 }
 
-}  // namespace
+enum class Contents : std::uint8_t { zeros, any };
 
-HostArray::HostArray(DType dtype, Shape shape) : dtype_(dtype), shape_(std::move(shape)) {
+std::shared_ptr<std::byte> allocate(DType dtype, const Shape& shape, Contents contents) {
   constexpr std::size_t alignment = 64;
   std::int64_t needed = dtype.bytes();
-  for (const std::int64_t extent : shape_) {
+  for (const std::int64_t extent : shape) {
     if (extent < 0 || __builtin_mul_overflow(needed, extent, &needed)) {
       throw Error(ErrorCode::argument_value,
-                  fmt::format("no array can have the shape ({})", fmt::join(shape_, ", ")));
+                  fmt::format("no array can have the shape ({})", fmt::join(shape, ", ")));
     }
   }
   // calloc gets fresh pages without touching them; aligned_alloc and memset would not.
   std::size_t room = static_cast<std::size_t>(needed) + alignment;
-  const std::shared_ptr<void> block(std::calloc(room, 1), std::free);
-  void* start = block.get();
-  if (start == nullptr) {
+  void* const block = contents == Contents::zeros ? std::calloc(room, 1) : std::malloc(room);
+  if (block == nullptr) {
     throw Error(ErrorCode::out_of_memory,
                 fmt::format("cannot allocate {} bytes of host memory", needed));
   }
-  prefer_huge_pages(start, room);
-  data_ = {block, static_cast<std::byte*>(std::align(alignment, 1, start, room))};
+  prefer_huge_pages(block, room);
+  void* start = block;
+  return {static_cast<std::byte*>(std::align(alignment, 1, start, room)),
+          [block](std::byte*) { std::free(block); }};
 }
 
+}  // namespace
+
+HostArray::HostArray(DType dtype, Shape shape)
+    : dtype_(dtype), shape_(std::move(shape)), data_(allocate(dtype, shape_, Contents::zeros)) {}
+
 HostArray::HostArray(DType dtype, Shape shape, const void* data)
-    : HostArray(dtype, std::move(shape)) {
-  if (bytes() > 0) {
-    std::memcpy(data_.get(), data, static_cast<std::size_t>(bytes()));
+    : dtype_(dtype), shape_(std::move(shape)), data_(allocate(dtype, shape_, Contents::any)) {
+  if (const std::int64_t length = bytes(); length > 0) {
+    copy_bytes(data_.get(), static_cast<const std::byte*>(data), length);
   }
 }
 

@@ -52,9 +52,12 @@ void copy_block(std::byte* to, const std::byte* from, std::span<Axis> axes, std:
 }  // namespace
 
 void copy_bytes(std::byte* to, const std::byte* from, std::int64_t bytes) {
+  if (bytes < 2 * bytes_for_a_thread) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
   // One long piece for each thread lets the C library choose its streaming copy.
-  const std::int64_t pieces =
-      std::clamp<std::int64_t>(bytes / bytes_for_a_thread, 1, thread_count());
+  const std::int64_t pieces = std::min<std::int64_t>(bytes / bytes_for_a_thread, thread_count());
   parallel_for(pieces, 1, [&](std::int64_t first, std::int64_t last) {
     const std::int64_t begin = bytes * first / pieces;
     std::memcpy(to + begin, from + begin, bytes * last / pieces - begin);

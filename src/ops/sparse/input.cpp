@@ -163,6 +163,27 @@ void widen_one_of(const Array& narrow, const Array& wide) {
    ...);
 }
 
+/// Whether the columns rise along each of these rows and lie in the matrix. Short rows would
+/// mispredict a branch each, so it counts the falls instead: all must be where rows meet.
+template <class Column>
+bool rise_within(const std::int64_t* first_row, const std::int64_t* last_row, const Column* column,
+                 std::int64_t columns) {
+  const auto is_outside = [&](Column index) {
+    return static_cast<std::uint64_t>(index) >= static_cast<std::uint64_t>(columns) ? 1 : 0;
+  };
+  std::int64_t faults = 0;
+  for (std::int64_t k = *first_row + 1; k < *last_row; ++k) {
+    faults += column[k - 1] >= column[k] ? 1 : 0;
+  }
+  for (const std::int64_t* row = first_row; row != last_row; ++row) {
+    if (row[0] < row[1]) {
+      faults += is_outside(column[row[0]]) + is_outside(column[row[1] - 1]);
+      faults -= row[0] > *first_row && column[row[0] - 1] >= column[row[0]] ? 1 : 0;
+    }
+  }
+  return faults == 0;
+}
+
 Array widened(const Array& indices) {
   Array wide = host_array(indices.shape(), int64);
   widen_one_of<std::int8_t, std::int16_t, std::int32_t, std::int64_t, std::uint8_t, std::uint16_t,
@@ -223,22 +244,19 @@ bool check_columns(const Array& rowptr, const Array& colidx, std::int64_t column
   with_indices(colidx, [&](const auto* column) {
     const auto is_outside = [&](std::int64_t index) { return index < 0 || index >= columns; };
     parallel_for(rowptr.size() - 1, rows_per_task, [&](std::int64_t first, std::int64_t last) {
+      if (rise_within(starts + first, starts + last, column, columns)) {
+        return;
+      }
       for (std::int64_t row = first; row < last; ++row) {
         const auto* begin = column + starts[row];
         const auto* end = column + starts[row + 1];
-        if (begin == end || (std::adjacent_find(begin, end, std::greater_equal{}) == end &&
-                             !is_outside(*begin) && !is_outside(end[-1]))) {
-          continue;
-        }
         if (const auto* bad = std::find_if(begin, end, is_outside); bad != end) {
           refuse(fmt::format("row {} has column {}, outside the matrix's {} columns", row, *bad,
                              columns),
                  "columns count from 0; check them and the shape");
         }
-        if (all_rise) {
-          all_rise = false;
-        }
       }
+      all_rise = false;
     });
   });
   return all_rise;
