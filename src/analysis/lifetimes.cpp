@@ -24,6 +24,14 @@ class Coverage {
     for (const Expr& guard : read.guards) {
       model_.assume(as_condition(guard));
     }
+    // A subscript from data is inside the array, or the call fails.
+    const std::vector<Axis>& axes = survey.kernel().variable(read.expr->name).axes;
+    for (std::size_t k = 0; read.expr.is(Op::subscript) && k < axes.size(); ++k) {
+      const Expr& index = read.expr.operand(k);
+      if (!is_static(survey.kernel(), index) && !axes[k].extent.null()) {
+        model_.assume(index >= 0 && index < axes[k].extent);
+      }
+    }
   }
 
   /// Whether writes in the read's own iteration of `loops` always cover it.

@@ -178,7 +178,7 @@ class Checker {
       refuse(conflict, axis, ErrorCode::unordered,
              "two work-groups touch {} with no dependency between the statements",
              "order them with {dep=...} and a global barrier");
-    } else if (plan_.kernel().options().insert_gbarriers) {
+    } else if (plan_.kernel().options().insert_gbarriers || plan_.statement(a).derived) {
       hazards_.global.emplace_back(a, b);
       return true;
     } else {

@@ -122,7 +122,7 @@ struct Hazard {
 
 struct Hazards {
   std::vector<Hazard> local;
-  /// Between groups; only with the option `insert_gbarriers`.
+  /// Between groups; after a fill, or with the option `insert_gbarriers`.
   std::vector<std::pair<std::size_t, std::size_t>> global;
 };
 

@@ -124,8 +124,18 @@ class Stager {
     const auto is_swept = [&](const UseSite& use) {
       return contains_any(use.loops, request_.swept);
     };
-    if (request_.footprints.empty() && std::ranges::any_of(uses_.chosen(), is_swept)) {
-      uses_.keep_if(is_swept);
+    // No box holds both `a[i]` and `a[from[i]]`, so the second stays as it is.
+    const auto is_regular = [&](const UseSite& use) {
+      return std::ranges::all_of(use.indices, [&](auto& e) { return is_static(kernel_, e); });
+    };
+    const auto prefer = [&](const auto& is_better) {
+      if (request_.footprints.empty() && std::ranges::any_of(uses_.chosen(), is_better)) {
+        uses_.keep_if(is_better);
+      }
+    };
+    prefer(is_swept);
+    if (request_.rule.body.is(Op::subscript)) {
+      prefer(is_regular);
     }
     expect_uses();
     // A reduction in the rule runs over what the loops around each use allow.

@@ -197,8 +197,9 @@ class Planner {
       }
       for (std::size_t axis = 0; axis < layout.shape.size(); ++axis) {
         const std::int64_t stride = layout.shape[axis] > 1 ? layout.strides[axis] : 0;
+        // To the checks, a literal 0 in a written array would be a race along that axis.
         placement.strides.push_back(
-            stride == 0 || stride == 1
+            (stride == 0 && !argument.is_written) || stride == 1
                 ? Expr(stride)
                 : add_size(fmt::format("{}_step_{}", argument.name, axis), stride));
       }

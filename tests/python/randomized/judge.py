@@ -43,7 +43,7 @@ def _iterations(case, n, at=None, depth=0):
 
 
 def _sequential_nests(layout):
-    """For each statement, (place, loop) for its sequential loops. Neighbours share what they can."""
+    """Each statement's sequential loops as (place, loop). Neighbours share what they can."""
     nests = []
     for k, nest in enumerate(layout.nests):
         loops = [loop for loop in nest if layout.tags.get(loop, "unr") == "unr"]
