@@ -192,6 +192,8 @@ _ABSENT = {
     "AtomicInit AtomicUpdate VarAtomicity OrderedAtomic MemoryOrdering MemoryScope": (
         "write {atomic} after the statement, or pass atomic=True"
     ),
+    "CCompiler CPlusPlusCompiler": "name the compiler in the environment variable CC",
+    "GroupInameTag LocalInameTag UnrollTag VectorizeTag": 'write tags as text, such as "g.0"',
     "HappensAfter": "pass the ids as `depends_on`",
     "UseStreamingStoreTag": "call stream_stores",
     "gather_access_footprints gather_access_footprint_bytes": "`explain` gives the bytes touched",

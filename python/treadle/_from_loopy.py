@@ -53,6 +53,12 @@ def _fold(combine: Callable[[Expr, Expr], Expr], operands: list[Expr]) -> Expr:
     return functools.reduce(combine, (functools.reduce(combine, run) for run in runs))
 
 
+def _is_negation(product: Any) -> bool:
+    """pymbolic writes `-x` as `-1*x`, which would widen an unsigned `x`."""
+    first = product.children[0] if len(product.children) > 1 else None
+    return isinstance(first, int) and first == -1
+
+
 def _fills(kernel: Any) -> set[str]:
     """The statements that stage a tile for work items, as `add_prefetch` makes them.
 
@@ -88,6 +94,8 @@ class Converter:
             return Expr(node)
         for kind in type(node).__mro__:
             name = kind.__name__
+            if name == "Product" and _is_negation(node):
+                return -_fold(operator.mul, self.expressions(node.children[1:]))
             if name in _FOLDS:
                 operands = self.expressions(node.children) or [Expr(int(name == "Product"))]
                 return _fold(_FOLDS[name], operands)

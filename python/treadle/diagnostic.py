@@ -94,6 +94,9 @@ class DirectCallUncachedWarning(LoopyWarning):
     """For filters written for loopy. Treadle caches direct calls."""
 
 
+# loopy's classes for failures that Treadle does not have, for `except` clauses that name them.
+CannotBranchDomainTree = ExpressionNotAffineError = UnscheduledInstructionError = LoopyValueError
+ExpressionToAffineConversionError = UnableToDetermineAccessRangeError = LoopyValueError
 DependencyTypeInferenceFailure = TypeInferenceFailure
 LoopyWarningBase = LoopyAdvisory = ParameterFinderWarning = LoopyWarning
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "treadle/analysis/accesses.hpp"
 #include "treadle/ir/linear.hpp"
 
 namespace treadle {
@@ -77,6 +78,35 @@ void add_subscripts(const Survey& survey, const Site& a, const Site& b, const Ex
   }
 }
 
+/// `x` is known from `x ^ s`, and from `x // s` together with `x % s`, for a size `s`.
+void add_operands(const Survey& survey, const Site& site,
+                  std::vector<std::pair<Expr, Expr>>& pairs) {
+  for (std::size_t k = 0; k < pairs.size(); ++k) {
+    if (!pairs[k].first.is(Op::bit_xor) && !pairs[k].first.is(Op::modulo)) {
+      continue;
+    }
+    const auto [a, b] = pairs[k];
+    const Expr& size = a.operand(1);
+    if (a->op != b->op || size != b.operand(1) || !is_static(survey.kernel(), size) ||
+        !std::ranges::all_of(free_names(size), [&](Symbol s) { return survey.is_invariant(s); })) {
+      continue;
+    }
+    const std::pair quotients(floor_divide(a.operand(0), size), floor_divide(b.operand(0), size));
+    // Division by zero gives 0 for every `x`, but an axis of that extent has no element.
+    const auto is_positive = [&, &remainder = a] {
+      IntegerModel facts(survey.kernel().settings().assumptions);
+      facts.assume(site.nest->constraints);
+      const std::vector<Axis>& axes = survey.kernel().variable(site.expr->name).axes;
+      const auto axis = static_cast<std::size_t>(std::ranges::find(site.expr->operands, remainder) -
+                                                 site.expr->operands.begin());
+      return (axis < axes.size() && axes[axis].extent == size) || facts.implies(size > 0);
+    };
+    if (a.is(Op::bit_xor) || (std::ranges::count(pairs, quotients) > 0 && is_positive())) {
+      pairs.emplace_back(a.operand(0), b.operand(0));
+    }
+  }
+}
+
 /// Subscripts of the two that are equal wherever the elements are.
 std::vector<std::pair<Expr, Expr>> subscript_pairs(const Survey& survey, const Site& first,
                                                    const Site& second) {
@@ -99,6 +129,7 @@ std::vector<std::pair<Expr, Expr>> subscript_pairs(const Survey& survey, const S
       add(a.operand(k), b.operand(k));
     }
   }
+  add_operands(survey, first, pairs);
   return pairs;
 }
 

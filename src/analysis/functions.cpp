@@ -66,6 +66,8 @@ constexpr auto table = std::to_array<BuiltinFunction>({
     {"nextafter", 2},
     {"fma", 3},
     {"ldexp", 2, Typing::scaled},
+    {"bessel_first_kind", 2, Typing::scaled},
+    {"bessel_second_kind", 2, Typing::scaled},
     {"isnan", 1, Typing::predicate},
     {"isinf", 1, Typing::predicate},
     {"isfinite", 1, Typing::predicate},

@@ -62,6 +62,8 @@ const std::unordered_map<Symbol, Spelling>& spellings() {
         {"normalize", {1, [](Operands x) { return x[0] / length(x[0]); }}},
         {"native_recip", {1, [](Operands x) { return 1 / x[0]; }}},
         {"native_divide", {2, [](Operands x) { return x[0] / x[1]; }}},
+        {"bessel_jn", {2, [](Operands x) { return call("bessel_first_kind", {x[1], x[0]}); }}},
+        {"bessel_yn", {2, [](Operands x) { return call("bessel_second_kind", {x[1], x[0]}); }}},
         {"conjugate", {.same_as = "conj"}},
         {"absolute", {.same_as = "abs"}},
         {"arctan2", {.arity = 2, .same_as = "atan2"}},
@@ -127,6 +129,11 @@ DType vector_made_by(Symbol name) {
   const DType type = text.starts_with(prefix)
                          ? parse_dtype(text.substr(prefix.size())).value_or(DType{})
                          : DType{};
+  // Here these five are OpenCL's names for vectors, not NumPy's for scalars.
+  if (type == float16 || type == int8 || type == int16 || type == uint8 || type == uint16) {
+    const DType element = type.is_float() ? float32 : type.is_signed() ? int32 : uint32;
+    return element.with_lanes(8 * static_cast<int>(type.bytes()));
+  }
   return type.is_vector() ? type : DType{};
 }
 

@@ -92,6 +92,8 @@ constexpr auto rows = std::to_array<Row>({
      "if (n & 16) result *= a8 * a8;\n"
      "return b < 0 ? 1 / result : result;"},
     {"rsqrt", reals, 'T', one, "return 1 / $sqrt(a);"},
+    {"bessel_first_kind", reals, 'T', "$T a, int b", "return $jn(b, a);"},
+    {"bessel_second_kind", reals, 'T', "$T a, int b", "return $yn(b, a);"},
     {"isnan", reals, 'B', one, "return a != a;"},
     {"isinf", reals, 'B', one, "return $fabs(a) == $I;"},
     {"isfinite", reals, 'B', one, "return $fabs(a) < $I;"},
@@ -261,9 +263,9 @@ std::string_view name_of(Op op) {
 
 bool is_c_math(std::string_view function) {
   static const auto names = [] {
-    std::unordered_set<std::string_view> all{"pow"};
+    std::unordered_set<std::string_view> all{"pow", "ldexp", "jn", "yn"};
     for (const BuiltinFunction& row : builtin_functions()) {
-      if (row.typing == Typing::floating || row.typing == Typing::scaled) {
+      if (row.typing == Typing::floating) {
         all.insert(row.name);
       }
     }

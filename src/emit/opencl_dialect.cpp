@@ -151,6 +151,10 @@ class OpenClDialect final : public Printer {
   }
 
   std::string builtin(std::string_view function, DType type) override {
+    if (function == "jn" || function == "yn") {
+      throw Error(ErrorCode::unsupported, "OpenCL has no Bessel functions",
+                  "run the kernel on cpu or cuda, or supply the source with register_function");
+    }
     if (type.is_float()) {
       return is_c_math(function) || function == "rsqrt" ? std::string(function) : "";
     }

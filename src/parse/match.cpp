@@ -45,6 +45,11 @@ class Parser {
     end_ = std::min(text_.find_first_of(" \t\r\n()", start), text_.size());
     end_ += static_cast<std::size_t>(end_ == start && start < text_.size());
     word_ = text_.substr(start, end_ - start);
+    if (word_ == ">" || word_ == "...") {
+      fail("Treadle has no matches on chains of rules",
+           "expand the outer rules first, or mark the use, as in f$tag(i), and name \"f$tag\"",
+           ErrorCode::unsupported);
+    }
   }
 
   bool accept(std::string_view word) {

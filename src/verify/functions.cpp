@@ -28,6 +28,11 @@ Cell of_two(const Cell* x, DType /*type*/) {
   return float_cell(function(x[0].real, x[1].real));
 }
 
+template <double (*function)(int, double)>
+Cell of_order(const Cell* x, DType /*type*/) {
+  return float_cell(function(static_cast<int>(x[1].integer), x[0].real));
+}
+
 template <auto function>
 Cell of_complex(const Cell* x, DType /*type*/) {
   return float_cell(function(x[0].number()));
@@ -127,6 +132,8 @@ const Table& float_functions() {
       {"copysign", of_two<std::copysign>},
       {"nextafter", next_after},
       {"fma", fused_multiply_add},
+      {"bessel_first_kind", of_order<::jn>},
+      {"bessel_second_kind", of_order<::yn>},
       {"ldexp",
        [](const Cell* x, DType) {
          return float_cell(std::ldexp(x[0].real, static_cast<int>(x[1].integer)));

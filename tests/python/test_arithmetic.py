@@ -139,3 +139,20 @@ def test_literals_keep_every_bit(queue):
     cases |= dict.fromkeys(["f * 0.1", "f * 16777217.0", "k * 9007199254740993", "x - -1.5"])
     cases |= {"x * INFINITY": x * INF, "f * NAN": f * NAN, "k * LONG_MIN": k * -(2**63)}
     check(queue, cases, x=x, f=f, k=k)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_bessel_functions(cpu_queue, dtype):
+    special = pytest.importorskip("scipy.special")
+    knl = tr.make_kernel("{[i]: 0 <= i < n}", "y[i] = bessel_jn(i % 3, x[i]) + bessel_yn(2, x[i])")
+    x = np.linspace(1, 9, 70, dtype=dtype)
+    expected = special.jv(np.arange(70) % 3, x) + special.yv(2, x)
+    for got in (knl(cpu_queue, x=x)[1][0], tr.interpret(knl, x=x)["y"]):
+        np.testing.assert_allclose(got, expected, atol=1e-5)
+    with pytest.raises(tr.Error, match="OpenCL has no Bessel"):
+        tr.generate_code_v2(tr.add_dtypes(knl, {"x": dtype}))
+
+
+def test_vectors_of_eight_are_made_by_opencls_names(cpu_queue):
+    knl = tr.make_kernel("{:}", "y[0] = make_int8(0, 1, 2, 3, 4, 5, 6, 700).s7")
+    assert knl(cpu_queue, out_host=True)[1][0][0] == 700

@@ -164,3 +164,9 @@ def test_from_loopy_names_what_it_cannot_carry(lp):
         tr.from_loopy(t_unit)
     knl = tr.from_loopy(t_unit, ignore=["trace", "preamble_generators"])
     assert_array_equal(tr.interpret(knl, n=3)["a"], [0, 1, 2])
+
+
+def test_from_loopy_subtracts_unsigned_integers_exactly(lp, cpu_queue):
+    knl = tr.from_loopy(lp.make_kernel(LINE, "y[i] = a[i] - b[i]", lang_version=(2018, 2)))
+    a, b = np.array([[2**63 + 5], [2]], np.uint64)
+    assert_array_equal(knl(cpu_queue, a=a, b=b)[1][0], a - b, strict=True)

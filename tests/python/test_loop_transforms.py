@@ -203,5 +203,10 @@ def test_periodic_subscripts_run_in_parallel(queue):
     np.testing.assert_array_equal(run(queue, tiled, a=a)["y"], np.roll(a, (1, -1), (0, 1)))
     groups, items = tiled.get_grid_size_upper_bounds_as_exprs(tiled.callables_table)
     assert (list(map(str, groups)), items) == (["(n - 1) // 2 + 1", "(n - 1) // 4 + 1"], (2, 4))
+    for target, shape in (("y[i // m, i % m]", "3, m"), ("y[i ^ 1]", "12")):
+        declared = [tr.GlobalArg("y", shape=shape)]
+        flat = spread(kernel("{[i]: 0 <= i < 12}", f"{target} = i", declared=declared), "i", 8)
+        y = np.zeros((3, 4) if "m" in shape else 12, np.int32)
+        assert sorted(run(queue, flat, y=y)["y"].flat) == list(range(12))
     with refused("race"):
         source(spread(kernel("{[i]: 0 <= i <= n}", "y[i % n] = a[i]", "a"), "i", 4))
