@@ -84,7 +84,26 @@ std::int64_t fine_class(std::int64_t size) {
   return size < 0 || size > coarse ? coarse : ceil_div(size, step) * step;
 }
 
+/// Up to 8,192, a step is at most the side of a tile.
+std::int64_t tile_step(std::int64_t size) {
+  const std::int64_t step = std::max<std::int64_t>(size_class(size) / 16, 1);
+  return size <= 8192 ? std::min<std::int64_t>(step, 64) : step;
+}
+
+/// Each step has a class for its last size, one for other multiples of 16, and one for the rest.
+std::int64_t tile_class(std::int64_t size) {
+  const std::int64_t last = ceil_div(size, tile_step(size)) * tile_step(size);
+  return size < 0 || size > size_class(size) ? size_class(size)
+                                             : last - (size == last     ? 0
+                                                       : size % 16 == 0 ? 16
+                                                                        : 1);
+}
+
 }  // namespace
+
+std::int64_t least_of_class(std::int64_t size) {
+  return size % tile_step(size) == 0 ? size : size - size % tile_step(size) + 1;
+}
 
 Strategy::Strategy(std::string_view name, Rank rank, Schedule schedule, Candidates candidates)
     : name(name), rank(rank), schedule(schedule), candidates(candidates) {
@@ -124,7 +143,7 @@ Problem make_problem(const Kernel& kernel, const Target& target, const Sizes& si
   problem.typed = with_assumed_types(problem.kernel);
   for (const auto& [name, size] : sizes) {
     problem.sizes[name] = size_class(size);
-    problem.fine_sizes[name] = fine_class(size);
+    problem.fine_sizes[name] = target.is_gpu ? tile_class(size) : fine_class(size);
   }
   return problem;
 }
@@ -135,7 +154,7 @@ Sizes size_classes(const Call& call) {
     // The others are subscripts and flags, which may change from call to call.
     if (call.kernel.find_variable(name) == nullptr || !call.kernel.domains_using(name).empty() ||
         call.kernel.users_of(name).empty()) {
-      classes[name] = fine_class(size);
+      classes[name] = call.kernel.loops().size() >= 3 ? tile_class(size) : fine_class(size);
     }
   }
   return classes;

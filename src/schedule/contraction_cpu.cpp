@@ -3,8 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "schedule/strategy.hpp"
-#include "treadle/analysis/contraction.hpp"
+#include "schedule/products.hpp"
 #include "treadle/analysis/iteration.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/ir/linear.hpp"
@@ -36,7 +35,8 @@ struct Shape {
   Lengths rows;
   Lengths columns;
   Lengths terms;
-  std::int64_t batches = 1;  ///< With the other rows and columns.
+  std::int64_t third_terms = 1;  ///< Of the third fastest summed loop.
+  std::int64_t batches = 1;      ///< With the other rows and columns.
   DType type;
 };
 
@@ -61,25 +61,32 @@ double product(std::initializer_list<std::int64_t> factors) {
                          [](double a, std::int64_t b) { return a * static_cast<double>(b); });
 }
 
-std::optional<Shape> shape_of(const Problem& problem) {
+std::optional<Contraction> whole_contraction(const Problem& problem) {
   const bool is_cpu = problem.target.backend == Backend::cpu;
-  const auto contraction = is_cpu ? find_contraction(problem.typed) : std::nullopt;
-  if (!contraction) {
-    return std::nullopt;
+  return is_cpu ? find_contraction(problem.typed, problem.typed.statements()) : std::nullopt;
+}
+
+std::optional<Shape> shape_of(const Problem& problem, const Contraction& contraction) {
+  Shape shape{contraction, lengths_of(problem, contraction.rows),
+              lengths_of(problem, contraction.columns), lengths_of(problem, contraction.summed)};
+  shape.type = type_of(problem.typed, contraction.sum);
+  if (const Symbols& summed = contraction.summed; summed.size() > 2) {
+    shape.third_terms = problem.trip_count(summed[summed.size() - 3]);
   }
-  Shape shape{*contraction, lengths_of(problem, contraction->rows),
-              lengths_of(problem, contraction->columns), lengths_of(problem, contraction->summed)};
-  shape.type = type_of(problem.typed, contraction->sum);
   shape.batches = static_cast<std::int64_t>(
-      std::min(1e9, product({total(lengths_of(problem, contraction->batch)), shape.rows.others,
+      std::min(1e9, product({total(lengths_of(problem, contraction.batch)), shape.rows.others,
                              shape.columns.others})));
   // With so few rows, columns or terms, other loops make better vectors and tiles.
   const bool is_long =
       shape.rows.inner >= 64 && shape.terms.inner >= 64 && shape.columns.outer == 1;
   const bool is_thin =
       shape.rows.inner < 2 || shape.columns.inner < (is_long ? 2 : 5) || total(shape.terms) <= 4;
-  const bool suits =
-      !is_thin && !shape.type.is_vector() && shape.type.bytes() >= 4 && shape.terms.others <= 64;
+  const bool has_halves =
+      shape.type.is_float() && !contraction.is_ordered && !contraction.products.empty();
+  if (shape.type.bytes() == 2 && has_halves) {
+    shape.type = float32;
+  }
+  const bool suits = !is_thin && !shape.type.is_vector() && shape.type.bytes() >= 4;
   return suits ? std::optional(shape) : std::nullopt;
 }
 
@@ -103,18 +110,22 @@ void choose_register_tile(const Shape& shape, const Target& target, PanelOptions
 void choose_blocks(const Shape& shape, const Target& target, PanelOptions& options) {
   const std::int64_t width = std::int64_t{options.lanes} * options.vectors;
   const std::int64_t panels = ceil_div(shape.columns.inner, width);
-  const std::int64_t room = target.l2_bytes / 2 / shape.type.bytes() / width / shape.terms.others;
+  const std::int64_t room = target.l2_bytes / 2 / shape.type.bytes() / width;
   const std::int64_t fewest_panels = std::int64_t{options.pack_left > 0 ? 24 : 12} / options.rows *
                                      std::max(1, 4 / options.vectors);
   const std::int64_t deepest = std::max<std::int64_t>(
       1, room / std::clamp<std::int64_t>(fewest_panels, 1, panels * shape.columns.outer));
   const std::int64_t depth = std::min(shape.terms.inner, deepest);
-  const std::int64_t outer_depth = std::min(shape.terms.outer, deepest / depth);
+  // An update takes its terms in order, so a pass has one iteration of the slower loops.
+  const std::int64_t rest = shape.contraction.is_ordered ? 1 : deepest / depth;
+  const std::int64_t outer_depth = std::min(shape.terms.outer, rest);
+  const std::int64_t third_depth = std::min(shape.third_terms, rest / outer_depth);
   // One more than a power of two, which a size class is, so that no pass is empty.
   options.depth = depth + 1;
   options.outer_depth = outer_depth + 1;
-  const std::int64_t fitting =
-      std::clamp<std::int64_t>(room / (depth * outer_depth), 1, most_block_columns / width);
+  options.third_depth = shape.third_terms > 1 ? third_depth + 1 : 1;
+  const std::int64_t fitting = std::clamp<std::int64_t>(room / (depth * outer_depth * third_depth),
+                                                        1, most_block_columns / width);
   options.panels = std::min(fitting, panels);
   options.outer_columns = std::min(fitting / options.panels, shape.columns.outer);
   options.row_tiles = ceil_div(ceil_div(shape.rows.inner, options.rows),
@@ -123,14 +134,31 @@ void choose_blocks(const Shape& shape, const Target& target, PanelOptions& optio
       std::clamp<std::int64_t>(most_block_rows / shape.rows.inner, 1, shape.rows.outer);
 }
 
+/// A long sum with few results is shared by its terms, so that each core reads its own operands.
+void share_terms(const Shape& shape, const Target& target, PanelOptions& options) {
+  const std::int64_t widest = std::max(total(shape.rows), total(shape.columns));
+  if (shape.contraction.is_ordered || !shape.contraction.outer.empty() || target.cores == 1 ||
+      shape.batches >= target.cores || widest > fewest_block_rows || shape.terms.outer > 1 ||
+      product({total(shape.rows), total(shape.columns), total(shape.terms)}) < least_shared_work) {
+    return;
+  }
+  options.parts =
+      std::clamp<std::int64_t>(shape.terms.inner / (8 * widest), 1, std::int64_t{2} * target.cores);
+  // Parts take turns, so several passes each even out a sum that is shorter than its class.
+  options.depth = options.parts == 1
+                      ? options.depth
+                      : std::min(options.depth, shape.terms.inner / (options.parts * 4) + 1);
+}
+
 /// Halves blocks until the cores can share them evenly.
 void share_among_cores(const Shape& shape, const Target& target, PanelOptions& options) {
-  if (target.cores == 1 || product({total(shape.rows), total(shape.columns), total(shape.terms),
-                                    shape.batches}) < least_shared_work) {
+  if (target.cores == 1 || options.parts >= target.cores ||
+      product({total(shape.rows), total(shape.columns), total(shape.terms), shape.batches}) <
+          least_shared_work) {
     return;
   }
   const auto groups = [&] {
-    return product({shape.batches,
+    return product({shape.batches, options.parts,
                     ceil_div(shape.columns.inner, options.panels * options.lanes * options.vectors),
                     ceil_div(shape.columns.outer, options.outer_columns),
                     ceil_div(shape.rows.inner, options.row_tiles * options.rows),
@@ -163,7 +191,8 @@ PanelOptions choose_options(const Problem& problem, const Shape& shape) {
   choose_register_tile(shape, target, options);
   const auto is_plain = [&](const Exprs& operands, Symbol iname) {
     return std::ranges::all_of(operands, [&](const Expr& operand) {
-      return is_access(operand) && is_contiguous_along(problem.typed, operand, iname);
+      return is_access(operand) && type_of(problem.typed, operand).bytes() > 2 &&
+             is_contiguous_along(problem.typed, operand, iname);
     });
   };
   const std::int64_t bytes = shape.type.bytes();
@@ -183,6 +212,7 @@ PanelOptions choose_options(const Problem& problem, const Shape& shape) {
   options.pack_left =
       left_stays_near || is_plain(contraction.left, contraction.summed.back()) ? 0 : 8;
   choose_blocks(shape, target, options);
+  share_terms(shape, target, options);
   share_among_cores(shape, target, options);
   const bool is_small = fits_level_1(shape.rows) && fits_level_1(shape.columns);
   const std::int64_t operand_bytes =
@@ -207,28 +237,26 @@ Kernel with_streams(const Problem& problem, const Shape& shape, const Kernel& sc
     return scheduled;
   }
   Names results;
-  for (const Variable* argument : problem.kernel.arguments()) {
-    const auto users = problem.kernel.users_of(argument->name);
-    if (!users.empty() && std::ranges::none_of(users, [&](const Statement* user) {
-          return contains(read_names(*user), argument->name);
-        })) {
-      results.push_back(argument->name);
+  for (const Statement& statement : shape.contraction.finish) {
+    for (const Symbol name : written_names(statement)) {
+      const auto users = scheduled.users_of(name);
+      if (scheduled.variable(name).is_argument() && users.size() == 1 &&
+          !contains(read_names(*users[0]), name)) {
+        results.push_back(name);
+      }
     }
   }
   return results.empty() ? scheduled : stream_stores(scheduled, results);
 }
 
 std::optional<Kernel> schedule(const Problem& problem) {
-  const auto shape = shape_of(problem);
-  if (!shape) {
-    return std::nullopt;
-  }
-  return with_streams(problem, *shape,
-                      pack_panels(problem.kernel, choose_options(problem, *shape)));
+  const auto contraction = whole_contraction(problem);
+  return contraction ? pack_for_cpu(problem.kernel, problem, *contraction, {}) : std::nullopt;
 }
 
 std::vector<Kernel> candidates(const Problem& problem) {
-  const auto shape = shape_of(problem);
+  const auto contraction = whole_contraction(problem);
+  const auto shape = contraction ? shape_of(problem, *contraction) : std::nullopt;
   if (!shape) {
     return {};
   }
@@ -254,4 +282,16 @@ std::vector<Kernel> candidates(const Problem& problem) {
 const Strategy strategy{"panels", Rank::contraction, schedule, candidates};
 
 }  // namespace
+
+std::optional<Kernel> pack_for_cpu(const Kernel& kernel, const Problem& problem,
+                                   const Contraction& contraction, const std::string& within) {
+  const auto shape = shape_of(problem, contraction);
+  if (!shape) {
+    return std::nullopt;
+  }
+  PanelOptions options = choose_options(problem, *shape);
+  options.within = within;
+  return with_streams(problem, *shape, pack_panels(kernel, options));
+}
+
 }  // namespace treadle::schedule

@@ -4,6 +4,7 @@
 
 #include "schedule/mapping.hpp"
 #include "schedule/partition.hpp"
+#include "schedule/products.hpp"
 #include "schedule/restructure.hpp"
 #include "schedule/storage.hpp"
 #include "transform/editing.hpp"
@@ -52,6 +53,11 @@ Kernel schedule_with(const Problem& given, const Knobs& knobs) {
   std::vector<Mapped> mapped;
   Symbols streamed;
   for (const Nest& nest : parts.nests) {
+    if (auto tiled = knobs.restructure ? map_product(kernel, problem, nest) : std::nullopt) {
+      kernel = std::move(*tiled);
+      mapped.emplace_back();
+      continue;
+    }
     const std::vector<Lanes> choices = rank_lanes(nest, problem.target);
     const Lanes& lanes = choices[std::min(knobs.lanes, choices.size() - 1)];
     const auto map = problem.target.is_gpu ? map_for_gpu : map_for_cpu;

@@ -5,6 +5,7 @@
 
 #include "schedule/lanes.hpp"
 #include "schedule/partition.hpp"
+#include "schedule/products.hpp"
 #include "transform/editing.hpp"
 #include "treadle/analysis/accesses.hpp"
 #include "treadle/analysis/iteration.hpp"
@@ -24,14 +25,6 @@ constexpr double round_trip_cost = 32;
 /// The size of an expression past which it is no longer grown.
 constexpr double largest_inlined = 400;
 constexpr std::size_t most_fused_statements = 32;
-
-double instances(const Problem& problem, const Symbols& inames) {
-  double count = 1;
-  for (const Symbol iname : inames) {
-    count *= static_cast<double>(problem.trip_count(iname));
-  }
-  return count;
-}
 
 class InliningChoice {
  public:
@@ -76,14 +69,14 @@ class InliningChoice {
           ++places;
           if (std::ranges::count(seen, access.expr) == 0) {
             seen.push_back(access.expr);
-            reads += instances(problem_, access.inames);
+            reads += instances_of(problem_, access.inames);
           }
           bends =
               bends || any_node(access.expr, [](const Expr& node) { return node.is(Op::modulo); });
         }
       }
     }
-    const double written = instances(problem_, writer.within);
+    const double written = instances_of(problem_, writer.within);
     const double bytes = written * static_cast<double>(kernel_.variable(name).dtype.bytes());
     const bool is_costly_to_keep =
         problem_.target.is_gpu || bytes > static_cast<double>(problem_.target.l2_bytes);
@@ -172,7 +165,8 @@ Problem fuse_nests(Problem problem) {
       const Nest& first = parts.nests[next - 1];
       const Nest& second = parts.nests[next];
       if (first.host_loops == second.host_loops && first.scans.empty() && second.scans.empty() &&
-          shares_an_array(first, second)) {
+          shares_an_array(first, second) && !is_large_product(problem, first) &&
+          !is_large_product(problem, second)) {
         kernel = fused(problem, problem.kernel, first, second);
       }
     }
@@ -261,6 +255,9 @@ Kernel stage_values(const Problem& problem) {
   Kernel kernel = problem.kernel;
   Symbols packed;
   for (const Nest& nest : partition(problem).nests) {
+    if (is_large_product(problem, nest)) {
+      continue;
+    }
     const Lanes lanes = rank_lanes(nest, problem.target).front();
     if (lanes.size() > 1 && !problem.target.is_gpu &&
         nest.statements.size() <= most_fused_statements) {
@@ -292,6 +289,7 @@ Problem with_kernel(const Problem& problem, const Kernel& kernel) {
 Problem restructured(const Problem& problem) {
   Problem result =
       with_kernel(problem, inline_what_stays_legal(problem.kernel, InliningChoice(problem).run()));
+  result = with_products_apart(result);
   const Kernel hoisted = hoist_reductions(result.kernel);
   if (hoisted.statements().size() > result.kernel.statements().size()) {
     result = with_kernel(result, hoisted);

@@ -18,7 +18,8 @@ struct Problem {
   Kernel typed;   ///< The same with every variable typed. Only to be looked at.
   Target target;
   Sizes sizes;  ///< Size classes. They guide choices: a schedule must be right for any sizes.
-  /// The same in eight steps from one power of two to the next, for counting tiles.
+  /// The same in eight steps from one power of two to the next. For a GPU's tiles the steps are
+  /// finer, and a class is a multiple of 16 only if its sizes are.
   Sizes fine_sizes{};
 
   /// The usual value of an integer expression of the sizes.
@@ -57,6 +58,9 @@ struct Strategy {
 
 /// The fine classes of those sizes of a call that can change its schedule.
 [[nodiscard]] Sizes size_classes(const Call& call);
+
+/// The least size of a GPU's fine class.
+[[nodiscard]] std::int64_t least_of_class(std::int64_t size);
 
 struct Choice {
   std::optional<Kernel> kernel;  ///< Nothing if no strategy gave one that was accepted.

@@ -8,8 +8,12 @@
 
 namespace treadle {
 
-NestWriter::NestWriter(const Kernel& kernel, KernelEditor& editor, int line)
-    : editor_(editor), first_(kernel.statements().front()->id), line_(line) {}
+NestWriter::NestWriter(KernelEditor& editor, const Statement& model)
+    : editor_(editor),
+      first_(model.id),
+      line_(model.line),
+      open_(model.within),
+      latest_(model.depends_on) {}
 
 Expr NestWriter::add_loop(std::string_view stem, std::optional<std::int64_t> length, Tag tag,
                           const Bounds& bounds) {

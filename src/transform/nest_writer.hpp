@@ -13,8 +13,8 @@ namespace treadle {
 /// Writes derived statements into a kernel from top to bottom, in loops that it makes for them.
 class NestWriter {
  public:
-  /// The statements go before `kernel`'s own, and messages place them at `line`.
-  NestWriter(const Kernel& kernel, KernelEditor& editor, int line);
+  /// The statements go before `model`, and take its loops, dependencies and line.
+  NestWriter(KernelEditor& editor, const Statement& model);
 
   using Bounds = std::function<Exprs(const Expr& loop)>;
   /// A loop from 0 with a domain of its own, or just 0 if `length` is one. With no length, `bounds`

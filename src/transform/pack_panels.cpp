@@ -6,13 +6,17 @@
 #include <vector>
 
 #include "support/format.hpp"
+#include "transform/contraction_edits.hpp"
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
+#include "transform/loop_change.hpp"
 #include "transform/nest_writer.hpp"
 #include "treadle/analysis/accesses.hpp"
 #include "treadle/analysis/contraction.hpp"
 #include "treadle/analysis/iteration.hpp"
+#include "treadle/analysis/types.hpp"
 #include "treadle/ir/linear.hpp"
+#include "treadle/transform/launches.hpp"
 #include "treadle/transform/panels.hpp"
 #include "treadle/transform/rules.hpp"
 
@@ -65,13 +69,16 @@ Exprs joined(std::initializer_list<Exprs> lists) {
 
 class Packer {
  public:
-  Packer(const Kernel& kernel, Contraction contraction, const PanelOptions& options)
+  /// `part` is a loop of the batch whose iterations share the passes, or 0.
+  Packer(const Kernel& kernel, Contraction contraction, const PanelOptions& options, Expr part)
       : kernel_(kernel),
         contraction_(std::move(contraction)),
         options_(options),
         width_(std::int64_t{options.lanes} * options.vectors),
+        part_(std::move(part)),
+        type_(total_type(infer_known_types(kernel), contraction_)),
         editor_(kernel),
-        writer_(kernel, editor_, kernel.statement(contraction_.statement).line),
+        writer_(editor_, model_for(kernel, contraction_)),
         others_{contraction_.batch, contraction_.rows, contraction_.columns},
         rows_(take(others_[1], options.row_tiles * options.rows)),
         outer_rows_(take(others_[1], options.outer_rows)),
@@ -79,7 +86,8 @@ class Packer {
         outer_columns_(take(others_[2], options.outer_columns)) {}
 
   Kernel run() && {
-    editor_.set_nestings({});
+    forget_nestings();
+    widen_halves();
     add_groups();
     add_passes();
     for (const Expr& operand : options_.pack_right ? contraction_.right : Exprs{}) {
@@ -98,6 +106,39 @@ class Packer {
   }
 
  private:
+  void forget_nestings() {
+    const Symbols own = kernel_.statement(contraction_.statement).within;
+    std::vector<Nesting> nestings = kernel_.nestings();
+    for (Nesting& nesting : nestings) {
+      std::erase_if(nesting.inames, [&](Symbol iname) {
+        return contains(contraction_.summed, iname) ||
+               (contains(own, iname) && !contains(contraction_.outer, iname));
+      });
+    }
+    editor_.set_nestings(nestings);
+  }
+
+  [[nodiscard]] DType sum_type() const {
+    return (type_ == float16 || type_ == bfloat16) && !contraction_.is_ordered ? float32 : type_;
+  }
+
+  /// Products of halves are exact in float32, so the panels hold that.
+  void widen_halves() {
+    if (sum_type() == type_ || contraction_.products.empty()) {
+      return;
+    }
+    for (Exprs* operands : {&contraction_.left, &contraction_.right}) {
+      for (Expr& operand : *operands) {
+        operand = cast(float32, operand);
+      }
+    }
+    Expr& step = contraction_.step = running_total();
+    for (const auto& [left, right, is_subtracted] : contraction_.products) {
+      step = binary(is_subtracted ? Op::subtract : Op::add, step,
+                    contraction_.left[left] * contraction_.right[right]);
+    }
+  }
+
   /// Takes the last of `inames` out of the kernel.
   Side take(Symbols& inames, std::int64_t size) {
     if (inames.empty()) {
@@ -153,34 +194,43 @@ class Packer {
     writer_.enter({loops.rbegin(), loops.rend()});
   }
 
-  /// There is a pass even for an empty sum, which has a result too.
+  /// A bound on the last term that is never negative, so that even an empty sum has a pass.
+  [[nodiscard]] Expr last_term(const Side& side) const {
+    Linear last = linear_of(side.count);
+    last.constant = std::max<std::int64_t>(last.constant - (last.terms.empty() ? 1 : 0), 0);
+    std::erase_if(last.terms, [](const Linear::Term& term) { return term.coefficient < 0; });
+    const auto is_size = [](const Linear::Term& term) {
+      return term.atom.is(Op::variable) ||
+             (term.atom.is(Op::floor_divide) && term.atom.operand(0).is(Op::variable));
+    };
+    if (!std::ranges::all_of(last.terms, is_size)) {
+      refuse(kernel_, fmt::format("the length of the summed loop '{}' is not linear", side.iname),
+             "use split_iname and add_prefetch, or auto_schedule");
+    }
+    return to_expr(last);
+  }
+
   void add_passes() {
     for (Symbols summed = contraction_.summed; !summed.empty();) {
-      const std::size_t taken = terms_.size();
-      Side side = take(summed, taken == 0 ? options_.depth : options_.outer_depth);
-      const auto count = as_integer(side.count);
-      if (count ? *count < 0 : !side.count.is(Op::variable) || taken > 1) {
-        refuse(kernel_,
-               fmt::format("the length of the summed loop '{}' is not a number{}", side.iname,
-                           taken > 1 ? "" : " or a size"),
-               "use split_iname and add_prefetch, or auto_schedule");
-      }
-      side.size = taken > 1 ? std::max<std::int64_t>(*count, 1) : side.size;
-      terms_.insert(terms_.begin(), side);
+      const std::array depths{options_.depth, options_.outer_depth, options_.third_depth};
+      const bool is_single = terms_.size() >= (contraction_.is_ordered ? 1 : depths.size());
+      terms_.insert(terms_.begin(), take(summed, is_single ? 1 : depths.at(terms_.size())));
     }
     Expr passes_before = 0;
     for (Side& side : terms_) {
-      const auto count = as_integer(side.count);
-      const Expr last = count ? Expr(std::max<std::int64_t>(*count - 1, 0)) : side.count;
-      const auto passes = count ? std::optional(last->integer / side.size + 1) : std::nullopt;
+      const bool is_shared = &side == &terms_.back();
+      const std::int64_t stride = side.size * (is_shared ? options_.parts : 1);
+      const Expr last = last_term(side);
+      const auto passes =
+          last.is(Op::integer) ? std::optional(last->integer / stride + 1) : std::nullopt;
       const Expr pass = writer_.add_loop("pass", passes, in_order, [&](const Expr& number) {
-        return Exprs{side.size * number <= last};
+        return Exprs{stride * number <= last};
       });
-      side.start = simplify_index(side.size * pass);
+      side.start = simplify_index(stride * pass + (is_shared ? side.size * part_ : 0));
       writer_.enter({pass});
       if (passes != 1) {
         passes_before = passes_before + pass;
-        is_last_pass_.push_back(simplify_condition(side.start + side.size > last));
+        is_last_pass_.push_back(simplify_condition(stride * pass + stride > last));
       }
     }
     is_later_pass_ = simplify_condition(passes_before > 0);
@@ -339,10 +389,21 @@ class Packer {
   }
 
   void start_tile() {
-    total_ = writer_.declare("tile", {options_.rows, width_},
-                             {.address_space = AddressSpace::private_, .is_accumulator = true});
+    total_ = writer_.declare(
+        "tile", {options_.rows, width_},
+        {.dtype = sum_type(), .address_space = AddressSpace::private_, .is_accumulator = true});
     const Tile tile = add_tile_loops(options_.vectors);
-    writer_.add({.targets = {total(tile)}, .value = 0}, tile.loops);
+    const Expr& start = contraction_.start;
+    writer_.add({.targets = {total(tile)}, .value = is_literal(start) ? start : 0}, tile.loops);
+    if (!is_literal(start)) {
+      const Tile first = add_tile_loops(options_.vectors);
+      const Point point = point_of(first);
+      writer_.add({.targets = {total(first)},
+                   .value = at(start, point),
+                   .predicates = joined({is_last_pass_.empty() ? Exprs{} : Exprs{!is_later_pass_},
+                                         {rows_.holds(point.row), columns_.holds(point.column)}})},
+                  first.loops);
+    }
     if (!is_last_pass_.empty()) {
       carried_ = writer_.declare("block",
                                  {outer_rows_.size, options_.row_tiles, outer_columns_.size,
@@ -401,7 +462,7 @@ class Packer {
                  : map_operands(part, [&](const Expr& operand) { return self(self, operand); });
     };
     const Point point = point_of(tile, terms);
-    Expr summand = fetch(fetch, contraction_.sum.operand(0));
+    Expr summand = fetch(fetch, contraction_.step);
     // The rows past the last repeat it, so that whole tiles can be summed.
     if (!as_integer(rows_.count) || rows_.count->integer % options_.rows != 0) {
       summand = substitute(summand, rows_.iname,
@@ -409,7 +470,7 @@ class Packer {
                                    simplify_index(rows_.first + rows_.count - 1)));
     }
     writer_.add({.targets = {total(tile)},
-                 .value = total(tile) + at(summand, point),
+                 .value = substitute(at(summand, point), running_total()->name, total(tile)),
                  .predicates = *conditions},
                 tile.loops);
     writer_.leave(terms);
@@ -431,7 +492,7 @@ class Packer {
   /// alike, since a request outside the array does no harm.
   void prefetch_batch(const Exprs& terms, const Exprs& conditions) {
     for (const Expr& element :
-         options_.prefetch > 0 ? elements_along(contraction_.sum, batch_) : Exprs{}) {
+         options_.prefetch > 0 ? elements_along(contraction_.step, batch_) : Exprs{}) {
       const Expr lane = writer_.add_loop("ahead", width_, in_lanes);
       const bool is_left = mentions(element, rows_.iname);
       Point point = point_of({0, lane}, terms);
@@ -460,13 +521,10 @@ class Packer {
     }
     const Tile tile = add_tile_loops(options_.vectors);
     const Point point = point_of(tile);
-    for (const Statement* original : kernel_.statements()) {
-      Statement statement = map_expressions(*original, [&](const Expr& expr) {
-        return at(
-            rewrite(expr,
-                    [&](const Expr& part) { return part.is(Op::reduce) ? total(tile) : part; }),
-            point);
-      });
+    const Expr result = sum_type() != type_ ? cast(type_, total(tile)) : total(tile);
+    for (const Statement& original : finishing(kernel_, editor_, contraction_, result)) {
+      Statement statement =
+          map_expressions(original, [&](const Expr& expr) { return at(expr, point); });
       statement.predicates = joined({is_last_pass_,
                                      {rows_.holds(point.row), columns_.holds(point.column)},
                                      statement.predicates});
@@ -479,6 +537,8 @@ class Packer {
   Contraction contraction_;
   PanelOptions options_;
   std::int64_t width_;
+  Expr part_;
+  DType type_;
   KernelEditor editor_;
   NestWriter writer_;
   std::array<Symbols, 3> others_;  ///< The batch, and the rows and columns that join it.
@@ -501,26 +561,45 @@ class Packer {
   Expr panel_;
 };
 
+/// Each part leaves its totals in global memory, and the statements add them up afterwards.
+Kernel pack_in_parts(const Kernel& kernel, const Contraction& whole, const PanelOptions& options) {
+  if (whole.is_ordered || !whole.outer.empty()) {
+    refuse(kernel, "only a sum that is in no outer loop can be done in parts");
+  }
+  KernelEditor editor(kernel);
+  const Symbol part = editor.fresh_name("part");
+  editor.add_domain({{part}, {0 <= variable(part), variable(part) < options.parts}});
+  Symbols swept{part};
+  for (const Symbols* inames : {&whole.batch, &whole.rows, &whole.columns}) {
+    append(swept, *inames);
+  }
+  const HoistedSum hoisted = hoist_sum(editor, model_for(kernel, whole), whole.sum, swept);
+  for (Statement& statement :
+       finishing(kernel, editor, whole, reduce("sum", {part}, {hoisted.element}))) {
+    statement.depends_on.push_back(hoisted.statement);
+    editor.set(std::move(statement));
+  }
+  const std::string first = "id:" + hoisted.statement.str();
+  const Kernel apart = separate_launches(without_loops(editor.finish(), whole.summed),
+                                         {first, "id:" + join(members_of(whole), " or id:")});
+  const Expr own_part = variable(apart.statement(hoisted.statement).within.front());
+  return Packer(apart, selected_contraction(apart, first), options, own_part).run();
+}
+
 Kernel pack(const Kernel& kernel, const PanelOptions& options) {
   const auto [least, most] = std::minmax<std::int64_t>(
       {options.lanes, options.vectors, options.rows, options.panels, options.row_tiles,
        options.depth, options.outer_rows, options.outer_columns, options.outer_depth,
-       options.pack_left + 1, options.prefetch + 1});
+       options.third_depth, options.parts, options.pack_left + 1, options.prefetch + 1});
   if (least < 1 || most > largest_option ||
       std::int64_t{options.lanes} * options.vectors * options.rows > largest_option) {
     refuse(kernel,
            fmt::format("the sizes of panels and tiles must lie between 1 and {}", largest_option));
   }
   const Kernel plain = expand_subst(kernel);
-  const bool has_tags =
-      std::ranges::any_of(plain.loops(), [](const Loop* loop) { return loop->tag != Tag{}; });
-  auto contraction = has_tags ? std::nullopt : find_contraction(plain);
-  if (!contraction) {
-    refuse(kernel, "it is not one contraction with no schedule",
-           "write one sum over operands that the kernel does not change, in independent loops with "
-           "bounds of their own");
-  }
-  return Packer(plain, std::move(*contraction), options).run();
+  Contraction contraction = selected_contraction(plain, options.within);
+  return options.parts > 1 ? pack_in_parts(plain, contraction, options)
+                           : Packer(plain, std::move(contraction), options, 0).run();
 }
 
 const Definition<PanelOptions> definition{
@@ -539,7 +618,10 @@ const Definition<PanelOptions> definition{
      {"outer_depth", &PanelOptions::outer_depth},
      {"pack_right", &PanelOptions::pack_right},
      {"pack_left", &PanelOptions::pack_left},
-     {"prefetch", &PanelOptions::prefetch}}};
+     {"prefetch", &PanelOptions::prefetch},
+     {"third_depth", &PanelOptions::third_depth},
+     {"parts", &PanelOptions::parts},
+     {"within", &PanelOptions::within}}};
 
 }  // namespace
 

@@ -1,9 +1,11 @@
 #include "transform/product_tiles.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
+#include <ranges>
 
-#include "support/format.hpp"
+#include "transform/contraction_edits.hpp"
 #include "transform/definition.hpp"
 #include "transform/loop_change.hpp"
 #include "treadle/analysis/types.hpp"
@@ -16,44 +18,28 @@ namespace {
 /// The terms that neighbouring work items copy while they transpose a tile: a sector of memory, and
 /// few enough for different banks.
 constexpr std::int64_t transposed_run = 8;
-
-/// A loop that gives one digit of the place within a tile.
-struct Digit {
-  const char* suffix;
-  std::int64_t length;
-  Tag tag;
-};
-
-/// One of the contraction's loops, cut into tiles.
-struct Side {
-  Symbol iname;
-  Expr first;
-  Expr count;
-  std::int64_t length = 1;
-  Symbol outer;
-  Symbols inner;
-  Expr place = 0;  ///< Within the tile, in terms of `inner`.
-
-  [[nodiscard]] Expr value(const Expr& at) const {
-    return simplify_index(first + length * variable(outer) + at);
-  }
-  [[nodiscard]] Expr exists(const Expr& at) const {
-    return simplify_index(length * variable(outer) + at) < count;
-  }
-};
-
-/// An axis of a tile: the digit `place / unit % length` of a side.
-struct TileAxis {
-  const Side* side;
-  std::int64_t length;
-  std::int64_t unit = 1;
-};
+/// Smaller tiles of halves serve long sums, beside which their stores do not count.
+constexpr int least_traded_tile = 128 * 128;
 
 struct TileLayout {
-  std::vector<TileAxis> stored;  ///< Slowest first.
-  std::vector<TileAxis> copied;  ///< The fill's loops, outermost first.
+  TileAxes stored;  ///< Slowest first.
+  TileAxes copied;  ///< The fill's loops, outermost first.
   std::int64_t padding = 0;
 };
+
+/// A private scalar, and the id of the last statement that has written it.
+struct Total {
+  Expr value;
+  Symbol writer;
+};
+
+/// `1j*value`, but with no NaN in the real part for an infinite value.
+Expr imaginary(const Expr& value, DType type) {
+  const auto times = [&](double factor) { return complex({0, factor}, type); };
+  const double endless = std::numeric_limits<double>::infinity();
+  return select(call("isinf", {value}), select(value > 0, times(endless), times(-endless)),
+                times(1) * value);
+}
 
 class Tiler {
  public:
@@ -61,183 +47,146 @@ class Tiler {
       : kernel_(kernel),
         typed_(infer_known_types(kernel)),
         sum_(sum),
+        contraction_(sum.contraction),
         options_(options),
-        owner_(kernel.statement(sum.contraction.statement)),
+        loops_(tiled_loops(kernel, contraction_, options)),
         editor_(kernel),
+        writer_(kernel, editor_, model_for(kernel, sum)),
         instruction_(options.instruction.empty() ? nullptr
                                                  : &matrix_instruction(options.instruction)),
-        type_(type_of(typed_, sum.contraction.sum)) {}
+        type_(total_type(typed_, contraction_)) {}
 
   Kernel run() {
-    check_tile(kernel_, options_);
-    if (instruction_ != nullptr && !type_.known()) {
-      refuse(kernel_, "a matrix instruction needs the types of the operands",
-             "call add_dtypes first");
-    }
-    if (instruction_ != nullptr && !sum_.contraction.is_product) {
-      refuse(kernel_, owner_, "a matrix instruction sums only left*right");
-    }
+    check_instruction();
     cut_loops();
     const Expr total = accumulate();
-    rewrite_statements(uses_warpgroups() && type_.bytes() == 2 ? exchanged(total) : total);
-    Kernel result = without_loops(editor_.finish(), retired_);
-    KernelEditor editor(result);
+    const bool trades = uses_warpgroups() && type_.bytes() == 2 &&
+                        options_.rows * options_.columns >= least_traded_tile;
+    rewrite_statements(trades ? exchanged(total) : total);
+    Symbols retired;
     for (const Side* side : {&rows_, &columns_, &terms_, &batch_}) {
-      if (!side->iname.empty()) {
-        Symbols parts{side->outer};
-        append(parts, side->inner);
-        editor.set_parts(side->iname, std::move(parts));
+      std::ranges::transform(side->cuts, std::back_inserter(retired), &Side::Cut::iname);
+    }
+    KernelEditor editor(without_loops(editor_.finish(), retired));
+    for (const Side* side : {&rows_, &columns_, &terms_, &batch_}) {
+      for (const Side::Cut& cut : side->cuts) {
+        editor.set_parts(
+            cut.iname, joined({{cut.outer}, &cut == &side->cuts.back() ? side->inner : Symbols{}}));
       }
     }
     return editor.finish();
   }
 
  private:
+  void check_instruction() const {
+    if (instruction_ != nullptr && !type_.known()) {
+      refuse(kernel_, "a matrix instruction needs the types of the operands",
+             "call add_dtypes first");
+    }
+    if (instruction_ != nullptr && contraction_.products.empty()) {
+      refuse(kernel_, kernel_.statement(contraction_.statement),
+             "a matrix instruction sums only left*right");
+    }
+  }
+
   [[nodiscard]] bool uses_warpgroups() const { return is_for_warpgroups(options_); }
+
+  /// Whether the real and the imaginary part each have a sum of real products.
+  [[nodiscard]] bool splits_complex() const {
+    return type_.is_complex() && !contraction_.products.empty() && !contraction_.is_ordered;
+  }
+
+  [[nodiscard]] DType sum_type() const {
+    const bool is_half = type_ == float16 || type_ == bfloat16;
+    return splits_complex()                      ? type_.real_part()
+           : is_half && !contraction_.is_ordered ? float32
+                                                 : type_;
+  }
 
   /// The elements that make 16 bytes.
   [[nodiscard]] std::int64_t vector_length() const {
     return type_.known() ? std::max<std::int64_t>(16 / type_.bytes(), 1) : 2;
   }
 
-  Symbol add_loop(Loop loop, const Expr& scale, const Expr& count) {
-    const Expr iname = variable(loop.name);
-    editor_.add_domain({{loop.name}, {0 <= iname, simplify_index(scale * iname) < count}});
-    editor_.set(std::move(loop));
-    return iname->name;
-  }
-
-  Side cut(Symbol iname, Tag outer_tag, const std::vector<Digit>& digits) {
-    const auto [first, count] = whole_range(kernel_, iname);
-    Side side{iname, first, count};
-    for (const Digit& digit : digits) {
-      side.length *= digit.length;
-    }
-    side.outer = add_loop(part_of(side, "_outer", outer_tag), side.length, side.count);
-    add_digits(side, digits);
-    retired_.push_back(iname);
-    return side;
-  }
-
-  Loop part_of(const Side& side, const char* suffix, Tag tag) {
-    return successor(kernel_.loop(side.iname), editor_.fresh_name(side.iname.str() + suffix), tag,
-                     parts_++);
-  }
-
-  void add_digits(Side& side, const std::vector<Digit>& digits) {
-    side.inner.clear();
-    side.place = 0;
-    for (const Digit& digit : digits) {
-      if (digit.length > 1) {
-        side.inner.push_back(add_loop(part_of(side, digit.suffix, digit.tag), 1, digit.length));
-        side.place = simplify_index(digit.length * side.place + variable(side.inner.back()));
-      }
-    }
-  }
-
   void cut_loops() {
-    const Contraction& contraction = sum_.contraction;
     const Tag ilp{TagKind::ilp};
     const auto local = [](int axis) { return Tag{TagKind::local, axis}; };
-    Symbols others = contraction.batch;
-    others.insert(others.end(), contraction.rows.begin(), contraction.rows.end() - 1);
-    others.insert(others.end(), contraction.columns.begin(), contraction.columns.end() - 1);
     int axis = 0;
     const auto group = [&] { return Tag{TagKind::group, axis++}; };
+    Symbols others = loops_.other_results;
     if (options_.batch > 0 && !others.empty()) {
-      batch_ = cut(others.back(), group(), {{"_item", options_.batch, local(2)}});
+      batch_ = writer_.cut({{others.back(), options_.batch}}, group);
+      writer_.add_digits(batch_, {{"_item", options_.batch, local(2)}});
       others.pop_back();
     }
 
     // Neighbouring work items have neighbouring runs, which they read and store as vectors.
-    const std::int64_t row_run =
-        instruction_ != nullptr ? 1 : std::gcd<std::int64_t>(options_.item_rows, vector_length());
+    const std::int64_t row_run = instruction_ != nullptr || !options_.transpose_left
+                                     ? 1
+                                     : std::gcd<std::int64_t>(options_.item_rows, vector_length());
     const std::int64_t column_run = std::gcd<std::int64_t>(
         options_.item_columns, instruction_ != nullptr ? 2 : vector_length());
     const std::int64_t row_items = options_.rows / options_.item_rows;
-    columns_ = cut(contraction.columns.back(), group(),
-                   {{"_run", options_.item_columns / column_run, ilp},
-                    {"_item", options_.columns / options_.item_columns, local(0)},
-                    {"_lane", column_run, ilp}});
+    columns_ = writer_.cut(loops_.columns, group);
+    writer_.add_digits(columns_, {{"_run", options_.item_columns / column_run, ilp},
+                                  {"_item", options_.columns / options_.item_columns, local(0)},
+                                  {"_lane", column_run, ilp}});
+    rows_ = writer_.cut(loops_.rows, group);
     using Digits = std::vector<Digit>;
-    rows_ = cut(contraction.rows.back(), group(),
-                uses_warpgroups() ? Digits{{"_run", options_.item_rows / 2, ilp},
+    writer_.add_digits(rows_, uses_warpgroups()
+                                  ? Digits{{"_run", options_.item_rows / 2, ilp},
                                            {"_warp", row_items / 8, local(2)},
                                            {"_half", 2, ilp},
                                            {"_item", 8, local(1)}}
                                   : Digits{{"_run", options_.item_rows / row_run, ilp},
                                            {"_item", row_items, local(1)},
                                            {"_lane", row_run, ilp}});
-    terms_ = cut(contraction.summed.back(), {}, {{"_inner", options_.depth, {TagKind::unroll}}});
+    terms_ = writer_.cut(loops_.terms, [] { return Tag{}; });
+    writer_.add_digits(terms_, {{"_inner", options_.depth, {TagKind::unroll}}});
 
-    for (auto iname = others.rbegin(); iname != others.rend(); ++iname) {
-      Loop loop = kernel_.loop(*iname);
+    for (const Symbol iname : others | std::views::reverse) {
+      Loop loop = kernel_.loop(iname);
       loop.tag = group();
       loop.cause = current_step();
       editor_.set(std::move(loop));
     }
     groups_ = others;
     for (const Side* side : {&batch_, &rows_, &columns_}) {
-      if (!side->iname.empty()) {
-        groups_.push_back(side->outer);
-        append(items_, side->inner);
-      }
+      append(groups_, side->outer());
+      append(items_, side->inner);
     }
-    steps_ = contraction.summed;
-    steps_.back() = terms_.outer;
-    Symbols order = joined({steps_, terms_.inner, items_});
-    std::erase_if(order,
-                  [&](Symbol iname) { return editor_.finish().loop(iname).tag.is_hardware(); });
-    editor_.add_nesting({order, Nesting::Source::schedule, current_step()});
+    // Of two loops the faster is the short one, and only the innermost has its tiles fetched ahead.
+    steps_ = loops_.other_terms;
+    std::ranges::reverse_copy(terms_.outer(), std::back_inserter(steps_));
+    writer_.nest(joined({steps_, terms_.inner, items_}));
   }
 
-  static Symbols joined(std::initializer_list<Symbols> lists) {
-    Symbols all;
-    for (const Symbols& list : lists) {
-      append(all, list);
+  /// The padding puts the elements that a warp touches at once in different banks.
+  [[nodiscard]] std::int64_t padding_for_instruction(DType stored, bool runs_along_terms) const {
+    if (stored == complex128) {
+      return runs_along_terms ? 4 : 2;
     }
-    return all;
+    return stored.bytes() == 8 || (stored.bytes() == 4 && runs_along_terms) ? 4 : 8;
   }
 
-  Symbol add_statement(std::string_view name, Statement statement) {
-    statement.id = editor_.fresh_id(name);
-    statement.derived = true;
-    statement.line = owner_.line;
-    append(statement.depends_on, joined({owner_.depends_on, sum_.depends_on}));
-    append(statement.predicates, sum_.predicates);
-    const Symbol id = statement.id;
-    editor_.insert_before(owner_.id, std::move(statement));
-    return id;
-  }
-
-  [[nodiscard]] TileLayout layout_for(const Expr& operand, const Side& side) const {
-    const Exprs& own_operands = &side == &rows_ ? sum_.contraction.left : sum_.contraction.right;
+  [[nodiscard]] TileLayout layout_for(const TiledOperand& operand, const Side& side,
+                                      DType stored) const {
     const bool runs_along_terms =
-        is_contiguous_along(kernel_, sum_.is_padded ? own_operands[0] : operand, terms_.iname);
-    const TileAxis own{&side, side.length};
-    const TileAxis terms{&terms_, terms_.length};
-    TileLayout layout;
-    if (uses_warpgroups() && !runs_along_terms) {
-      layout.stored = {
-          {&side, side.length / line_length, line_length}, terms, {&side, line_length}};
-    } else if (instruction_ != nullptr && runs_along_terms) {
-      layout.stored = {own, terms};
-    } else {
-      layout.stored = {terms, own};
-    }
+        is_contiguous_along(kernel_, operand.value, terms_.cuts.back().iname);
+    const bool keeps_order =
+        instruction_ != nullptr || (&side == &rows_ && !options_.transpose_left);
+    TileLayout layout{stored_axes(options_, side, terms_, runs_along_terms && keeps_order)};
     layout.copied = layout.stored;
-    // The padding puts the elements that a warp touches at once in different banks.
-    if (instruction_ == nullptr && runs_along_terms) {
-      const std::int64_t run = std::gcd(terms_.length, transposed_run);
-      layout.copied = {{&terms_, terms_.length / run, run}, own, {&terms_, run}};
+    if (instruction_ != nullptr) {
+      layout.padding = uses_warpgroups() ? 0 : padding_for_instruction(stored, runs_along_terms);
+    } else if (runs_along_terms && keeps_order) {
       layout.padding = vector_length();
-    } else if (instruction_ != nullptr && !uses_warpgroups()) {
-      layout.padding =
-          instruction_->operand == float64 || (instruction_->operand == float32 && runs_along_terms)
-              ? 4
-              : 8;
+    } else if (runs_along_terms && operand.packed.empty()) {
+      const std::int64_t run = std::gcd(terms_.cuts.back().length, transposed_run);
+      layout.copied = {{&terms_, terms_.length / run, run}, {&side, side.length}, {&terms_, run}};
+      layout.padding = vector_length();
     }
-    if (!batch_.inner.empty() && mentions(operand, batch_.iname)) {
+    if (!batch_.inner.empty() && batch_.is_named_by(operand.value)) {
       for (auto* axes : {&layout.stored, &layout.copied}) {
         axes->insert(axes->begin(), {&batch_, batch_.length});
       }
@@ -245,218 +194,222 @@ class Tiler {
     return layout;
   }
 
-  template <class PlaceOf>
-  static Expr tile_element(Symbol tile, const TileLayout& layout, PlaceOf place_of) {
+  [[nodiscard]] Expr packed_element(const TiledOperand& operand, const Side& side,
+                                    const Exprs& in_tile) const {
     Exprs indices;
-    for (const auto& [side, length, unit] : layout.stored) {
-      const Expr digit = unit == 1 ? place_of(side) : floor_divide(place_of(side), unit);
-      indices.push_back(simplify_index(length * unit == side->length ? digit : digit % length));
+    for (const Symbol iname : loops_.others_in(operand.value)) {
+      indices.push_back(simplify_index(variable(iname) - whole_range(kernel_, iname).first));
     }
-    return subscript(tile, std::move(indices));
+    append(indices, variables_named(joined({side.outer(), terms_.outer()})));
+    append(indices, in_tile);
+    return subscript(operand.packed, std::move(indices));
   }
 
   /// Adds the operand's tile and its fill, and gives the element that the update reads.
-  Expr stage(const Expr& operand, const Side& side, const std::string& stem) {
-    // A tile holds halves as they are.
-    if (operand.is(Op::cast) &&
-        type_of(typed_, operand.operand(0)).in(Scalar::float16, Scalar::bfloat16)) {
-      return with_operands(operand, {stage(operand.operand(0), side, stem)});
-    }
-    const TileLayout layout = layout_for(operand, side);
-    const Symbol tile = editor_.fresh_name(stem + "_tile");
+  Expr stage(const TiledOperand& operand, const Side& side, const std::string& stem) {
+    const bool is_packed = !operand.packed.empty();
+    const DType stored =
+        is_packed ? typed_.variable(operand.packed).dtype : type_of(typed_, operand.value);
+    const TileLayout layout = layout_for(operand, side, stored);
     Exprs extents;
     for (const TileAxis& axis : layout.stored) {
       extents.emplace_back(axis.length + (&axis == &layout.stored.back() ? layout.padding : 0));
     }
-    editor_.set(Variable{.name = tile,
-                         .kind = VariableKind::temporary,
-                         .dtype = type_of(typed_, operand),
-                         .axes = axes_of(extents),
-                         .alignment = 16,
-                         .address_space = AddressSpace::local,
-                         .swizzle_bytes = uses_warpgroups() ? 128 : 0,
-                         .stages = options_.stages});
-
-    std::unordered_map<const Side*, Expr> places{{&side, 0}, {&terms_, 0}, {&batch_, 0}};
+    const Symbol tile = writer_.declare(stem + "_tile", extents,
+                                        {.dtype = stored,
+                                         .alignment = 16,
+                                         .address_space = AddressSpace::local,
+                                         .swizzle_bytes = uses_warpgroups() ? 128 : 0,
+                                         .stages = options_.stages});
+    std::vector<const Side*> sides{&side, &terms_};
+    if (batch_.is_named_by(operand.value)) {
+      sides.insert(sides.begin(), &batch_);
+    }
     Symbols loops;
-    for (const auto& [along, length, unit] : layout.copied) {
-      if (length > 1) {
-        const Symbol name = editor_.fresh_name(fmt::format("{}_dim_{}", tile, loops.size()));
-        loops.push_back(add_loop({.name = name, .cause = current_step()}, 1, length));
-        places[along] = simplify_index(places[along] + unit * variable(name));
-      }
-    }
-    editor_.add_nesting({joined({steps_, loops}), Nesting::Source::schedule, current_step()});
-    Substitution values;
-    Exprs exist;
-    for (const Side* each : std::initializer_list<const Side*>{&batch_, &side, &terms_}) {
-      if (!each->iname.empty() && (each != &batch_ || mentions(operand, each->iname))) {
-        values[each->iname] = each->value(places[each]);
-        exist.push_back(each->exists(places[each]));
-      }
-    }
-    const Expr element = simplify_subscripts(editor_.finish(), substitute(operand, values));
-    fills_.push_back(add_statement(
-        tile.str() + "_fill",
-        {.targets = {tile_element(tile, layout, [&](const Side* each) { return places[each]; })},
-         .value = sum_.is_padded ? element : select(all_of(exist), element, 0),
-         .within = joined({groups_, steps_, loops}),
-         .asynchronous = true}));
-    return tile_element(tile, layout, [](const Side* each) { return each->place; });
+    const Places places = writer_.add_copying_loops(tile, layout.copied, sides,
+                                                    is_packed ? Expr() : operand.value, loops);
+    writer_.nest(joined({steps_, loops}));
+    const Exprs indices = writer_.indices_at(layout.stored, places);
+    const TilePoint point = writer_.point_at(places);
+    const Expr source =
+        is_packed ? packed_element(operand, side, indices)
+                  : select(all_of(point.exist),
+                           simplify_subscripts(substitute(operand.value, point.values)), 0);
+    fills_.push_back(writer_.add(tile.str() + "_fill", {.targets = {subscript(tile, indices)},
+                                                        .value = source,
+                                                        .within = joined({groups_, steps_, loops}),
+                                                        .asynchronous = true}));
+    const Expr element =
+        subscript(tile, writer_.indices_at(layout.stored, own_places({&batch_, &side, &terms_})));
+    return operand.converted.known() ? cast(operand.converted, element) : element;
   }
 
-  /// A private scalar that starts at zero inside `loops`, and the id of that statement.
-  std::pair<Expr, Symbol> start_sum(std::string_view name, const Symbols& loops) {
-    const Symbol sum = editor_.fresh_name(name);
-    editor_.set(Variable{.name = sum,
-                         .kind = VariableKind::temporary,
-                         .dtype = sum_type(),
-                         .address_space = AddressSpace::private_,
-                         .is_accumulator = true});
-    return {variable(sum),
-            add_statement(sum.str() + "_start",
-                          {.targets = {variable(sum)}, .value = 0, .within = loops})};
-  }
-
-  [[nodiscard]] DType sum_type() const {
-    return type_ == float16 || type_ == bfloat16 ? float32 : type_;
-  }
-
-  /// A statement for each term to add, with only its value and conditions.
-  [[nodiscard]] std::vector<Statement> updates(const Exprs& lefts, const Exprs& rights) const {
-    const auto widened = [&](const Expr& factor) {
-      return sum_type() != type_ || sum_.adds_by_tiles ? cast(sum_type(), factor) : factor;
-    };
-    std::vector<Statement> all;
-    if (sum_.contraction.is_product) {
-      for (const auto& [left, right] : sum_.products) {
-        all.push_back({.value = widened(lefts[left]) * widened(rights[right]),
-                       .instruction = options_.instruction});
-      }
-      return all;
+  static Places own_places(std::initializer_list<const Side*> sides) {
+    Places places;
+    for (const Side* side : sides) {
+      places.emplace_back(side, side->place);
     }
+    return places;
+  }
+
+  [[nodiscard]] TilePoint result_point() const {
+    return writer_.point_at(own_places({&batch_, &rows_, &columns_}));
+  }
+
+  void assign(Total& total, std::string_view name, Statement statement) {
+    statement.targets = {total.value};
+    if (!total.writer.empty()) {
+      statement.depends_on.push_back(total.writer);
+    }
+    total.writer = writer_.add(name, std::move(statement));
+  }
+
+  /// A private scalar that starts at `start` inside `loops`, or at zero past the edges.
+  Total start_sum(std::string_view name, const Symbols& loops, const Expr& start = 0) {
+    Total total{variable(writer_.declare(
+        name, {},
+        {.dtype = sum_type(), .address_space = AddressSpace::private_, .is_accumulator = true}))};
+    const std::string id = total.value->name.str() + "_start";
+    assign(total, id, {.value = is_literal(start) ? start : 0, .within = loops});
+    if (!is_literal(start)) {
+      const TilePoint point = result_point();
+      assign(total, id,
+             {.value = simplify_subscripts(substitute(start, point.values)),
+              .within = loops,
+              .predicates = point.exist});
+    }
+    return total;
+  }
+
+  /// A factor as the real numbers, of the sum's type, that are multiplied.
+  [[nodiscard]] Exprs parts_of(const Expr& factor, const Expr& original) const {
+    if (splits_complex() && type_of(typed_, original).is_complex()) {
+      return {cast(sum_type(), call("real", {factor})), cast(sum_type(), call("imag", {factor}))};
+    }
+    return {sum_type() != type_ || sum_.adds_by_tiles ? cast(sum_type(), factor) : factor};
+  }
+
+  void add_products(std::vector<Total>& sums, const Exprs& lefts, const Exprs& rights,
+                    Statement update) {
+    update.instruction = options_.instruction;
+    for (const auto& [left, right, is_subtracted] : contraction_.products) {
+      const Exprs left_parts = parts_of(lefts[left], sum_.left[left].value);
+      const Exprs right_parts = parts_of(rights[right], sum_.right[right].value);
+      for (std::size_t a = 0; a < left_parts.size(); ++a) {
+        for (std::size_t b = 0; b < right_parts.size(); ++b) {
+          Total& sum = sums[(a + b) % 2];
+          const Expr term = left_parts[a] * right_parts[b];
+          update.value = is_subtracted == (a + b == 2) ? sum.value + term : sum.value - term;
+          assign(sum, "update", update);
+          update.depends_on = joined({fills_, {sum.writer}});
+        }
+      }
+    }
+  }
+
+  /// Zeros past the end do not make any other summand zero, so each term is tested.
+  void add_step(Total& sum, const Exprs& lefts, const Exprs& rights, Statement update) {
     const std::function<Expr(const Expr&)> from_tiles = [&](const Expr& part) {
       for (const auto& [operands, tiles] :
-           {std::pair(&sum_.left, &lefts), std::pair(&sum_.right, &rights)}) {
+           {std::pair(&contraction_.left, &lefts), std::pair(&contraction_.right, &rights)}) {
         if (const auto found = std::ranges::find(*operands, part); found != operands->end()) {
           return (*tiles)[static_cast<std::size_t>(found - operands->begin())];
         }
       }
-      return map_operands(part, from_tiles);
+      return part == running_total() ? sum.value : map_operands(part, from_tiles);
     };
-    // Zeros past the end do not make any other summand zero.
-    const Expr summand = from_tiles(sum_.contraction.sum.operand(0));
-    Statement& update = all.emplace_back();
-    update.value = widened(
-        simplify_subscripts(substitute(summand, values_of({&batch_, &rows_, &columns_, &terms_}))));
-    update.predicates = bounds_of({&batch_, &terms_});
-    return all;
+    update.value = simplify_subscripts(
+        substitute(from_tiles(contraction_.step),
+                   writer_.point_at(own_places({&batch_, &rows_, &columns_, &terms_})).values));
+    update.predicates = writer_.point_at(own_places({&batch_, &terms_})).exist;
+    assign(sum, "update", std::move(update));
   }
 
-  /// The loops as first written, in terms of the present ones.
-  static Substitution values_of(std::initializer_list<const Side*> sides) {
-    Substitution values;
-    for (const Side* side : sides) {
-      if (!side->iname.empty()) {
-        values[side->iname] = side->value(side->place);
-      }
-    }
-    return values;
-  }
-
-  static Exprs bounds_of(std::initializer_list<const Side*> sides) {
-    Exprs conditions;
-    for (const Side* side : sides) {
-      if (!side->iname.empty()) {
-        conditions.push_back(side->exists(side->place));
-      }
-    }
-    return conditions;
-  }
-
-  /// Gives the total, which the statement `last_` completes.
+  /// Gives the total, which the statements `last_` complete.
   Expr accumulate() {
-    const auto [total, start] = start_sum("total", joined({groups_, items_}));
+    const Symbols in_item = joined({groups_, items_});
+    std::vector<Total> totals{start_sum("total", in_item, contraction_.start)};
+    if (splits_complex()) {
+      totals.push_back(start_sum("imaginary_total", in_item));
+    }
     Exprs lefts;
     Exprs rights;
-    for (const Expr& operand : sum_.left) {
+    for (const TiledOperand& operand : sum_.left) {
       lefts.push_back(stage(operand, rows_, "left"));
     }
-    for (const Expr& operand : sum_.right) {
+    for (const TiledOperand& operand : sum_.right) {
       rights.push_back(stage(operand, columns_, "right"));
     }
-    const Symbols in_step = joined({groups_, items_, steps_});
-    Expr sum = total;
-    last_ = start;
-    if (sum_.adds_by_tiles) {
-      std::tie(sum, last_) = start_sum("tile_total", in_step);
-    }
-    for (Statement& update : updates(lefts, rights)) {
-      update.targets = {sum};
-      update.value = sum + update.value;
-      update.within = joined({in_step, terms_.inner});
-      update.depends_on = joined({fills_, {last_}});
-      last_ = add_statement("update", std::move(update));
+    const Symbols in_step = joined({in_item, steps_});
+    std::vector<Total> sums =
+        sum_.adds_by_tiles ? std::vector{start_sum("tile_total", in_step)} : totals;
+    const Statement update{.within = joined({in_step, terms_.inner}), .depends_on = fills_};
+    if (contraction_.products.empty()) {
+      add_step(sums[0], lefts, rights, update);
+    } else {
+      add_products(sums, lefts, rights, update);
     }
     if (sum_.adds_by_tiles) {
-      last_ = add_statement("add_tile", {.targets = {total},
-                                         .value = total + sum,
-                                         .within = in_step,
-                                         .depends_on = {start, last_}});
+      assign(totals[0], "add_tile",
+             {.value = totals[0].value + sums[0].value,
+              .within = in_step,
+              .depends_on = {sums[0].writer}});
+    }
+    return whole_total(sum_.adds_by_tiles ? totals : sums);
+  }
+
+  Expr whole_total(const std::vector<Total>& totals) {
+    const Total& total = totals[0];
+    last_ = {total.writer};
+    if (splits_complex()) {
+      last_.push_back(totals[1].writer);
+      return total.value + imaginary(totals[1].value, type_);
     }
     if (type_ == float32 && instruction_ == nullptr) {
       // A total that is stored as it is must share a vector's registers, whose banks then collide
       // in the multiply-adds. Adding zero frees it, and is worth 8% on Hopper.
-      return total + real(0, float32);
+      return total.value + real(0, float32);
     }
-    return sum_type() != type_ ? cast(type_, total) : total;
+    return sum_type() != type_ ? cast(type_, total.value) : total.value;
   }
 
   /// Two neighbouring halves are too few to store well, so the work items of a row trade totals.
   /// From here on, the places in the tile are those of the new owners.
   Expr exchanged(const Expr& total) {
-    const Symbol tile = editor_.fresh_name("result_tile");
-    editor_.set(Variable{.name = tile,
-                         .kind = VariableKind::temporary,
-                         .dtype = type_,
-                         .axes = axes_of({rows_.length, columns_.length + vector_length()}),
-                         .alignment = 16,
-                         .address_space = AddressSpace::local});
+    const Symbol tile =
+        writer_.declare("result_tile", {rows_.length, columns_.length + vector_length()},
+                        {.dtype = type_, .alignment = 16, .address_space = AddressSpace::local});
     const auto element = [&] { return subscript(tile, {rows_.place, columns_.place}); };
-    last_ = add_statement("trade", {.targets = {element()},
-                                    .value = total,
-                                    .within = joined({groups_, items_}),
-                                    .depends_on = {last_}});
-    const std::int64_t lanes = vector_length();
+    last_ = {writer_.add("trade", {.targets = {element()},
+                                   .value = total,
+                                   .within = joined({groups_, items_}),
+                                   .depends_on = last_})};
+    const std::int64_t lanes = std::gcd<std::int64_t>(vector_length(), options_.item_columns);
     const Tag ilp{TagKind::ilp};
-    add_digits(rows_, {{"_result_run", options_.item_rows, ilp},
-                       {"_result_warp", rows_.length / options_.item_rows / 8, {TagKind::local, 2}},
-                       {"_result_item", 8, {TagKind::local, 1}}});
-    add_digits(columns_, {{"_result_run", options_.item_columns / lanes, ilp},
-                          {"_result_item", 4, {TagKind::local, 0}},
-                          {"_result_lane", lanes, ilp}});
+    writer_.add_digits(
+        rows_, {{"_result_run", options_.item_rows, ilp},
+                {"_result_warp", rows_.length / options_.item_rows / 8, {TagKind::local, 2}},
+                {"_result_item", 8, {TagKind::local, 1}}});
+    writer_.add_digits(columns_, {{"_result_run", options_.item_columns / lanes, ilp},
+                                  {"_result_item", 4, {TagKind::local, 0}},
+                                  {"_result_lane", lanes, ilp}});
     items_ = joined({rows_.inner, columns_.inner});
     return element();
   }
 
   void rewrite_statements(const Expr& total) {
-    const Substitution values = values_of({&batch_, &rows_, &columns_});
-    const Exprs exist = bounds_of({&batch_, &rows_, &columns_});
-    const Expr result = sum_.result ? sum_.result(total) : total;
-    for (const Symbol id : sum_.statements) {
-      Statement statement = map_expressions(kernel_.statement(id), [&](const Expr& expr) {
-        const Expr plain =
-            rewrite(expr, [&](const Expr& node) { return node.is(Op::reduce) ? result : node; });
-        return simplify_subscripts(substitute(plain, values));
+    const TilePoint point = result_point();
+    for (Statement& statement :
+         finishing(kernel_, editor_, contraction_, sum_.result ? sum_.result(total) : total)) {
+      statement = map_expressions(std::move(statement), [&](const Expr& expr) {
+        return simplify_subscripts(substitute(expr, point.values));
       });
-      statement.within = joined({groups_, items_});
-      statement.predicates.insert(statement.predicates.begin(), exist.begin(), exist.end());
+      statement.within = joined({contraction_.outer, groups_, items_});
+      statement.predicates.insert(statement.predicates.begin(), point.exist.begin(),
+                                  point.exist.end());
       statement.predicates.insert(statement.predicates.begin(), sum_.predicates.begin(),
                                   sum_.predicates.end());
-      append(statement.depends_on, sum_.depends_on);
-      if (id == owner_.id) {
-        statement.depends_on.push_back(last_);
-      }
+      append(statement.depends_on, joined({sum_.depends_on, last_}));
       editor_.set(std::move(statement));
     }
   }
@@ -464,9 +417,11 @@ class Tiler {
   const Kernel& kernel_;
   Kernel typed_;
   const ProductSum& sum_;
+  const Contraction& contraction_;
   const TileOptions& options_;
-  const Statement& owner_;
+  TiledLoops loops_;
   KernelEditor editor_;
+  TileWriter writer_;
   const MatrixInstruction* instruction_;
   DType type_;
 
@@ -477,10 +432,8 @@ class Tiler {
   Symbols groups_;  ///< The loops that pick a group,
   Symbols items_;   ///< those that pick a result within it,
   Symbols steps_;   ///< and those that pick a tile of terms.
-  Symbols retired_;
   Symbols fills_;
-  Symbol last_;
-  int parts_ = 0;
+  Symbols last_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
+#include "treadle/analysis/dependences.hpp"
 #include "treadle/analysis/iteration.hpp"
 #include "treadle/ir/linear.hpp"
 #include "treadle/transform/products.hpp"
@@ -15,12 +16,12 @@ struct Arguments {
   std::int64_t parts = 0;
 };
 
-/// The statement that sets to zero the one accumulator whose value outlasts the loop.
-const Statement& start_of_sum(const Kernel& kernel, Symbol iname) {
+/// The accumulators whose values outlast the loop. All start at zero, in the same loops.
+Symbols sums_of(const Kernel& kernel, Symbol iname) {
   const auto is_outside = [&](const Statement* statement) {
     return !contains(statement->within, iname);
   };
-  const Statement* start = nullptr;
+  Symbols sums;
   for (const Statement* user : kernel.users_of(iname)) {
     for (const Symbol name : written_names(*user)) {
       const Variable& written = kernel.variable(name);
@@ -28,23 +29,37 @@ const Statement& start_of_sum(const Kernel& kernel, Symbol iname) {
           (user->derived || written.is_accumulator)) {
         continue;
       }
-      const auto writers = kernel.writers_of(name);
-      const bool adds = written.is_accumulator && written.axes.empty() && user->value.is(Op::add) &&
+      const bool adds = written.is_accumulator && written.axes.empty() &&
+                        (user->value.is(Op::add) || user->value.is(Op::subtract)) &&
                         user->value.operand(0) == user->targets[0] &&
-                        std::ranges::count_if(writers, is_outside) == 1;
-      if (!adds || (start != nullptr && start != writers.front())) {
+                        !mentions(user->value.operand(1), name) &&
+                        std::ranges::count_if(kernel.writers_of(name), is_outside) == 1;
+      if (!adds) {
         refuse(kernel, *user,
-               fmt::format("the loop '{}' does more than add to one accumulator", iname));
+               fmt::format("the loop '{}' does more than add to accumulators", iname));
       }
-      start = writers.front();
+      add_unique(sums, name);
     }
   }
-  if (start == nullptr || !is_outside(start) || !is_literal(start->value) ||
-      start->value->integer != 0 || start->value->number != 0.0) {
+  const auto starts_at_zero = [&](Symbol sum) {
+    const Statement* start = kernel.writers_of(sum).front();
+    return is_outside(start) && is_literal(start->value) && start->value->integer == 0 &&
+           start->value->number == 0.0 && start->within == kernel.writers_of(sums[0])[0]->within;
+  };
+  if (sums.empty() || !std::ranges::all_of(sums, starts_at_zero)) {
     refuse(kernel, fmt::format("the loop '{}' adds to no accumulator that starts at zero", iname),
            "call tile_product or realize_reduction first");
   }
-  return *start;
+  return sums;
+}
+
+int next_group_axis(const Kernel& kernel, const Symbols& inames) {
+  int axis = 0;
+  for (const Symbol iname : inames) {
+    const Tag tag = kernel.loop(iname).tag;
+    axis = std::max(axis, tag.kind == TagKind::group ? tag.axis + 1 : 0);
+  }
+  return axis;
 }
 
 /// An element for each part and each iteration of `loops`, with neighbouring work items side by
@@ -68,76 +83,108 @@ std::pair<Variable, Expr> partial_sums(const Kernel& kernel, Symbol name, Symbol
           subscript(name, std::move(indices))};
 }
 
+/// The second launch has few groups and waits for memory, so the iterations that a work item would
+/// unroll get groups of their own, all but the innermost.
+Kernel spread(const Kernel& kernel, Symbol barrier, const Symbols& loops) {
+  Symbols unrolled = loops;
+  std::erase_if(unrolled,
+                [&](Symbol iname) { return kernel.loop(iname).tag.kind != TagKind::ilp; });
+  if (unrolled.size() < 2) {
+    return kernel;
+  }
+  std::vector<const Statement*> later = kernel.users_of(unrolled[0]);
+  std::erase_if(later,
+                [&](const Statement* user) { return !depends_on(kernel, user->id, barrier); });
+  const bool shares_memory = std::ranges::any_of(later, [&](const Statement* user) {
+    return std::ranges::any_of(written_names(*user), [&](Symbol name) {
+      return kernel.variable(name).address_space == AddressSpace::local;
+    });
+  });
+  if (shares_memory) {
+    return kernel;
+  }
+  DuplicateOptions options{.suffix = "_joined"};
+  int axis = next_group_axis(kernel, loops);
+  for (const Symbol iname : unrolled) {
+    options.tags.emplace_back(iname.str(),
+                              iname == unrolled.back() ? "ilp" : fmt::format("g.{}", axis++));
+  }
+  return duplicate_inames(kernel, unrolled, "id:" + join(ids_of(later), " or id:"), options);
+}
+
 Kernel split(const Kernel& whole, const Arguments& arguments) {
-  const Symbol sum = start_of_sum(whole, whole_loop(whole, arguments.iname).name).targets[0]->name;
+  const Symbols sums = sums_of(whole, whole_loop(whole, arguments.iname).name);
   KernelEditor names(whole);
   const Symbol part = names.fresh_name(arguments.iname.str() + "_part");
   const Symbol rounds = names.fresh_name(arguments.iname.str() + "_round");
   const Kernel kernel = split_iname(whole, arguments.iname, arguments.parts,
                                     {.outer_iname = rounds, .inner_iname = part});
-  Statement start = *kernel.writers_of(sum).front();
-  const Symbols loops = start.within;
+  const Symbols loops = kernel.writers_of(sums[0]).front()->within;
+  std::vector<const Statement*> readers;
+  for (const Statement* statement : kernel.statements()) {
+    if (contains_any(read_names(*statement), sums) &&
+        !contains_any(written_names(*statement), sums)) {
+      readers.push_back(statement);
+    }
+  }
+  if (readers.empty()) {
+    refuse(whole, fmt::format("nothing reads the accumulator '{}'", sums[0]));
+  }
 
   KernelEditor editor(kernel);
   Loop parts = kernel.loop(part);
-  parts.tag = {TagKind::group};
+  parts.tag = {TagKind::group, next_group_axis(kernel, loops)};
   parts.root = {};  // Every part starts and stores a total, even one that has no terms.
-  for (const Symbol iname : loops) {
-    const Tag tag = kernel.loop(iname).tag;
-    parts.tag.axis = std::max(parts.tag.axis, tag.kind == TagKind::group ? tag.axis + 1 : 0);
-  }
   editor.set(std::move(parts));
-  start.within.push_back(part);
-  start.derived = true;
-  auto [partial, element] =
-      partial_sums(editor.finish(), editor.fresh_name(sum.str() + "_parts"), start.within);
-  partial.dtype = kernel.variable(sum).dtype;
-  editor.set(std::move(partial));
-  editor.set(start);
-
-  const Symbol each = editor.fresh_name(part.str() + "_sum");
-  editor.add_domain({{each}, {0 <= variable(each), variable(each) < arguments.parts}});
-  editor.set(Loop{.name = each, .tag = {TagKind::unroll_hint, 2}, .cause = current_step()});
-  const Statement store{.id = editor.fresh_id("store_part"),
-                        .targets = {element},
-                        .value = variable(sum),
-                        .within = start.within,
-                        .depends_on = ids_of(kernel.writers_of(sum)),
-                        .derived = true,
-                        .line = start.line};
-  const Statement barrier{.id = editor.fresh_id("parts_stored"),
-                          .kind = StatementKind::global_barrier,
-                          .depends_on = {store.id},
-                          .derived = true};
-  // Apart from the conditions of its reader, all the loads of the sum can be under way at once.
-  Variable joined = kernel.variable(sum);
-  joined.name = editor.fresh_name(sum.str() + "_joined");
-  const Expr total = variable(joined.name);
-  editor.set(std::move(joined));
-  const Statement add{.id = editor.fresh_id("add_parts"),
-                      .targets = {total},
-                      .value = reduce("sum", {each}, {substitute(element, part, variable(each))}),
-                      .within = loops,
-                      .depends_on = {barrier.id},
-                      .derived = true,
-                      .line = start.line};
-  bool is_first = true;
-  for (const Statement* user : kernel.users_of(sum)) {
-    if (contains(written_names(*user), sum)) {
-      continue;
-    }
-    if (!std::exchange(is_first, false)) {
-      refuse(kernel, *user, fmt::format("a second statement reads the accumulator '{}'", sum));
-    }
-    editor.insert_before(user->id, store);
-    editor.insert_before(user->id, barrier);
-    editor.insert_before(user->id, add);
+  Statement barrier{.id = editor.fresh_id("parts_stored"),
+                    .kind = StatementKind::global_barrier,
+                    .derived = true};
+  Substitution totals;
+  Symbols additions;
+  for (const Symbol sum : sums) {
+    Statement start = *kernel.writers_of(sum).front();
+    start.within.push_back(part);
+    start.derived = true;
+    auto [partial, element] =
+        partial_sums(editor.finish(), editor.fresh_name(sum.str() + "_parts"), start.within);
+    partial.dtype = kernel.variable(sum).dtype;
+    editor.set(std::move(partial));
+    editor.set(start);
+    barrier.depends_on.push_back(editor.fresh_id("store_part"));
+    editor.insert_before(readers[0]->id, {.id = barrier.depends_on.back(),
+                                          .targets = {element},
+                                          .value = variable(sum),
+                                          .within = start.within,
+                                          .depends_on = ids_of(kernel.writers_of(sum)),
+                                          .derived = true,
+                                          .line = start.line});
+    // Apart from the conditions of its reader, all the loads of the sum can be under way at once.
+    Variable joined = kernel.variable(sum);
+    joined.name = editor.fresh_name(sum.str() + "_joined");
+    totals[sum] = variable(joined.name);
+    editor.set(std::move(joined));
+    const Symbol each = editor.fresh_name(part.str() + "_sum");
+    editor.add_domain({{each}, {0 <= variable(each), variable(each) < arguments.parts}});
+    editor.set(Loop{.name = each, .tag = {TagKind::unroll_hint, 8}, .cause = current_step()});
+    additions.push_back(editor.fresh_id("add_parts"));
+    editor.insert_before(
+        readers[0]->id,
+        {.id = additions.back(),
+         .targets = {totals[sum]},
+         .value = reduce("sum", {each}, {substitute(element, part, variable(each))}),
+         .within = loops,
+         .depends_on = {barrier.id},
+         .derived = true,
+         .line = start.line});
+  }
+  editor.insert_before(additions[0], barrier);
+  for (const Statement* user : readers) {
     Statement reader =
-        map_expressions(*user, [&](const Expr& expr) { return substitute(expr, sum, total); });
-    reader.depends_on.push_back(add.id);
+        map_expressions(*user, [&](const Expr& expr) { return substitute(expr, totals); });
+    append(reader.depends_on, additions);
     editor.set(std::move(reader));
   }
-  return editor.finish();
+  return spread(editor.finish(), barrier.id, loops);
 }
 
 const Definition<Arguments> definition{

@@ -1,12 +1,15 @@
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
 #include "support/format.hpp"
+#include "transform/contraction_edits.hpp"
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
 #include "transform/product_tiles.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/ir/linear.hpp"
+#include "treadle/transform/rules.hpp"
 
 // Each row of an operand is scaled so that its largest entry lies in [2^14, 2^15). An entry is then
 // the sum of two halves to within 2^-23 of itself, or 2^-25 absolutely if it is tiny. Over K terms,
@@ -33,38 +36,9 @@ struct Arguments {
 
 /// One operand as two arrays of halves, in terms of the product's loops.
 struct Halves {
-  Expr high;
-  Expr low;
-  Expr shift;       ///< The binary exponent of its row's scale.
-  Expr most_small;  ///< The most small entries in a row.
-};
-
-/// Where the halves lie: as the operand does, or else tile by tile, each as `wgmma` reads it from
-/// local memory, so that one instruction can fetch it.
-struct Packing {
-  std::int64_t rows = 1;
-  std::int64_t depth = 1;
-  bool runs_along_terms = true;
-  bool is_tiled = false;
-
-  [[nodiscard]] Exprs place(const Expr& row, const Expr& term) const {
-    if (!is_tiled) {
-      return runs_along_terms ? Exprs{row, term} : Exprs{term, row};
-    }
-    if (runs_along_terms) {
-      return {floor_divide(row, rows), floor_divide(term, depth), row % rows, term % depth};
-    }
-    return {floor_divide(row, rows), floor_divide(term, depth),
-            floor_divide(row % rows, line_length), term % depth, row % line_length};
-  }
-
-  [[nodiscard]] Exprs extents(const Expr& all_rows, const Expr& all_terms) const {
-    Exprs last = place(all_rows - 1, all_terms - 1);
-    for (Expr& index : last) {
-      index = simplify_index(index + 1);
-    }
-    return last;
-  }
+  std::vector<TiledOperand> operands;  ///< The high part, then the low.
+  Expr shift;                          ///< The binary exponent of its row's scale.
+  Expr most_small;                     ///< The most small entries in a row.
 };
 
 class Splitter {
@@ -72,8 +46,8 @@ class Splitter {
   Splitter(const Kernel& kernel, const ProductSum& sum)
       : kernel_(kernel),
         sum_(sum),
-        owner_(kernel.statement(sum.contraction.statement)),
-        editor_(kernel) {}
+        editor_(kernel),
+        writer_(kernel, editor_, model_for(kernel, sum)) {}
 
   Kernel run(const Arguments& arguments) {
     const Contraction& contraction = sum_.contraction;
@@ -86,52 +60,41 @@ class Splitter {
     add({}, fits,
         cast(int32, terms >= fewest_terms && cast(int64, left.most_small) + right.most_small <=
                                                  terms - floor_divide(terms + 7, 8)));
-    const Symbol decided = end_launch();
 
     ProductSum fast = sum_;
-    fast.left = {left.high, left.low};
-    fast.right = {right.high, right.low};
+    fast.left = left.operands;
+    fast.right = right.operands;
     // The small products come first, while the tensor core's truncation costs them nothing.
-    fast.products = {{1, 0}, {0, 1}, {0, 0}};
-    fast.is_padded = true;
+    fast.contraction.products = {{1, 0}, {0, 1}, {0, 0}};
+    fast.contraction.start = 0;
     fast.adds_by_tiles = true;
     fast.predicates = {not_equal(fits, 0)};
-    fast.depends_on = {decided};
+    fast.depends_on = {end_launch()};
     fast.result = [&](const Expr& total) {
-      return call("ldexp", {total, -(left.shift + right.shift)});
+      const Expr sum = call("ldexp", {total, -(left.shift + right.shift)});
+      const Expr start = cast(float32, contraction.start);
+      return contraction.products[0].is_subtracted ? start - sum
+             : contraction.is_ordered              ? start + sum
+                                                   : sum;
     };
 
-    launch_ = sum_.statements;
-    ProductSum plain = copy_of_product();
+    const std::string copies = copy_statements();
+    ProductSum plain =
+        product_sum(editor_.finish(), selected_contraction(editor_.finish(), copies));
     plain.predicates = {!fast.predicates[0]};
-    plain.depends_on = {end_launch()};
-    for (Statement& statement : copies_) {
-      editor_.set(std::move(statement));
-    }
     return tile_sum(tile_sum(editor_.finish(), fast, arguments.halves), plain, arguments.plain);
   }
 
  private:
   [[nodiscard]] Expr count_of(Symbol iname) const { return whole_range(kernel_, iname).second; }
 
-  Expr add_loop(std::string_view name, Tag tag, const Expr& scale, const Expr& count) {
-    Expr iname = variable(editor_.fresh_name(name));
-    editor_.add_domain({{iname->name}, {0 <= iname, simplify_index(scale * iname) < count}});
-    editor_.set(Loop{.name = iname->name, .tag = tag, .cause = current_step()});
-    return iname;
-  }
-
   Symbol add_array(std::string_view name, DType type, const Exprs& extents, AddressSpace space,
                    int swizzle_bytes = 0) {
-    const Symbol fresh = editor_.fresh_name(name);
-    editor_.set(Variable{.name = fresh,
-                         .kind = VariableKind::temporary,
-                         .dtype = type,
-                         .axes = axes_of(extents),
-                         .alignment = space == AddressSpace::global ? 16 : 0,
-                         .address_space = space,
-                         .swizzle_bytes = swizzle_bytes});
-    return fresh;
+    return writer_.declare(name, extents,
+                           {.dtype = type,
+                            .alignment = space == AddressSpace::global ? 16 : 0,
+                            .address_space = space,
+                            .swizzle_bytes = swizzle_bytes});
   }
 
   Expr add_scalar(std::string_view name, DType type) {
@@ -140,30 +103,20 @@ class Splitter {
 
   /// Each statement of a launch follows the one before.
   void add(const Exprs& loops, const Expr& target, const Expr& value, Statement statement = {}) {
-    statement.id = editor_.fresh_id("set_" + target->name.str());
     statement.targets = {target};
     statement.value = value;
     statement.within = free_names(all_of(loops));
     statement.depends_on = launch_;
-    statement.derived = true;
-    statement.line = owner_.line;
-    launch_ = {statement.id};
-    editor_.insert_before(kernel_.statements().front()->id, std::move(statement));
+    launch_ = {writer_.add("set_" + target->name.str(), std::move(statement))};
   }
 
-  Symbol end_launch() {
-    const Symbol id = editor_.fresh_id("gbarrier");
-    editor_.set(Statement{.id = id,
-                          .kind = StatementKind::global_barrier,
-                          .depends_on = std::exchange(launch_, {id}),
-                          .derived = true});
-    return id;
-  }
+  Symbol end_launch() { return writer_.end_launch(std::exchange(launch_, {})); }
 
   /// A launch in which each group finds the scales of some rows and then splits them, while they
   /// are still in the cache.
-  Halves split(const Expr& operand, Symbol own, std::int64_t tile_rows, const TileOptions& tile,
-               const std::string& stem) {
+  Halves split(const TiledOperand& whole, Symbol own, std::int64_t tile_rows,
+               const TileOptions& tile, const std::string& stem) {
+    const Expr& operand = whole.value;
     const Symbol summed = sum_.contraction.summed[0];
     const auto [first_row, rows] = whole_range(kernel_, own);
     const auto [first_term, terms] = whole_range(kernel_, summed);
@@ -173,10 +126,22 @@ class Splitter {
     const Expr all_rows = padded(rows, tile_rows);
     const Expr all_terms = padded(terms, tile.depth);
     const bool runs_along_terms = is_contiguous_along(kernel_, operand, summed);
-    const Packing packing{tile_rows, tile.depth, runs_along_terms, is_for_warpgroups(tile)};
+    const Side side{.length = tile_rows};
+    const Side depth{.length = tile.depth};
+    const TileAxes axes =
+        stored_axes(tile, side, depth, runs_along_terms && !tile.instruction.empty());
+    const auto place_of = [&](const Expr& row, const Expr& term) {
+      Exprs indices{floor_divide(row, tile_rows), floor_divide(term, tile.depth)};
+      append(indices,
+             writer_.indices_at(axes, {{&side, row % tile_rows}, {&depth, term % tile.depth}}));
+      return indices;
+    };
+    Exprs extents{simplify_index(floor_divide(all_rows, tile_rows)),
+                  simplify_index(floor_divide(all_terms, tile.depth))};
+    std::ranges::transform(axes, std::back_inserter(extents), &TileAxis::length);
     const auto add_halves = [&](const char* suffix) {
-      return add_array(stem + suffix, float16, packing.extents(all_rows, all_terms),
-                       AddressSpace::global, packing.is_tiled ? 2 * line_length : 0);
+      return add_array(stem + suffix, float16, extents, AddressSpace::global,
+                       is_for_warpgroups(tile) ? 2 * line_length : 0);
     };
     const Symbol high = add_halves("_high");
     const Symbol low = add_halves("_low");
@@ -187,11 +152,11 @@ class Splitter {
     const std::int64_t group_rows = runs_along_terms ? 1 : std::gcd<std::int64_t>(tile_rows, 16);
     const std::int64_t lanes = runs_along_terms ? 256 : 32;
     const std::int64_t batch = runs_along_terms ? 4 : 8;
-    const Expr group = add_loop(stem + "_rows", {TagKind::group}, group_rows, all_rows);
+    const Expr group = writer_.add_loop(stem + "_rows", {TagKind::group}, group_rows, all_rows);
     const Expr own_row =
-        add_loop(stem + "_row", {TagKind::local, runs_along_terms ? 1 : 0}, 1, group_rows);
+        writer_.add_loop(stem + "_row", {TagKind::local, runs_along_terms ? 1 : 0}, 1, group_rows);
     const Expr lane =
-        add_loop(stem + "_term", {TagKind::local, runs_along_terms ? 0 : 1}, 1, lanes);
+        writer_.add_loop(stem + "_term", {TagKind::local, runs_along_terms ? 0 : 1}, 1, lanes);
     const Expr row = simplify_index(group_rows * group + own_row);
     const Exprs in_row{group, own_row};
     const Exprs in_item{group, own_row, lane};
@@ -202,8 +167,8 @@ class Splitter {
       Expr entry;
     };
     const auto pass = [&](const char* suffix) {
-      const Expr step = add_loop(stem + suffix, {}, lanes * batch, all_terms);
-      const Expr load = add_loop(stem + suffix + "_load", {TagKind::ilp}, 1, batch);
+      const Expr step = writer_.add_loop(stem + suffix, {}, lanes * batch, all_terms);
+      const Expr load = writer_.add_loop(stem + suffix + "_load", {TagKind::ilp}, 1, batch);
       const Expr term = simplify_index(lanes * (batch * step + load) + lane);
       const Expr entry = simplify_subscripts(
           substitute(operand, {{own, first_row + row}, {summed, first_term + term}}));
@@ -240,15 +205,15 @@ class Splitter {
     const Expr entries =
         subscript(add_array(stem + "_entries", float32, {batch}, AddressSpace::private_),
                   {store.loops.back()});
-    const Expr load = add_loop(stem + "_load", {TagKind::ilp}, 1, batch);
+    const Expr load = writer_.add_loop(stem + "_load", {TagKind::ilp}, 1, batch);
     const auto in_load = [&](const Expr& expr) {
       return substitute(expr, store.loops.back()->name, load);
     };
     add({in_load(all_of(store.loops))}, in_load(entries), in_load(store.entry));
     add(store.loops, scaled, entries * scale);
-    add(store.loops, subscript(high, packing.place(row, store.term)), scaled,
+    add(store.loops, subscript(high, place_of(row, store.term)), scaled,
         {.predicates = {store.term < all_terms}});
-    add(store.loops, subscript(low, packing.place(row, store.term)),
+    add(store.loops, subscript(low, place_of(row, store.term)),
         scaled - cast(float32, cast(float16, scaled)), {.predicates = {store.term < all_terms}});
     add(store.loops, small,
         small + cast(int32, store.exists && call("abs", {scaled}) < least_large_entry));
@@ -261,84 +226,81 @@ class Splitter {
     end_launch();
 
     const Expr place = simplify_index(variable(own) - first_row);
-    const Exprs at = packing.place(place, simplify_index(variable(summed) - first_term));
-    const Expr band = add_loop(stem + "_band", {TagKind::unroll_hint, 16}, tile_rows, rows);
-    const Expr member = add_loop(stem + "_member", {TagKind::local}, 1, tile_rows);
+    const Expr band = writer_.add_loop(stem + "_band", {TagKind::unroll_hint, 16}, tile_rows, rows);
+    const Expr member = writer_.add_loop(stem + "_member", {TagKind::local}, 1, tile_rows);
     const Expr most = reduce("max", {band->name, member->name},
                              {subscript(smalls, {simplify_index(tile_rows * band + member)})});
-    return {subscript(high, at), subscript(low, at), subscript(shifts, {place}), maximum(most, 0)};
+    return {
+        {{operand, {}, high}, {operand, {}, low}}, subscript(shifts, {place}), maximum(most, 0)};
   }
 
-  /// The kernel's statements again, in `copies_`, with loops and temporaries of their own.
-  ProductSum copy_of_product() {
+  /// Adds the product's statements again, in a launch after them, with loops and temporaries of
+  /// their own. Gives the match string for them.
+  std::string copy_statements() {
+    const Contraction& contraction = sum_.contraction;
+    const Symbols members = members_of(contraction);
     Renaming names;
-    Renaming ids;
-    ProductSum copy = sum_;
-    for (Symbols* inames :
-         {&copy.contraction.rows, &copy.contraction.columns, &copy.contraction.summed}) {
-      const Symbol old = inames->front();
-      const auto [first, count] = whole_range(kernel_, old);
-      const Symbol fresh = names[old] = editor_.fresh_name(old.str() + "_plain");
-      editor_.add_domain(
-          {{fresh}, {first <= variable(fresh), variable(fresh) < simplify_index(first + count)}});
-      editor_.set(Loop{.name = fresh, .root = old, .cause = current_step()});
-      *inames = {fresh};
+    for (const Symbol iname :
+         {contraction.rows[0], contraction.columns[0], contraction.summed[0]}) {
+      names[iname] = copy_loop(kernel_, editor_, iname, "_plain");
+      editor_.set(Loop{.name = names[iname], .root = iname, .cause = current_step()});
     }
-    for (Variable temporary : temporaries()) {
-      temporary.name = names[temporary.name] = editor_.fresh_name(temporary.name.str() + "_plain");
-      editor_.set(std::move(temporary));
-    }
-    for (Symbol& id : copy.statements) {
-      id = ids[id] = editor_.fresh_id(id.str() + "_plain");
-    }
-    for (const Statement* original : kernel_.statements()) {
-      Statement& statement = copies_.emplace_back(
-          map_expressions(*original, [&](const Expr& e) { return rename_all(e, names); }));
-      statement.id = ids[statement.id];
-      for (Symbol& name : statement.within) {
-        name = names[name];
-      }
-      for (Symbol& id : statement.depends_on) {
-        id = ids[id];
+    Symbols copies;
+    for (const Symbol id : members) {
+      copies.push_back(editor_.fresh_id(id.str() + "_plain"));
+      for (const Symbol name : written_names(kernel_.statement(id))) {
+        if (Variable own = kernel_.variable(name);
+            !own.is_argument() && contains_all(members, ids_of(kernel_.users_of(name))) &&
+            !names.contains(name)) {
+          own.name = names[name] = editor_.fresh_name(name.str() + "_plain");
+          editor_.set(std::move(own));
+        }
       }
     }
-    copy.contraction.statement = ids[owner_.id];
-    for (Expr* expr : {&copy.contraction.sum, copy.left.data(), copy.right.data()}) {
-      *expr = rename_all(*expr, names);
-    }
-    return copy;
-  }
-
-  [[nodiscard]] std::vector<Variable> temporaries() const {
-    std::vector<Variable> written;
-    for (const Variable* variable : kernel_.variables()) {
-      if (!variable->is_argument() && kernel_.is_written(variable->name)) {
-        written.push_back(*variable);
+    const Symbol barrier = writer_.end_launch(members);
+    for (std::size_t k = 0; k < members.size(); ++k) {
+      Statement copy = map_expressions(kernel_.statement(members[k]),
+                                       [&](const Expr& expr) { return rename_all(expr, names); });
+      copy.id = copies[k];
+      copy.within = free_names(rename_all(all_of(variables_named(copy.within)), names));
+      for (Symbol& id : copy.depends_on) {
+        const auto member = std::ranges::find(members, id);
+        id = member != members.end() ? copies.begin()[member - members.begin()] : id;
+      }
+      copy.depends_on.push_back(barrier);
+      editor_.set(std::move(copy));
+      for (const Statement* dependent : kernel_.dependents_of(members[k])) {
+        if (Statement later = editor_.finish().statement(dependent->id);
+            !contains(members, later.id)) {
+          add_all(later.depends_on, copies);
+          editor_.set(std::move(later));
+        }
       }
     }
-    return written;
+    return "id:" + join(copies, " or id:");
   }
 
   const Kernel& kernel_;
   const ProductSum& sum_;
-  const Statement& owner_;
   KernelEditor editor_;
+  TileWriter writer_;
   Symbols launch_;  ///< What the next statement follows.
-  std::vector<Statement> copies_;
 };
 
-Kernel split(const Kernel& kernel, const Arguments& arguments) {
-  const ProductSum sum = find_product(kernel);
+Kernel split(const Kernel& input, const Arguments& arguments) {
+  const Kernel kernel = expand_subst(input);
+  const ProductSum sum = product_sum(kernel, selected_contraction(kernel, arguments.halves.within));
   const Contraction& contraction = sum.contraction;
   if (type_of(infer_known_types(kernel), contraction.sum) != float32) {
     refuse(kernel, "only a product that is known to be of float32 can be split",
            "call add_dtypes first");
   }
-  if (!contraction.is_product || !contraction.batch.empty() ||
+  static_cast<void>(tiled_loops(kernel, contraction, arguments.halves));
+  if (contraction.products.size() != 1 || !contraction.batch.empty() ||
+      arguments.halves.batch > 0 ||
       contraction.rows.size() + contraction.columns.size() + contraction.summed.size() != 3) {
     refuse(kernel, "only a product with one loop each for rows, columns and terms can be split");
   }
-  check_tile(kernel, arguments.halves);
   return Splitter(kernel, sum).run(arguments);
 }
 

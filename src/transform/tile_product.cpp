@@ -2,14 +2,14 @@
 #include <array>
 
 #include "support/format.hpp"
+#include "transform/contraction_edits.hpp"
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
 #include "transform/product_tiles.hpp"
-#include "treadle/analysis/integers.hpp"
-#include "treadle/analysis/iteration.hpp"
-#include "treadle/ir/linear.hpp"
+#include "treadle/analysis/types.hpp"
 #include "treadle/ir/matrix_instruction.hpp"
 #include "treadle/support/error.hpp"
+#include "treadle/transform/rules.hpp"
 
 namespace treadle {
 namespace {
@@ -22,10 +22,16 @@ constexpr auto sizes = std::to_array<std::pair<const char*, int TileOptions::*>>
     {"item_columns", &TileOptions::item_columns},
     {"batch", &TileOptions::batch},
     {"stages", &TileOptions::stages},
+    {"inner_rows", &TileOptions::inner_rows},
+    {"inner_columns", &TileOptions::inner_columns},
+    {"inner_depth", &TileOptions::inner_depth},
 });
 
 Kernel tile(const Kernel& kernel, const TileOptions& options) {
-  return tile_sum(kernel, find_product(kernel), options);
+  const Kernel plain = expand_subst(kernel);
+  ProductSum sum = product_sum(plain, selected_contraction(plain, options.within));
+  const Kernel packed = pack_operands(plain, sum, options);
+  return tile_sum(packed, sum, options);
 }
 
 std::vector<Definition<TileOptions>::Field> fields() {
@@ -33,7 +39,12 @@ std::vector<Definition<TileOptions>::Field> fields() {
   for (const auto& [name, member] : sizes) {
     all.emplace_back(name, member);
   }
-  all.emplace_back("instruction", &TileOptions::instruction);
+  all.insert(all.end() - 3, {"instruction", &TileOptions::instruction});
+  all.emplace_back("loops", &TileOptions::loops);
+  all.emplace_back("pack_left", &TileOptions::pack_left);
+  all.emplace_back("pack_right", &TileOptions::pack_right);
+  all.emplace_back("transpose_left", &TileOptions::transpose_left);
+  all.emplace_back("within", &TileOptions::within);
   return all;
 }
 
@@ -41,22 +52,7 @@ const Definition<TileOptions> definition{
     "tile_product", Role::schedule,
     "Cuts a matrix product into tiles in local memory and in registers.", tile, fields()};
 
-}  // namespace
-
-bool is_for_warpgroups(const TileOptions& tile) {
-  return !tile.instruction.empty() &&
-         matrix_instruction(tile.instruction).unit == MatrixInstruction::Unit::warpgroup;
-}
-
-std::pair<Expr, Expr> whole_range(const Kernel& kernel, Symbol iname) {
-  const Bounds bounds = bounds_of(variable(iname), iteration_constraints(kernel, {iname}), {});
-  if (bounds.lower.size() != 1 || bounds.upper.size() != 1) {
-    refuse(kernel, fmt::format("the loop '{}' must have one lower and one upper bound", iname));
-  }
-  return {bounds.lower[0], simplify_index(bounds.upper[0] - bounds.lower[0] + 1)};
-}
-
-void check_tile(const Kernel& kernel, const TileOptions& tile) {
+void check_sizes(const Kernel& kernel, const TileOptions& tile) {
   constexpr int most = 1 << 12;
   const bool is_in_range = std::ranges::all_of(sizes, [&](const auto& size) {
     return tile.*size.second >= (size.second == &TileOptions::batch ? 0 : 1) &&
@@ -68,35 +64,117 @@ void check_tile(const Kernel& kernel, const TileOptions& tile) {
                        tile.columns, tile.depth, tile.item_rows, tile.item_columns),
            fmt::format("give sizes from 1 to {}, with a work item's dividing the group's", most));
   }
-  const bool suits_warpgroups = tile.depth == line_length && tile.columns % line_length == 0 &&
+  if (tile.batch > 0 && (tile.pack_left || tile.pack_right)) {
+    refuse(kernel, "the operands of a group with several products cannot be packed");
+  }
+  const bool suits_warpgroups = tile.depth == line_length && tile.columns % 8 == 0 &&
                                 tile.columns == 4 * tile.item_columns && tile.item_rows % 2 == 0 &&
-                                tile.rows / tile.item_rows % 32 == 0 && tile.batch == 0;
+                                tile.rows / tile.item_rows % 32 == 0 && tile.batch == 0 &&
+                                tile.pack_left == tile.pack_right;
   if (!suits_warpgroups && is_for_warpgroups(tile)) {
     refuse(kernel, "the tile does not suit wgmma",
-           "take depth=64, columns in multiples of 64, a quarter of them for item_columns, an even "
-           "item_rows, and rows in multiples of 32*item_rows");
+           "take depth=64, columns in multiples of 8, a quarter of them for item_columns, an even "
+           "item_rows and rows in multiples of 32*item_rows, and pack both sides or neither");
   }
 }
 
-ProductSum find_product(const Kernel& kernel) {
-  const auto contraction = kernel.rules().empty() ? find_contraction(kernel) : std::nullopt;
-  if (!contraction) {
-    refuse(kernel, "it is not a matrix product",
-           "it needs one sum(k, left*right) over loops with bounds of their own, in which each "
-           "factor lacks a loop of the other; call expand_subst first if it has rules");
+/// Takes those of `inames` that a tile of this length spans.
+std::vector<Side::Cut> take_cuts(const Kernel& kernel, Symbols& inames, const Symbols& wanted,
+                                 int length, int inner) {
+  Symbols chosen = wanted;
+  std::erase_if(chosen, [&](Symbol iname) { return std::erase(inames, iname) == 0; });
+  if (chosen.empty()) {
+    chosen = {inames.back()};
+    inames.pop_back();
   }
-  for (const Symbol iname : kernel.statement(contraction->statement).within) {
-    if (kernel.loop(iname).tag.kind != TagKind::none) {
-      refuse(kernel, fmt::format("the loop '{}' is tagged already", iname), "call untag_inames");
-    }
+  if (chosen.size() == 1) {
+    return {{chosen[0], length}};
   }
-  return {*contraction, ids_of(kernel.statements()), contraction->left, contraction->right};
+  if (chosen.size() > 2 || length % inner != 0) {
+    refuse(kernel, fmt::format("{} elements of a tile cannot span {} with {} of the last", length,
+                               join(chosen), inner));
+  }
+  return {{chosen[0], length / inner}, {chosen[1], inner}};
+}
+
+}  // namespace
+
+bool is_for_warpgroups(const TileOptions& tile) {
+  return !tile.instruction.empty() &&
+         matrix_instruction(tile.instruction).unit == MatrixInstruction::Unit::warpgroup;
+}
+
+Symbols TiledLoops::others_in(const Expr& operand) const {
+  Symbols inames = joined({other_results, other_terms});
+  std::erase_if(inames, [&](Symbol iname) { return !mentions(operand, iname); });
+  return inames;
+}
+
+TiledLoops tiled_loops(const Kernel& kernel, const Contraction& contraction,
+                       const TileOptions& tile) {
+  check_sizes(kernel, tile);
+  Symbols rows = contraction.rows;
+  Symbols columns = contraction.columns;
+  Symbols terms = contraction.summed;
+  if (!contains_all(joined({rows, columns, contraction.is_ordered ? Symbols{} : terms}),
+                    tile.loops)) {
+    refuse(kernel,
+           fmt::format("a tile can span the rows {}, the columns {} and the loops of a sum, "
+                       "but not {}",
+                       join(rows), join(columns), join(tile.loops)));
+  }
+  return {take_cuts(kernel, rows, tile.loops, tile.rows, tile.inner_rows),
+          take_cuts(kernel, columns, tile.loops, tile.columns, tile.inner_columns),
+          take_cuts(kernel, terms, tile.loops, tile.depth, tile.inner_depth),
+          joined({contraction.batch, rows, columns}), terms};
+}
+
+TileAxes stored_axes(const TileOptions& tile, const Side& side, const Side& terms,
+                     bool runs_along_terms) {
+  const TileAxis own{&side, side.length};
+  const TileAxis along_terms{&terms, terms.length};
+  if (runs_along_terms) {
+    return {own, along_terms};
+  }
+  // Lines of `wgmma` that would not be whole run along the terms instead.
+  return !is_for_warpgroups(tile) ? TileAxes{along_terms, own}
+         : side.length % line_length != 0
+             ? TileAxes{own, along_terms}
+             : TileAxes{{&side, side.length / line_length, line_length},
+                        along_terms,
+                        {&side, line_length}};
+}
+
+ProductSum product_sum(const Kernel& kernel, const Contraction& contraction) {
+  ProductSum sum{contraction};
+  const Kernel typed = infer_known_types(kernel);
+  const auto as_tiled = [&](const Expr& operand) {
+    const bool is_of_halves =
+        operand.is(Op::cast) &&
+        type_of(typed, operand.operand(0)).in(Scalar::float16, Scalar::bfloat16);
+    return is_of_halves ? TiledOperand{operand.operand(0), operand->type} : TiledOperand{operand};
+  };
+  std::ranges::transform(sum.contraction.left, std::back_inserter(sum.left), as_tiled);
+  std::ranges::transform(sum.contraction.right, std::back_inserter(sum.right), as_tiled);
+  return sum;
+}
+
+Statement model_for(const Kernel& kernel, const ProductSum& sum) {
+  Statement model = model_for(kernel, sum.contraction);
+  model.predicates = sum.predicates;
+  append(model.depends_on, sum.depends_on);
+  return model;
 }
 
 Value Convert<TileOptions>::to(const TileOptions& argument) {
   Value::List entries;
   for (const auto& field : fields()) {
-    entries.push_back({Value::List{{field.parameter.name}, field.get(argument)}});
+    if (Value value = field.get(argument); to_string(value) != to_string(field.get({}))) {
+      Value::List entry(2);
+      entry[0].data = field.parameter.name;
+      entry[1] = std::move(value);
+      entries.emplace_back().data = std::move(entry);
+    }
   }
   return {std::move(entries)};
 }

@@ -34,7 +34,10 @@ def _as_cpp(function):
 
     def place(array):
         nonlocal used
-        start, used = used, used + -(-int(array[3]) * 8 // 1024) * 1024
+        start, used = (
+            used,
+            used + -(-int(array[3]) * (16 if "complex" in array[1] else 8) // 1024) * 1024,
+        )
         return f"{array[1]}* const {array[2]} = ({array[1]}*)(emulator::shared + {start});"
 
     function = DYNAMIC_SHARED.sub(r"unsigned char* const \1 = emulator::shared;", function)

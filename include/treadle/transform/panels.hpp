@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "treadle/ir/kernel.hpp"
 
@@ -18,9 +19,13 @@ struct PanelOptions {
   std::int64_t outer_rows = 1;
   std::int64_t outer_columns = 1;
   std::int64_t outer_depth = 3;
-  bool pack_right = true;      ///< Copy the right operands into panels once a pass.
-  std::int64_t pack_left = 0;  ///< Copy the left operands for this many tiles at a time.
-  std::int64_t prefetch = 0;   ///< Ask the cache for the operands of the batch this far ahead.
+  std::int64_t third_depth = 1;  ///< The same for the third fastest summed loop.
+  bool pack_right = true;        ///< Copy the right operands into panels once a pass.
+  std::int64_t pack_left = 0;    ///< Copy the left operands for this many tiles at a time.
+  std::int64_t prefetch = 0;     ///< Ask the cache for the operands of the batch this far ahead.
+  /// Groups that share the passes of a sum. A second launch adds up their totals.
+  std::int64_t parts = 1;
+  std::string within{};  ///< The contraction's statements, if the kernel has others.
 };
 
 /// Schedules the kernel's contraction (see analysis/contraction.hpp) for a CPU. Each group computes
@@ -36,8 +41,10 @@ struct PanelOptions {
 /// Element-wise work on an operand is done as it is packed, and that on the result as it is
 /// stored. Local memory holds the panels and, unless one pass is known to be enough, the block.
 ///
-/// Throws Error unless the kernel is one contraction with no schedule. The length of each summed
-/// loop must be a number, or for the fastest two a size. Cost: linear in the statements.
+/// Sums of halves are kept in float32. An update keeps its type and the order of its terms.
+///
+/// Throws Error unless the statements are one contraction with no schedule. Cost: linear in the
+/// statements.
 [[nodiscard]] Kernel pack_panels(const Kernel& kernel, const PanelOptions& options = {});
 
 }  // namespace treadle

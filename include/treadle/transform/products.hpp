@@ -21,7 +21,31 @@ struct TileOptions {
   /// A matrix instruction to lay the tiles out for, and to `tensorize` with.
   std::string instruction{};
   int stages = 1;  ///< As in `multi_buffer`.
+  /// Copy the operands of a side, with the work on them, into whole tiles in global memory first.
+  bool pack_left = false;
+  bool pack_right = false;
+  /// The loops that a tile spans: at most two each of the rows, the columns and the terms, the
+  /// faster last. By default it is the fastest of each.
+  Names loops{};
+  /// Where it spans two, how many iterations of the faster it takes.
+  int inner_rows = 1;
+  int inner_columns = 1;
+  int inner_depth = 1;
+  bool transpose_left = true;
+  std::string within{};  ///< The product's statements, if the kernel has others.
 };
+
+/// Gives each matrix product a nest of its own, so that it can be tiled. Loops that products share
+/// with other statements are copied, and where a nest has several sums, all but its last product
+/// are computed beforehand:
+///
+///   c[i, j] = sum(k, a[i, k]*b[k, j]) + sum(k, d[i, k]*e[k, j])
+///   =>  t[i_0, j_0] = sum(k_0, a[i_0, k_0]*b[k_0, j_0]);  c[i, j] = t[i, j] + sum(k, ...)
+///
+/// Temporaries that pass between the nests get an axis for each loop that is copied. Loops that
+/// carry a dependence stay shared. Throws Error for a barrier, or for a statement that waits for a
+/// later one. Cost: quadratic in the statements.
+[[nodiscard]] Kernel separate_products(const Kernel& kernel);
 
 /// Gives a kernel that `find_contraction` recognises the tiles of a GPU:
 ///
@@ -33,7 +57,8 @@ struct TileOptions {
 ///         c[i, j] = f(total)                                              where i and j exist
 ///
 /// The summand may be any function of such operands. Work on one alone is done as its tile is
-/// filled. Sums of halves are kept in float32. Throws Error if the kernel is no such product, or
+/// filled. Sums of halves are kept in float32, and complex ones as two real sums. An update keeps
+/// its type and the order of its terms. Throws Error if the kernel is no such product, or
 /// the sizes of the tiles do not divide.
 [[nodiscard]] Kernel tile_product(const Kernel& kernel, const TileOptions& options = {});
 
@@ -69,7 +94,7 @@ struct TileOptions {
 ///   j: g.0, i: g.1  =>  i_inner: g.0, j: g.1, i_outer: g.2
 [[nodiscard]] Kernel group_blocks(const Kernel& kernel, Symbol iname, std::int64_t size);
 
-/// Shares the iterations of `iname`, a sequential loop that only adds to an accumulator, among
+/// Shares the iterations of `iname`, a sequential loop that only adds to accumulators, among
 /// `parts` groups. Each leaves its total in global memory, and a second launch adds them up.
 /// Throws Error if the loop does anything else that outlasts it.
 [[nodiscard]] Kernel split_k(const Kernel& kernel, Symbol iname, std::int64_t parts);

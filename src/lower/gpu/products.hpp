@@ -22,6 +22,7 @@ struct Product {
   Expr accumulator;
   Expr left;  ///< Of the instruction's operand type, and zero where the nest skips it.
   Expr right;
+  bool is_subtracted = false;
   std::vector<Substitution> rows;  ///< The values of the loops that only `left` names.
   std::vector<Substitution> columns;
   std::size_t row_axis = 1;
@@ -37,8 +38,8 @@ struct Product {
 [[noreturn]] void refuse(const Work& work, const Expr& accumulator, const std::string& condition,
                          std::string help = {});
 
-/// Loads of fragments, and `mma.sync`.
-[[nodiscard]] Block warp_products(Work& work, const Product& product);
+/// Loads of fragments, and `mma.sync`, in one loop for all the products.
+[[nodiscard]] Block warp_products(Work& work, const std::vector<Product>& products);
 /// One batch of `wgmma` for all the products, and the wait for it.
 [[nodiscard]] Block warpgroup_products(Work& work, const std::vector<Product>& products);
 

@@ -170,8 +170,8 @@ class Tensorizer {
       return product.instruction->unit == MatrixInstruction::Unit::warpgroup;
     });
     Block result;
-    for (const Product& product : by_warps) {
-      append(result, warp_products(work_, product));
+    if (!by_warps.empty()) {
+      result = warp_products(work_, {by_warps.begin(), by_warps.end()});
     }
     products.erase(by_warps.begin(), by_warps.end());
     if (!products.empty()) {
@@ -184,8 +184,13 @@ class Tensorizer {
   [[nodiscard]] std::pair<Expr, Expr> factors_of(const Assign& update,
                                                  const MatrixInstruction& instruction) const {
     const Expr& sum = update.value;
-    const Expr term = sum.is(Op::add) ? sum.operand(sum.operand(0) == update.target ? 1 : 0) : sum;
-    if (!term.is(Op::multiply) || (sum != update.target + term && sum != term + update.target) ||
+    const bool may_subtract = instruction.operand == float64;
+    const Expr term = sum.is(Op::add) || (sum.is(Op::subtract) && may_subtract)
+                          ? sum.operand(sum.operand(0) == update.target ? 1 : 0)
+                          : sum;
+    if (!term.is(Op::multiply) ||
+        (sum != update.target + term && sum != term + update.target &&
+         sum != update.target - term) ||
         !private_names_.contains(update.target->name)) {
       refuse(work_, update.target,
              "it must have the form acc = acc + left*right, with a private acc");
@@ -291,7 +296,11 @@ class Tensorizer {
     const MatrixInstruction& instruction = matrix_instruction(update.assignment->instruction.str());
     Product product{.instruction = &instruction,
                     .accumulator = update.assignment->target,
+                    .is_subtracted = update.assignment->value.is(Op::subtract),
                     .summed = summed.iname};
+    if (!products.empty() && products[0].instruction->depth != instruction.depth) {
+      refuse(work_, product.accumulator, "the instructions of one loop must have the same depth");
+    }
     if (!instruction.runs_on(work_.target().compute_capability)) {
       refuse(work_, product.accumulator,
              fmt::format("{} needs sm_{}, and the device is sm_{}", instruction.name,

@@ -1,3 +1,4 @@
+#include <unordered_map>
 #include <utility>
 
 #include "lower/gpu/products.hpp"
@@ -5,10 +6,17 @@
 namespace treadle::gpu {
 namespace {
 
+/// The variable that holds each element, which products may share.
+using Loaded = std::unordered_map<Expr, Expr>;
+
 class FragmentLoader {
  public:
-  FragmentLoader(Work& work, const Product& product, Block& block)
-      : work_(work), product_(product), instruction_(*product.instruction), block_(block) {}
+  FragmentLoader(Work& work, const Product& product, Block& block, Loaded& loaded)
+      : work_(work),
+        product_(product),
+        instruction_(*product.instruction),
+        block_(block),
+        loaded_(loaded) {}
 
   /// A lane loads from its own rows.
   Exprs left(std::size_t first_row) {
@@ -17,7 +25,8 @@ class FragmentLoader {
       const Place place = instruction_.left_place(0, element);
       const Substitution& row = product_.rows[first_row + static_cast<std::size_t>(place.row / 8)];
       const int lane_step = instruction_.left_place(1, element).column - place.column;
-      fragment.push_back(load("left", substitute(product_.left, row), place.column, lane_step));
+      const Expr held = load("left", substitute(product_.left, row), place.column, lane_step);
+      fragment.push_back(product_.is_subtracted ? -held : held);
     }
     return fragment;
   }
@@ -48,23 +57,24 @@ class FragmentLoader {
   Expr load(std::string_view stem, const Expr& operand, int term, int lane_step) {
     const Expr position = variable(product_.summed, work_.index_type()) + work_.index(term) +
                           work_.index(lane_step) * work_.item_digit(1, 4);
-    Expr held = work_.fresh(stem, operand->type);
-    block_.emplace_back(declare_value(held->name, substitute(operand, product_.summed, position)));
-    return held;
+    const auto [held, is_new] = loaded_.try_emplace(substitute(operand, product_.summed, position));
+    if (is_new) {
+      held->second = work_.fresh(stem, operand->type);
+      block_.emplace_back(declare_value(held->second->name, held->first));
+    }
+    return held->second;
   }
 
   Work& work_;
   const Product& product_;
   const MatrixInstruction& instruction_;
   Block& block_;
+  Loaded& loaded_;
 };
 
-}  // namespace
-
-Block warp_products(Work& work, const Product& product) {
+void add_instructions(Work& work, const Product& product, Block& body, Loaded& loaded) {
   const MatrixInstruction& instruction = *product.instruction;
-  Block body;
-  FragmentLoader loader(work, product, body);
+  FragmentLoader loader(work, product, body, loaded);
   std::vector<Exprs> rights;
   for (std::size_t column = 0; column < product.columns.size(); column += 2) {
     rights.push_back(loader.right(column));
@@ -85,12 +95,23 @@ Block warp_products(Work& work, const Product& product) {
       body.push_back(effect(Intrinsic::warp_product, std::move(operands)));
     }
   }
+}
+
+}  // namespace
+
+Block warp_products(Work& work, const std::vector<Product>& products) {
+  Block body;
+  Loaded loaded;
+  for (const Product& product : products) {
+    add_instructions(work, product, body, loaded);
+  }
+  const Product& product = products.front();
   return block_of(For{.iname = product.summed,
                       .begin = work.index(product.first),
                       .end = work.index(product.first + product.depth),
                       .body = std::move(body),
                       .tag = {TagKind::unroll},
-                      .step = instruction.depth});
+                      .step = product.instruction->depth});
 }
 
 }  // namespace treadle::gpu
