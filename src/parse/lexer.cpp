@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <utility>
 
 #include "support/format.hpp"
@@ -19,10 +20,56 @@ constexpr bool is_letter(char c) {
 constexpr bool is_word(char c) { return is_letter(c) || is_digit(c); }
 constexpr bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\f'; }
 
+/// The blocks of alphabets, accents, subscripts, letter-like signs, ideographs and mathematical
+/// letters, without what looks like a space, a quote or an operator.
+constexpr auto further_letters = std::to_array<std::pair<char32_t, char32_t>>({{0xB5, 0xB5},
+                                                                               {0xC0, 0xD6},
+                                                                               {0xD8, 0xF6},
+                                                                               {0xF8, 0x2AF},
+                                                                               {0x300, 0x37D},
+                                                                               {0x386, 0x167F},
+                                                                               {0x1D00, 0x1FBC},
+                                                                               {0x2080, 0x2089},
+                                                                               {0x2090, 0x209C},
+                                                                               {0x2102, 0x213F},
+                                                                               {0x3041, 0xD7A3},
+                                                                               {0x1D400, 0x1D7FF}});
+
+/// The bytes of the letter in UTF-8 that `text` starts with; 0 if it starts with no letter.
+std::size_t letter_length(std::string_view text) {
+  if (text.empty() || is_letter(text[0])) {
+    return text.empty() ? 0 : 1;
+  }
+  const auto lead = static_cast<unsigned char>(text[0]);
+  const auto length = static_cast<std::size_t>(std::countl_one(lead));
+  if (length < 2 || length > std::min<std::size_t>(text.size(), 4)) {
+    return 0;
+  }
+  char32_t code = lead & (0x7FU >> length);
+  for (const char c : text.substr(1, length - 1)) {
+    if (std::countl_one(static_cast<unsigned char>(c)) != 1) {
+      return 0;
+    }
+    code = code << 6U | (static_cast<unsigned char>(c) & 0x3FU);
+  }
+  const std::size_t shortest = code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
+  const auto holds = [&](const auto& block) { return block.first <= code && code <= block.second; };
+  return length == shortest && std::ranges::any_of(further_letters, holds) ? length : 0;
+}
+
+/// The bytes of the name that `text` starts with.
+std::size_t name_length(std::string_view text) {
+  std::size_t end = letter_length(text);
+  for (std::size_t step = end; step > 0 && end < text.size(); end += step) {
+    step = is_word(text[end]) ? 1 : letter_length(text.substr(end));
+  }
+  return end;
+}
+
 }  // namespace
 
 bool is_identifier(std::string_view text) {
-  return !text.empty() && is_letter(text.front()) && std::ranges::all_of(text, is_word);
+  return !text.empty() && name_length(text) == text.size();
 }
 
 Lexer::Lexer(std::string_view text, int first_line) : text_(text), first_line_(first_line) {
@@ -92,10 +139,12 @@ Token::Kind Lexer::scan_symbol() {
     while ((static_cast<unsigned char>(peek(length)) & 0xC0U) == 0x80U) {
       ++length;
     }
-    fail_at(text_.substr(position_, length),
-            fmt::format("a character that is not printable ASCII (its first byte is 0x{:02X})",
-                        static_cast<unsigned char>(c)),
-            "retype it; such characters may appear only in comments");
+    fail_at(
+        text_.substr(position_, length),
+        fmt::format(
+            "a character that is neither a letter nor printable ASCII (its first byte is 0x{:02X})",
+            static_cast<unsigned char>(c)),
+        "retype it; such characters may appear only in comments");
   }
   if (c == '(' || c == '[' || c == '{') {
     if (open_brackets_++ == 0) {
@@ -125,10 +174,8 @@ void Lexer::scan() {
       fail_at(text_.substr(outermost_bracket_, 1), "this bracket is never closed");
     }
     token_.kind = Token::Kind::end;
-  } else if (is_letter(c)) {
-    while (is_word(peek())) {
-      ++position_;
-    }
+  } else if (const std::size_t length = name_length(text_.substr(start)); length > 0) {
+    position_ += length;
     token_.kind = Token::Kind::name;
   } else if (is_digit(c) || (c == '.' && is_digit(peek(1)))) {
     token_.kind = scan_number();

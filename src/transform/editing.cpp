@@ -1,8 +1,8 @@
 #include "transform/editing.hpp"
 
 #include <algorithm>
-#include <cctype>
 
+#include "parse/lexer.hpp"
 #include "parse/text.hpp"
 #include "support/format.hpp"
 #include "transform/definition.hpp"
@@ -21,12 +21,6 @@ Diagnostic refusal(const Kernel& kernel, std::string_view message, std::string h
           .message = fmt::format("kernel '{}': {}", kernel.name(), message),
           .note = step.empty() ? step : "in " + step,
           .help = std::move(help)};
-}
-
-bool is_identifier(std::string_view text) {
-  const auto is_part = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > 127; };
-  return !text.empty() && std::isdigit(static_cast<unsigned char>(text[0])) == 0 &&
-         std::ranges::all_of(text, is_part);
 }
 
 /// The value of a loop as first written in terms of its parts; null if no statement has it.

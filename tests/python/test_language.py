@@ -364,3 +364,21 @@ def test_match_strings():
         assert [s.id for s in tr.find_instructions(knl, match)] == ids.split()
     with pytest.raises(tr.Error, match="did you mean 'writes'"):
         tr.find_instructions(knl, "write:a")
+
+
+def test_names_in_any_alphabet(queue):
+    knl = tr.make_kernel(
+        "{[ξ]: 0 <= ξ < größe}",
+        "<> β_2 = 2*α[ξ] {id=熱}\ntempérature[ξ] = β_2 + x₁",
+        name="wärme",
+    )
+    knl = tr.split_iname(knl, "ξ", 2, outer_tag="g.0", inner_iname="η", within="id:熱 or reads:β*")
+    knl = tr.parse_kernel_file(tr.to_file_text(knl))
+    assert knl(queue, α=np.ones(3), **{"x₁": 1})[1][0].tolist() == [3, 3, 3]
+    typed = tr.add_dtypes(knl, {"α, x₁": np.float64})
+    for target in ("c", "opencl", "cuda"):
+        code = tr.generate_code_v2(typed, target).device_code()
+        assert code.isascii()
+    for text in ("a[i] = 1 \u2212 b", "a[i] = b\u00b2", "a[i] = b \u00d7 c", "a[i] = b\u2019"):
+        with pytest.raises(tr.Error, match="retype"):
+            tr.make_kernel("{[i]: 0 <= i < n}", text)
