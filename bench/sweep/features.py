@@ -65,8 +65,13 @@ def kernel_job(bench: Bench, knl: Any, inputs: Any, expected: Any, peers: Any) -
 def beside_loopy(bench: Bench, name: str, build: Callable[[Any], workloads.Workload]) -> Job:
     _, knl, make_inputs, reference = build(tr)
     inputs = make_inputs(np.random.default_rng(0))
-    (expected,) = reference(inputs).values()
-    peer = on_host_clock(loopy_contenders(bench, name, build, inputs)["loopy"])
+    ((output, expected),) = reference(inputs).items()
+
+    def peer() -> Contender:
+        theirs = loopy_contenders(bench, name, build, inputs)["loopy"]()
+        assert theirs.result
+        return Contender(theirs.run, theirs.finish, lambda: theirs.result()[output])
+
     return kernel_job(bench, knl, inputs, expected, {"loopy": peer})
 
 
@@ -169,7 +174,8 @@ def program(bench: Bench, size: int, _: Path) -> Job:
 
 def operator_matrix(rows: int = 43, terms: int = 26) -> np.ndarray:
     rng = np.random.default_rng(5)
-    return rng.normal(size=(rows, terms)) * (rng.random((rows, terms)) < 0.3)
+    # GiMMiK has no kernel for a matrix this full unless its values are few.
+    return rng.choice(rng.normal(size=23), (rows, terms)) * (rng.random((rows, terms)) < 0.3)
 
 
 def constant_operator(bench: Bench, size: int, _: Path) -> Job:
@@ -370,7 +376,9 @@ FEATURES = {
     "scheduled": Feature(scheduled, 11, 17_003),
     "scheduled_transpose": on_elements(scheduled_transpose),
     "unscheduled": on_elements(unscheduled(studied.Convolve2d)),
-    "unscheduled_filter": on_elements(unscheduled(studied.Filter, lambda size: (size, 19))),
+    "unscheduled_filter": on_elements(
+        unscheduled(studied.Filter, lambda size: (size, 19)), "cpu cuda"
+    ),
     "reduction": on_elements(unscheduled(studied.ColumnSums)),
     "scan": on_elements(unscheduled(held_out.RunningSums), "cpu cuda"),
     "add": on_elements(array_operation("add", lambda _, a, b: a + b, 2)),
@@ -398,6 +406,6 @@ FEATURES = {
     "matrix_market": Feature(matrix_market, 59, 23_003, "cpu"),
     "command_run": on_elements(command_run),
     "command_spmv": Feature(command_spmv, 59, 23_003),
-    "command_operator": Feature(command_operator, 24, 1900, "cpu"),
+    "command_operator": Feature(command_operator, 24, 1300, "cpu"),
     "command_emit": Feature(command_emit, 2, 9, "cpu"),
 }

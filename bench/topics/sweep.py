@@ -27,16 +27,18 @@ def resident_bytes(field: str) -> int:
 
 
 def working_memory(bench: Bench, contender: Contender) -> int:
-    """The most that one warm run holds besides its inputs, on the host and on a GPU."""
+    """The most that one warm run holds besides its inputs, on the device."""
     pool = tr.MemoryPool.of(bench.queue.context)
     pool.free_held()
+    if bench.queue.device.is_gpu:
+        contender.seconds(1)
+        return pool.held_bytes
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = resident_bytes("VmRSS")
     contender.seconds(1)
-    on_gpu = pool.held_bytes if bench.queue.device.is_gpu else 0
-    return resident_bytes("VmHWM") - before + on_gpu
+    return resident_bytes("VmHWM") - before
 
 
 def measure(bench: Bench, table: Table, name: str, feature: Feature, size: int) -> None:

@@ -141,6 +141,7 @@ std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target
   narrow.stream = survey.columns * survey.moved_bytes > target.l3_bytes;
   OperatorTiling straight = narrow;
   straight.rows = 0;
+  straight.prefetch = std::max(1, narrow.prefetch / 2);  // It reads every row in each tile.
   OperatorTiling wide = narrow;
   wide.register_columns = narrow.columns;
   wide.columns *= std::exchange(wide.prefetch, 1);
@@ -171,6 +172,13 @@ std::vector<OperatorTiling> cpu_tilings(const Survey& survey, const Target& targ
                               takes_six          ? 6
                               : vectors % 3 == 0 ? 3
                                                  : std::min<int>(2, static_cast<int>(vectors)));
+    // Part of each of many rows fills only some sets of L1, where it meets the coefficients.
+    const bool is_dense = survey.operations * survey.element_bytes >= 27 * survey.input_bytes;
+    if (is_dense && vectors % 6 == 0 &&
+        3 * survey.input_bytes * blocked.lanes * blocked.columns > target.l1_bytes) {
+      blocked = register_blocks(survey, target, 2);
+      blocked.register_columns = std::exchange(blocked.columns, 6);
+    }
     blocked.pack_from = 4096;
   }
   OperatorTiling straight = blocked;
