@@ -1,6 +1,7 @@
 #include "analysis/lifetimes.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "analysis/conflict.hpp"
 #include "support/format.hpp"
@@ -13,6 +14,26 @@ using Writes = std::vector<const Site*>;
 
 bool includes(const Symbols& all, const Symbols& some) {
   return std::ranges::all_of(some, [&](Symbol name) { return contains(all, name); });
+}
+
+/// Conditions, each of which makes `condition` false.
+Exprs negations_of(const Expr& condition) {
+  const auto side = [&](std::size_t k) { return condition.operand(k); };
+  switch (condition->op) {
+    case Op::logical_and: {
+      Exprs all = negations_of(side(0));
+      std::ranges::move(negations_of(side(1)), std::back_inserter(all));
+      return all;
+    }
+    case Op::equal:
+      return {side(0) < side(1), side(1) < side(0)};
+    case Op::less:
+      return {side(1) <= side(0)};
+    case Op::less_equal:
+      return {side(1) < side(0)};
+    default:
+      return {!condition};
+  }
 }
 
 /// Conditions under which a write has given a read its element, in terms of the read's loops.
@@ -43,6 +64,9 @@ class Coverage {
       const Symbols shared = shared_loops(*read_.nest, *write->nest);
       for (std::size_t level = shared.size() + 1;
            includes(shared, loops) && level-- > loops.size();) {
+        if (level == shared.size() && !survey_.graph().depends(read_.statement, write->statement)) {
+          continue;
+        }
         const auto condition = written_at(*write, shared, level);
         if (!condition || (alternatives > most_alternatives && !model_.implies(*condition))) {
           continue;
@@ -57,7 +81,50 @@ class Coverage {
     return false;
   }
 
+  /// See `unwritten_cases`. The read and the writes must not depend on data.
+  std::vector<Exprs> gaps(const std::vector<OrderedWrite>& writes) {
+    Exprs written;
+    for (const auto& [write, shared, is_first] : writes) {
+      for (std::size_t level = 0; level < shared.size() + (is_first ? 1 : 0); ++level) {
+        const auto condition = written_at(*write, shared, level);
+        if (!condition) {
+          return {};
+        }
+        written.push_back(*condition);
+      }
+    }
+    Exprs facts = read_.nest->constraints;
+    facts.insert(facts.end(), read_.guards.begin(), read_.guards.end());
+    std::vector<Exprs> cases;
+    int budget = 256;
+    add_gaps(written, facts, cases, budget);
+    return cases;
+  }
+
  private:
+  /// Goes through the ways in which each of `written` can fail, one conjunct at a time.
+  void add_gaps(std::span<const Expr> written, Exprs& facts, std::vector<Exprs>& cases,
+                int& budget) {
+    if (--budget < 0 || model_.contradictory()) {
+      return;
+    }
+    if (written.empty()) {
+      if (const auto sizes = eliminate_exists(facts, read_.nest->inames)) {
+        cases.push_back(without_implied(*sizes, survey_.kernel().settings().assumptions));
+      } else if (includes(read_.nest->inames, free_names(all_of(facts))) &&
+                 model_.sample().feasibility == poly::Feasibility::has_points) {
+        cases.emplace_back();
+      }
+      return;
+    }
+    for (const Expr& failure : negations_of(written.front())) {
+      const IntegerModel::Scope scope(model_);
+      model_.assume(facts.emplace_back(failure));
+      add_gaps(written.subspan(1), facts, cases, budget);
+      facts.pop_back();
+    }
+  }
+
   /// A guard on data becomes a flag, so that an `if` and its `else` add up.
   Expr as_condition(const Expr& guard) {
     if (is_static(survey_.kernel(), guard)) {
@@ -88,8 +155,7 @@ class Coverage {
   /// in the same iteration of them all.
   std::optional<Expr> written_at(const Site& write, const Symbols& shared, std::size_t level) {
     const bool is_tie = level == shared.size();
-    if ((is_tie && !survey_.graph().depends(read_.statement, write.statement)) ||
-        write.expr->op != read_.expr->op ||
+    if (write.expr->op != read_.expr->op ||
         write.expr->operands.size() != read_.expr->operands.size()) {
       return std::nullopt;
     }
@@ -231,6 +297,18 @@ std::optional<Symbols> covering_loops(Survey& survey, const Site& read, const Wr
     }
   }
   return best;
+}
+
+std::vector<Exprs> unwritten_cases(Survey& survey, const Site& read,
+                                   const std::vector<OrderedWrite>& writes) {
+  const auto is_exact = [&](const Site& site) {
+    return site.expr->op == read.expr->op && site.nest->bounding_scalars.empty() &&
+           is_static(survey.kernel(), all_of(site.expr->operands) && all_of(site.guards));
+  };
+  if (!is_exact(read) || !std::ranges::all_of(writes, [&](auto& w) { return is_exact(*w.site); })) {
+    return {};
+  }
+  return Coverage(survey, read).gaps(writes);
 }
 
 std::vector<Symbols> confining_loops(Survey& survey, Symbol temporary) {

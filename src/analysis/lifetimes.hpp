@@ -12,6 +12,17 @@ namespace treadle {
 [[nodiscard]] std::optional<Symbols> covering_loops(Survey& survey, const Site& read,
                                                     const std::vector<const Site*>& writes);
 
+struct OrderedWrite {
+  const Site* site = nullptr;
+  Symbols shared;         ///< The sequential loops around both it and a read, outermost first.
+  bool is_first = false;  ///< Within one iteration of these.
+};
+
+/// Conjunctions on the sizes, under each of which `read` certainly takes an element that none of
+/// `writes` has written by then. It misses the cases that depend on data.
+[[nodiscard]] std::vector<Exprs> unwritten_cases(Survey& survey, const Site& read,
+                                                 const std::vector<OrderedWrite>& writes);
+
 /// For each of a temporary's sites, loops across whose iterations no value passes through it: a
 /// read takes a value from its own iteration of these, and a write is read only in its own.
 /// Iterations of such a loop may run in any order, if each has the temporary to itself.

@@ -100,13 +100,20 @@ Typed member_of(const Expr& expr, const Typed& whole) {
   return part(fmt::format("s{:x}", lane), whole.dtype.element());
 }
 
+/// `type`, or 64 bits if that is int32 and an operand is an exact index.
+DType held_type(DType type, const std::vector<Typed>& operands) {
+  const auto is_exact = [](const Typed& operand) { return operand.held() != operand.dtype; };
+  return type == int32 && std::ranges::any_of(operands, is_exact) ? int64 : type;
+}
+
 Typed choice(const std::vector<Typed>& operands) {
   const Type type = common_type({operands[1], operands[2]});
   if (operands[0].expr.null() || operands[1].expr.null() || operands[2].expr.null()) {
     return {type};
   }
-  return {type, select(converted(operands[0], boolean), converted(operands[1], type.dtype),
-                       converted(operands[2], type.dtype))};
+  const DType held = type.is_weak() ? held_type(type.dtype, operands) : type.dtype;
+  return {type, select(converted(operands[0], boolean), converted(operands[1], held),
+                       converted(operands[2], held))};
 }
 
 Typed comparison(const Expr& expr, const std::vector<Typed>& operands) {
@@ -230,7 +237,7 @@ Type common_type(const std::vector<Typed>& operands) {
 
 Expr converted(const Typed& value, DType type) {
   const Expr& expr = value.expr;
-  const DType from = value.dtype;
+  const DType from = value.held();
   if (from == type && expr->type == type) {
     return expr;
   }
@@ -256,6 +263,11 @@ Expr converted(const Typed& value, DType type) {
 Typed rebuilt(const Expr& expr, const std::vector<Typed>& operands, DType operand_type,
               Type result) {
   ExprNode node{.op = expr->op, .type = result.dtype, .name = expr->name};
+  const bool counts_bits = expr.is(Op::call) && expr->name.str() != "abs";
+  if (!counts_bits && (result.weakness == Weakness::index || result.dtype.is_bool())) {
+    operand_type = held_type(operand_type, operands);
+    node.type = result.dtype.is_bool() ? result.dtype : operand_type;
+  }
   node.operands.reserve(operands.size());
   for (const Typed& operand : operands) {
     if (operand.expr.null()) {
@@ -277,9 +289,11 @@ Typer::Operands Typer::operands_of(const Expr& expr) const {
 
 Type Typer::type_of(const Variable& variable) const {
   if (variable.dtype.known()) {
-    return {variable.dtype, is_size(kernel_, variable) ? Weakness::index
-                            : variable.is_weak         ? Weakness::literal
-                                                       : Weakness::none};
+    const bool holds_indices =
+        variable.is_weak && !variable.is_argument() && variable.dtype.is_integer();
+    return {variable.dtype, holds_indices || is_size(kernel_, variable) ? Weakness::index
+                            : variable.is_weak                          ? Weakness::literal
+                                                                        : Weakness::none};
   }
   if (assumed_ != nullptr) {
     if (const auto found = assumed_->find(variable.name); found != assumed_->end()) {
@@ -317,13 +331,16 @@ void Typer::check_subscripts(const Expr& expr, const Variable& array) const {
 Typed Typer::access(const Expr& expr) const {
   if (expr.is(Op::variable) && kernel_.find_loop(expr->name) != nullptr) {
     const DType type = promote(kernel_.settings().index_dtype, int32);
-    return {{type, Weakness::index}, with_type(expr, type)};
+    return {{type, Weakness::index}, with_type(expr, has_exact_indices_ ? int64 : type)};
   }
   const Variable& variable = kernel_.variable(expr->name);
   if (unknowns_ == Unknowns::refuse) {
     check_subscripts(expr, variable);
   }
   const Type type = type_of(variable);
+  if (has_exact_indices_ && type == Type{int32, Weakness::index}) {
+    return {type, cast(int64, with_type(expr, int32))};
+  }
   return {type, type.dtype.known() ? with_type(expr, type.dtype) : Expr{}};
 }
 

@@ -35,6 +35,11 @@ struct Type {
 /// waits for `converted`. It is null if the type is unknown.
 struct Typed : Type {
   Expr expr{};
+
+  /// The type of `expr`, which is wider than `dtype` if it is an exact index.
+  [[nodiscard]] DType held() const {
+    return dtype == int32 && !expr.null() && expr->type == int64 ? int64 : dtype;
+  }
 };
 
 /// Throws Error where that would lose lanes, fields or an imaginary part.
@@ -49,6 +54,12 @@ class Typer {
   /// `assumed` gives types to variables that have none in `kernel`.
   Typer(const Kernel& kernel, Unknowns unknowns, const Assumed* assumed = nullptr)
       : kernel_(kernel), unknowns_(unknowns), assumed_(assumed) {}
+
+  /// Arithmetic on loops and sizes alone keeps its type, but its `expr` has 64 bits.
+  Typer& with_exact_indices() {
+    has_exact_indices_ = true;
+    return *this;
+  }
 
   [[nodiscard]] Typed operator()(const Expr& expr) const;
   /// One for each result of a reduction or a call.
@@ -70,7 +81,12 @@ class Typer {
   const Kernel& kernel_;
   Unknowns unknowns_;
   const Assumed* assumed_;
+  bool has_exact_indices_ = false;
 };
+
+/// As `with_types`, but arithmetic on loops and sizes alone is done in 64 bits, as is the result if
+/// it is nothing else. That makes a difference only where 32 bits would overflow.
+[[nodiscard]] Expr with_exact_indices(const Kernel& kernel, const Expr& expr);
 
 // For the typer's two files.
 

@@ -301,6 +301,12 @@ Kernel infer_types(const Kernel& kernel) {
   return drops ? editor.finish() : typed;
 }
 
+Expr with_exact_indices(const Kernel& kernel, const Expr& expr) {
+  static_cast<void>(with_types(kernel, expr));  // Its refusals tell their place.
+  const Typed typed = Typer(kernel, Typer::Unknowns::refuse).with_exact_indices()(expr);
+  return converted(typed, typed.held());
+}
+
 Expr with_types(const Kernel& kernel, const Expr& expr) {
   const auto action = [&] {
     const Typed typed = Typer(kernel, Typer::Unknowns::refuse)(expr);

@@ -187,6 +187,13 @@ Code division_through_reals(Printer& printer, const Expr& expr) {
 
 std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
   const DType type = expr->type;
+  // C leaves the overflow of signed lanes undefined.
+  if (type.is_signed() && printer.wraps_around() &&
+      (expr.is(Op::add) || expr.is(Op::subtract) || expr.is(Op::multiply) || expr.is(Op::negate))) {
+    const DType bits = unsigned_twin(type.element()).with_lanes(type.lanes);
+    const Expr wrapped = map_operands(expr, [&](const Expr& part) { return cast(bits, part); });
+    return printer.expression(cast(type, with_type(wrapped, bits)));
+  }
   if (expr.is(Op::minimum) || expr.is(Op::maximum)) {
     if (fits_x86_register(printer.program().target, type) && type.element().bytes() == 4) {
       return call_helper(

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analysis/typer.hpp"
 #include "support/format.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/ir/linear.hpp"
@@ -118,21 +119,26 @@ Expr ExpressionLowerer::index(const Expr& expr) {
   }
 }
 
-Expr ExpressionLowerer::value(const Expr& expr) { return lower_typed(with_types(kernel_, expr)); }
+Expr ExpressionLowerer::add_types(const Expr& expr) const {
+  return program_.offset_type == int64 ? with_exact_indices(kernel_, expr)
+                                       : with_types(kernel_, expr);
+}
+
+Expr ExpressionLowerer::value(const Expr& expr) { return lower_typed(add_types(expr)); }
 
 Expr ExpressionLowerer::value_as(DType type, const Expr& expr) {
-  const Expr typed = with_types(kernel_, expr);
-  if (typed->type == type) {
-    return lower_typed(typed);
+  const Expr own = add_types(expr);
+  if (own->type == type) {
+    return lower_typed(own);
   }
-  if (typed->type.is_complex() && !type.is_complex() && !type.is_bool()) {
+  if (own->type.is_complex() && !type.is_complex() && !type.is_bool()) {
     throw Error({.code = ErrorCode::type,
                  .message = fmt::format("kernel '{}': a {} value is stored as {}", kernel_.name(),
-                                        typed->type, type),
+                                        own->type, type),
                  .place = place_of(plan_.statement(statement_)),
                  .help = "take real(...) or abs(...) of it, or make the target complex"});
   }
-  return lower_typed(with_types(kernel_, cast(type, expr)));
+  return value(cast(type, expr));
 }
 
 Expr ExpressionLowerer::address(const Expr& access) {

@@ -57,6 +57,7 @@ class ExpressionLowerer {
     std::unordered_map<Expr, Expr> elements;
   };
 
+  [[nodiscard]] Expr add_types(const Expr& expr) const;
   Expr lower_typed(const Expr& typed);
   Expr lower_under(const Expr& condition, const Expr& typed);
   Expr element(const Expr& access, DType type, bool is_checked);

@@ -68,6 +68,7 @@ class ProgramBuilder {
       add_parameters(idle, {});
       program_.launches.push_back(std::move(idle));
     }
+    std::ranges::move(plan_.requirements, std::back_inserter(program_.requirements));
     return std::move(program_);
   }
 

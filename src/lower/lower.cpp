@@ -77,6 +77,7 @@ lowered::Program lower(const Kernel& kernel, const Target& target, const LowerOp
       plain = with_global_barriers(plan, std::move(hazards.global));
       continue;
     }
+    check_reads(plan);
     share_storage(plan, hazards.local);
     place_barriers(plan, std::move(hazards.local));
     lowered::Program program = build_program(plan);

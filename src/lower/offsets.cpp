@@ -1,8 +1,11 @@
 #include "lower/offsets.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <unordered_set>
 
+#include "analysis/typer.hpp"
+#include "treadle/analysis/accesses.hpp"
 #include "treadle/ir/linear.hpp"
 
 namespace treadle::lowering {
@@ -23,6 +26,94 @@ Expr reach_of(Variable array) {
   }
   return array.offset.null() ? span_of(array) : span_of(array) + array.offset;
 }
+
+/// Bounds, in terms of sizes, on the arithmetic that statements do on loops and sizes alone, such as
+/// `n*n` or `i*(i + 1)//2`. It is exact, and so needs 64 bits where it outgrows 32.
+class IndexBounds {
+ public:
+  explicit IndexBounds(Plan& plan) : plan_(plan), kernel_(plan.kernel()) {
+    for (const Statement* statement : kernel_.statements()) {
+      for_each_expression(*statement, [&](const Expr& expr) { search(expr, false); });
+    }
+  }
+
+  Exprs found;
+
+ private:
+  /// The size of an array bounds its subscripts, but not what they divide or compare.
+  void search(const Expr& expr, bool is_bounded) {
+    const bool grows = expr.is(Op::multiply) || expr.is(Op::shift_left) || expr.is(Op::power);
+    const bool adds = expr.is(Op::add) || expr.is(Op::subtract);
+    if (!is_bounded && (grows || adds) && is_on_indices(expr)) {
+      if (const Expr bound = magnitude(expr); !bound.null()) {
+        found.push_back(simplify_index(bound));
+      }
+    }
+    for (const Expr& operand : expr->operands) {
+      search(operand, is_access(expr) || (is_bounded && (adds || expr.is(Op::multiply))));
+    }
+  }
+
+  [[nodiscard]] bool is_on_indices(const Expr& expr) const {
+    const auto is_data = [&](const Expr& node) {
+      return is_access(node) && kernel_.find_loop(node->name) == nullptr &&
+             Typer(kernel_, Typer::Unknowns::refuse)(variable(node->name)).weakness !=
+                 Weakness::index;
+    };
+    return !any_node(expr, [](const Expr& node) { return node.is(Op::subscript) || node.is(Op::flat) || node.is(Op::reduce); }) &&
+           !any_node(expr, is_data) &&
+           Typer(kernel_, Typer::Unknowns::refuse)(expr).weakness == Weakness::index;
+  }
+
+  static Expr product(const Expr& a, const Expr& b) {
+    return simplify_index(minimum(a, most_narrow + 1) * minimum(b, most_narrow + 1));
+  }
+
+  /// Null for a loop with bounds from data.
+  Expr magnitude(const Expr& expr) {
+    if (const auto constant = constant_index(expr)) {
+      return std::abs(std::clamp(*constant, -most_narrow - 1, most_narrow + 1));
+    }
+    if (expr.is(Op::variable)) {
+      if (kernel_.find_loop(expr->name) == nullptr) {
+        return kernel_.is_written(expr->name) ? Expr() : maximum(expr, -expr);
+      }
+      if (!plan_.survey.nest({expr->name}).bounding_scalars.empty()) {
+        return {};
+      }
+      const LoopExtent& extent = plan_.survey.extent(expr->name);
+      const Expr most = maximum(extent.last, -extent.first);
+      const auto is_loop = [&](Symbol name) { return kernel_.find_loop(name) != nullptr; };
+      return std::ranges::any_of(free_names(most), is_loop) ? magnitude(most) : most;
+    }
+    Exprs parts;
+    for (const Expr& operand : expr->operands) {
+      if (parts.emplace_back(magnitude(operand)).null()) {
+        return {};
+      }
+    }
+    const std::int64_t right =
+        parts.size() == 2 ? constant_index(parts[1]).value_or(most_narrow) : 0;
+    switch (expr->op) {
+      case Op::multiply:
+        return product(parts[0], parts[1]);
+      case Op::shift_left:
+        return product(parts[0], std::int64_t{1} << std::min<std::int64_t>(right, 31));
+      case Op::power:
+        return right == 2 ? product(parts[0], parts[0]) : Expr(most_narrow + 1);
+      case Op::floor_divide:
+      case Op::shift_right:
+        return parts[0];
+      case Op::modulo:
+        return parts[1];
+      default:
+        return parts.empty() ? Expr() : std::accumulate(parts.begin() + 1, parts.end(), parts[0]);
+    }
+  }
+
+  Plan& plan_;
+  const Kernel& kernel_;
+};
 
 }  // namespace
 
@@ -73,6 +164,7 @@ void choose_offset_type(Plan& plan, lowered::Program& program) {
     }
     keep_narrow(simplify_index(groups));
   }
+  std::ranges::for_each(IndexBounds(plan).found, keep_narrow);
   program.offset_type = is_wide ? int64 : int32;
   if (is_wide) {
     program.narrow_offsets.clear();

@@ -4,8 +4,8 @@
 
 namespace treadle::lowering {
 
-/// Sets the program's `offset_type` and `narrow_offsets`: 32 bits if every array and every loop is
-/// short enough, or can be found so at the call.
+/// Sets the program's `offset_type` and `narrow_offsets`: 32 bits if they hold every offset, every
+/// loop and all arithmetic on loops and sizes, or can be found to at the call.
 void choose_offset_type(Plan& plan, lowered::Program& program);
 
 }  // namespace treadle::lowering

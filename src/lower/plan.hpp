@@ -88,6 +88,7 @@ struct Plan {
   std::vector<std::size_t> stated_barriers{};  ///< The positions of those that state meaning.
   std::vector<Grid> grids{};
   std::unordered_map<Symbol, Home> homes{};  ///< Of the temporaries that are used.
+  std::vector<lowered::Requirement> requirements{};
 
   [[nodiscard]] const Kernel& kernel() const { return survey.kernel(); }
   [[nodiscard]] const Statement& statement(std::size_t number) const {
@@ -129,6 +130,10 @@ struct Hazards {
 /// Proves that the plan keeps every dependence of the reference order once the hazards have their
 /// barriers, or throws Error. Clears `Scope::independent` where it does not hold.
 [[nodiscard]] Hazards check_order(Plan& plan);
+
+/// Throws Error if a temporary is read before it is written, whatever the sizes. Where that depends
+/// on them, adds a requirement.
+void check_reads(Plan& plan);
 
 /// Lets temporaries with one `base_storage` use the same memory, where barriers can keep them
 /// apart, and adds the hazards that this brings. Throws Error if two are in use at once.

@@ -373,7 +373,7 @@ class Stager {
                        .dtype = options_.dtype,
                        .axes = axes_of(footprint.shape()),
                        .address_space = options_.temporary_address_space};
-    if (!temporary.dtype.known() && is_weak(kernel_, value) && type_of(kernel_, value).is_float()) {
+    if (!temporary.dtype.known() && is_weak(kernel_, value) && !type_of(kernel_, value).is_bool()) {
       temporary.dtype = type_of(kernel_, value);
       temporary.is_weak = true;
     }

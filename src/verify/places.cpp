@@ -3,6 +3,7 @@
 #include <string>
 
 #include "support/format.hpp"
+#include "analysis/typer.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/ir/linear.hpp"
 #include "treadle/support/error.hpp"
@@ -23,7 +24,7 @@ Code wide_operator(const Scope& scope, const Expr& expr) {
 }
 
 Code compile_untyped(const Scope& scope, const Expr& expr) {
-  return std::move(compile(scope, with_types(scope.machine->kernel, expr)).front());
+  return std::move(compile(scope, with_exact_indices(scope.machine->kernel, expr)).front());
 }
 
 /// An access, with what a message about it needs.

@@ -4,6 +4,7 @@
 
 #include "treadle/analysis/dependences.hpp"
 #include "treadle/analysis/functions.hpp"
+#include "analysis/typer.hpp"
 #include "treadle/analysis/types.hpp"
 #include "verify/machine.hpp"
 
@@ -70,7 +71,7 @@ Action guarded(const Scope& scope, Action action) {
   if (predicates.empty()) {
     return action;
   }
-  const Expr condition = with_types(scope.machine->kernel, all_of(predicates));
+  const Expr condition = with_exact_indices(scope.machine->kernel, all_of(predicates));
   return [holds = converted(compile(scope, condition), condition->type, boolean).front(),
           action = std::move(action)] {
     if (holds().integer != 0) {
@@ -110,7 +111,7 @@ class TaskList {
       const Scope scope{&machine_, &statement, tasks_[number].nest, &outside_};
       Exprs values = results_of(statement.value);
       for (Expr& value : values) {
-        value = with_types(kernel_, value);
+        value = with_exact_indices(kernel_, value);
         share_loops(scope, value, updates);
       }
       tasks_[number].action = guarded(scope, compile_assignment(scope, values));

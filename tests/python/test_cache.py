@@ -2,7 +2,9 @@
 
 import itertools
 import os
+import pathlib
 import shutil
+import signal
 import stat
 import subprocess
 import sys
@@ -82,6 +84,38 @@ def test_cache_that_cannot_be_written(cache, monkeypatch):
     compile_and_check(4)
     monkeypatch.setenv("TREADLE_CACHE_DIR", "/proc/no/such/place")
     compile_and_check(5)
+
+
+@pytest.mark.parametrize("reaction", ["SIG_DFL", "SIG_IGN"], ids=["killed", "write fails"])
+def test_a_write_that_stops_halfway_leaves_no_entry(cache, reaction):
+    # Once the compiler is done, its caller may write no file past 1,000 bytes.
+    compiler = pathlib.Path(os.environ["TREADLE_CC"])
+    script = compiler.read_text().replace("exec ", "")
+    compiler.write_text(script + '[ -z "$LIMIT" ] || prlimit --pid $PPID --fsize=1000 --core=0\n')
+    code = f"from test_cache import *\nsignal.signal(signal.SIGXFSZ, signal.{reaction})\n"
+    stopped = subprocess.run(
+        [sys.executable, "-B", "-c", code + "compile_and_check(12)"],
+        cwd=os.path.dirname(__file__),
+        env=os.environ | {"LIMIT": "1"},
+        capture_output=True,
+    )
+    is_killed = stopped.returncode == -signal.SIGXFSZ
+    assert is_killed == (reaction == "SIG_DFL")
+    assert [entry.stat().st_size for entry in cache.entries()] == [1000] * is_killed
+    in_processes(1, 12)
+    assert cache.runs() == 2
+
+
+@pytest.mark.parametrize("options", ["size=4k", "ro"], ids=["full", "read-only"])
+def test_cache_and_temporary_files_on_a_disk_that_takes_nothing(cache, options):
+    cache.folder.mkdir()
+    mount = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o {options} none "$0" && "$@"']
+    mount.append(cache.folder)
+    if not shutil.which("unshare") or subprocess.run([*mount, "true"]).returncode:
+        pytest.skip("no mount namespaces")
+    command = [*mount, sys.executable, "-c", "from test_cache import *; compile_and_check(13)"]
+    environment = os.environ | {"TMPDIR": str(cache.folder)}
+    assert subprocess.run(command, cwd=os.path.dirname(__file__), env=environment).returncode == 0
 
 
 def test_cache_can_be_turned_off(cache):

@@ -239,3 +239,64 @@ def test_aliased_local_arrays_share_their_memory_behind_barriers(queue):
     assert tr.generate_code_v2(knl).device_code().count("__local") == 1
     assert barriers(knl) == 4
     agree(queue, knl, plain, a=numbers(5, 8))
+
+
+@pytest.mark.parametrize(
+    "text", ["1/(n*n)", "i*(i + 1)//2 + 0.0", "float64(i*i < n)", "x[i*n*n % 7]", "0.5*(i << 16)"]
+)
+def test_arithmetic_on_loops_and_sizes_is_exact(queue, text):
+    x = np.arange(7.0)
+    knl = tr.make_kernel(LINE, f"out[i] = {text}", [tr.GlobalArg("x", np.float64, (7,)), ...])
+    for n in (5, 70_001):
+        want = eval(text, {"i": np.arange(n), "n": n, "x": x, "float64": np.float64})
+        assert_array_equal(knl(queue, x=x, n=n)[1][0], want)
+        assert_array_equal(tr.interpret(knl, x=x, n=n)["out"], want)
+
+
+def test_signed_lanes_wrap_around(queue):
+    a = np.array([-(2**31), 2**31 - 1, 5, -5] * 8, np.int32)
+    knl = spread(tr.make_kernel(LINE, "out[i] = -a[i] % 3 + (a[i] + 1 > a[i])"), width=16)
+    assert_array_equal(knl(queue, a=a)[1][0], -a % 3 + (a + 1 > a))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["<> t[i] = i", "out[i] = t[7 - i]"],
+        ["<> t[2*i] = i", "out[j] = t[j]"],
+        ["<int32> t = t + i", "out[i] = t"],
+        ["if i > 0", "<> t[i] = i", "end", "out[j] = t[j]"],
+    ],
+)
+def test_a_temporary_that_is_read_before_it_is_written_is_refused(lines):
+    knl = tr.make_kernel(["{[i]: 0 <= i < 8}", "{[j]: 0 <= j < 8}"], lines)
+    assert "is read before it is written" in refusal(knl, "uninitialized")
+
+
+def test_a_temporary_that_some_sizes_leave_unwritten_is_checked_at_the_call(queue):
+    domains = [LINE, "{[j]: 0 <= j < m}"]
+    declared = [tr.TemporaryVariable("t", np.int32, (9,)), ...]
+    knl = tr.make_kernel(domains, ["t[i] = 2*i", "out[j] = t[j]"], declared)
+    knl = tr.tag_inames(tr.split_iname(knl, "j", 2), "j_inner:unr")
+    assert_array_equal(knl(queue, n=5, m=3, out_host=True)[1][0], [0, 2, 4])
+    with pytest.raises(tr.Error, match=r"t\[j\] is read before it is written"):
+        knl(queue, n=3, m=5)
+
+
+def test_a_written_view_may_have_an_axis_of_length_one(queue):
+    knl = spread(tr.make_kernel("{[i, j]: 0 <= i < n and 0 <= j < m}", "out[i, j] = x[i, j]"))
+    x, whole = numbers(1, 5), np.zeros((3, 10), np.int32)
+    knl(queue, x=x, out=whole[1:2, ::2])
+    assert_array_equal(whole[1:2, ::2], x)
+
+
+def test_a_prefetch_leaves_a_gather_alone(queue):
+    plain = tr.make_kernel(LINE, "out[i] = x[i] + x[at[i]]", [ints("x, at, out", "n"), ...])
+    knl = tr.add_prefetch(spread(plain), "x", "i_inner", default_tag="l.auto")
+    agree(queue, knl, plain, x=numbers(11), at=numbers(11) % 11)
+
+
+def test_a_precomputed_index_still_takes_the_type_of_the_other_operand(cpu_queue):
+    knl = tr.split_iname(tr.make_kernel(LINE, ["f(j) := j // 2", "out[i] = f(i)*x[i]"]), "i", 4)
+    _, (out,) = tr.precompute(knl, "f", "i_inner")(cpu_queue, x=np.ones(6, np.float32))
+    assert out.dtype == np.float32 and list(out) == [0, 0, 1, 1, 2, 2]
