@@ -5,6 +5,8 @@
 #include <array>
 #include <cmath>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "ops/array_kernels.hpp"
 #include "support/format.hpp"
@@ -42,21 +44,31 @@ std::string normal_entry(DType type, int k) {
                      k % 2 == 0 ? "cos" : "sin", fraction(type, k - k % 2 + 1));
 }
 
-/// Computes in `type`. With `has_tail`, the last block need not be whole.
+/// Computes in `type`, and stores each number or else each block as one vector. With `has_tail`,
+/// the last block need not be whole.
 Kernel make_generator(DType type, DType stored, std::string (*entry)(DType, int), bool has_tail) {
   const std::int64_t entries = block_bytes / type.bytes();
+  const std::int64_t stores = entries / stored.lanes;
+  std::vector<std::string> values;
+  for (int k = 0; k < entries; ++k) {
+    values.push_back(entry(type, k));
+  }
+  if (stored.is_vector()) {
+    values = {fmt::format("make_{}({})", type == float32 ? "float4" : "double2",
+                          fmt::join(values, ", "))};
+  }
   std::string text =
       "for i\n"
       "<> block = first + uint64(i)\n"
       "<> words, <> unused = philox4x32(make_uint4(uint32(block), uint32(block >> 32), 0, 0), "
       "make_uint2(uint32(seed), uint32(seed >> 32)))\n";
-  for (int k = 0; k < entries; ++k) {
-    const std::string place = fmt::format("{}*i + {}", entries, k);
-    text += fmt::format("result[{}] = {}{}\n", place, entry(type, k),
+  for (int k = 0; k < stores; ++k) {
+    const std::string place = fmt::format("{}*i + {}", stores, k);
+    text += fmt::format("result[{}] = {}{}\n", place, values[k],
                         has_tail && k > 0 ? fmt::format(" {{if={} < n}}", place) : "");
   }
   return make_kernel(
-      fmt::format("{{[i]: 0 <= i and {}*i + {} < n}}", entries, has_tail ? 0 : entries - 1),
+      fmt::format("{{[i]: 0 <= i and {}*i + {} < n}}", stores, has_tail ? 0 : stores - 1),
       text + "end",
       {global_arg("result", stored, {variable("n")}), value_arg("shift, scale, last", type),
        value_arg("first, seed", uint64)},
@@ -123,38 +135,52 @@ void PhiloxGenerator::fill(const Array& array, Distribution distribution, const 
   }
   const bool is_wide = own.bytes() == 8;
   const DType work = own.is_float() ? (is_wide ? float64 : float32) : (is_wide ? uint64 : uint32);
-  const auto& [shift, scale, last] =
+  const std::array<Number, 3> constants =
       is_normal ? std::array{first.as(work), second.as(work), first.as(work)}
                 : uniform_constants(own, work, first, second);
   const std::int64_t count =
       array.size() * (array.dtype() == own ? 1 : by_parts(array).shape().back());
   const std::int64_t entries = block_bytes / work.bytes();
-  const bool has_tail = count % entries != 0;
-  const Kernel kernel = ops::remembered_kernel(
-      {is_normal ? "normal" : "uniform", {}, {work, own}, {has_tail ? 1 : 0}}, [&] {
-        return make_generator(work, own, is_normal ? normal_entry : uniform_entry, has_tail);
-      });
-
   std::optional<Array> drawn;
   if (!array.layout().is_contiguous() || array.nbytes() != count * own.bytes()) {
     drawn.emplace(array.queue(), by_parts(array).shape(), own);
   }
-  static const std::array<Symbol, 6> names{"result", "shift", "scale", "last", "first", "seed"};
-  const std::int64_t stride = own.bytes();
-  runtime::Passed result = runtime::Passed::of(names[0], drawn ? *drawn : array);
-  result.dtype = own;
-  result.shape = {&count, 1};
-  result.strides = {&stride, 1};
-  const Number first_block = next_block_.fetch_add((count + entries - 1) / entries);
-  const Number seed = seed_;
-  runtime::call(kernel, array.queue(),
-                std::array<runtime::Passed, 6>{{result,
-                                                {names[1], &shift},
-                                                {names[2], &scale},
-                                                {names[3], &last},
-                                                {names[4], &first_block},
-                                                {names[5], &seed}}},
-                options_);
+  const Array& target = drawn ? *drawn : array;
+  const std::uint64_t first_block = next_block_.fetch_add((count + entries - 1) / entries);
+
+  // Fills `length` elements of type `stored`, from the start of a block.
+  const auto draw = [&](DType stored, std::int64_t from, std::int64_t length) {
+    const bool has_tail = length * stored.lanes % entries != 0;
+    const Kernel kernel = ops::remembered_kernel(
+        {is_normal ? "normal" : "uniform", {}, {work, stored}, {has_tail ? 1 : 0}}, [&] {
+          return make_generator(work, stored, is_normal ? normal_entry : uniform_entry, has_tail);
+        });
+    static const std::array<Symbol, 6> names{"result", "shift", "scale", "last", "first", "seed"};
+    const std::int64_t stride = stored.bytes();
+    runtime::PassedList arguments(names.size());
+    runtime::Passed& result = arguments.add(runtime::Passed::of(names[0], target));
+    result.offset += from * entries * own.bytes();
+    result.dtype = stored;
+    result.shape = {&length, 1};
+    result.strides = {&stride, 1};
+    const Number block = first_block + static_cast<std::uint64_t>(from);
+    const Number seed = seed_;
+    for (const Number* number : {&constants[0], &constants[1], &constants[2], &block, &seed}) {
+      arguments.add({names[arguments.size()], number});
+    }
+    runtime::call(kernel, target.queue(), arguments, options_);
+  };
+  // A GPU stores a block at once only as a vector, which is worth a second launch for the rest.
+  constexpr std::int64_t many = 1 << 22;
+  const bool has_vectors = array.queue().target().is_gpu && count >= many && own == work &&
+                           own.is_float() && target.offset() % block_bytes == 0;
+  const std::int64_t vectors = has_vectors ? count / entries : 0;
+  if (vectors > 0) {
+    draw(own.with_lanes(static_cast<int>(entries)), 0, vectors);
+  }
+  if (count > vectors * entries) {
+    draw(own, vectors, count - vectors * entries);
+  }
   if (drawn) {
     by_parts(array).set(*drawn);
   }

@@ -137,11 +137,11 @@ bool Array::may_overlap(const Array& other) const {
 }
 
 HostArray Array::get() const {
-  if (is_host() && layout_.is_contiguous()) {
-    queue_.finish();
-    return {dtype(), shape(), address()};
+  HostArray host = array_to_fill(dtype(), shape());
+  if (layout_.is_contiguous() && size() > 0) {
+    enqueue_copy(queue_, {host.data(), static_cast<std::size_t>(nbytes())}, buffer_, offset());
+    return host;
   }
-  HostArray host(dtype(), shape());
   view(host).set(*this);
   if (is_host() || size() == 0) {
     queue_.finish();

@@ -252,7 +252,10 @@ std::optional<OperatorTiling> with_tensor_cores(const Survey& survey, const Targ
 std::vector<OperatorTiling> gpu_tilings(const Survey& survey, const Target& target) {
   const bool is_narrow = survey.element_bytes <= 4;
   const int warp = std::max(target.warp_size, 32);
-  const OperatorTiling straight{.lanes = std::min(target.max_group_size, 256)};
+  // With few groups for each multiprocessor, one more on some of them would set the time.
+  const bool has_few_columns = survey.columns <= std::int64_t{1024} * target.cores;
+  const OperatorTiling straight{.lanes =
+                                    std::min(target.max_group_size, has_few_columns ? 64 : 256)};
 
   // An input that is read twice is gone from the caches by then, so it waits in local memory.
   OperatorTiling blocked{.lanes = warp, .rows = 8, .workers = 2, .pack_from = 2};

@@ -1,7 +1,9 @@
 #include "treadle/support/host_array.hpp"
 
+#include <malloc.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <functional>
@@ -22,7 +24,19 @@ void prefer_huge_pages(void* start, std::size_t bytes) {
   }
 }
 
-enum class Contents : std::uint8_t { zeros, any };
+enum class Contents : std::uint8_t { zeros, any, recycled };
+
+/// The latest long block that `array_to_fill` gave and got back, with its pages in place.
+std::atomic<void*> spare = nullptr;
+
+void* take_spare(std::size_t bytes) {
+  void* block = spare.exchange(nullptr);
+  if (const std::size_t room = malloc_usable_size(block); bytes <= room && room / 2 <= bytes) {
+    return block;
+  }
+  std::free(block);
+  return nullptr;
+}
 
 std::shared_ptr<std::byte> allocate(DType dtype, const Shape& shape, Contents contents) {
   constexpr std::size_t alignment = 64;
@@ -35,7 +49,11 @@ std::shared_ptr<std::byte> allocate(DType dtype, const Shape& shape, Contents co
   }
   // calloc gets fresh pages without touching them; aligned_alloc and memset would not.
   std::size_t room = static_cast<std::size_t>(needed) + alignment;
-  void* const block = contents == Contents::zeros ? std::calloc(room, 1) : std::malloc(room);
+  const bool recycles = contents == Contents::recycled && room >= 1 << 20 && room <= 1 << 30;
+  void* block = recycles ? take_spare(room) : nullptr;
+  if (block == nullptr) {
+    block = contents == Contents::zeros ? std::calloc(room, 1) : std::malloc(room);
+  }
   if (block == nullptr) {
     throw Error(ErrorCode::out_of_memory,
                 fmt::format("cannot allocate {} bytes of host memory", needed));
@@ -43,7 +61,7 @@ std::shared_ptr<std::byte> allocate(DType dtype, const Shape& shape, Contents co
   prefer_huge_pages(block, room);
   void* start = block;
   return {static_cast<std::byte*>(std::align(alignment, 1, start, room)),
-          [block](std::byte*) { std::free(block); }};
+          [=](std::byte*) { std::free(recycles ? spare.exchange(block) : block); }};
 }
 
 }  // namespace
@@ -52,8 +70,10 @@ HostArray::HostArray(DType dtype, Shape shape)
     : dtype_(dtype), shape_(std::move(shape)), data_(allocate(dtype, shape_, Contents::zeros)) {}
 
 HostArray::HostArray(DType dtype, Shape shape, const void* data)
-    : dtype_(dtype), shape_(std::move(shape)), data_(allocate(dtype, shape_, Contents::any)) {
-  if (const std::int64_t length = bytes(); length > 0) {
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      data_(allocate(dtype, shape_, data != nullptr ? Contents::any : Contents::recycled)) {
+  if (const std::int64_t length = bytes(); length > 0 && data != nullptr) {
     copy_bytes(data_.get(), static_cast<const std::byte*>(data), length);
   }
 }
@@ -66,6 +86,8 @@ HostArray::HostArray(DType dtype, Shape shape, const void* data, std::size_t cou
   }
   std::copy_n(static_cast<const std::byte*>(data), bytes(), data_.get());
 }
+
+HostArray array_to_fill(DType dtype, Shape shape) { return {dtype, std::move(shape), nullptr}; }
 
 std::int64_t HostArray::size() const {
   return std::accumulate(shape_.begin(), shape_.end(), std::int64_t{1}, std::multiplies<>());

@@ -7,6 +7,10 @@
 
 namespace treadle {
 
+/// Uninitialised. One long block is kept from call to call, since fresh pages cost more than a
+/// copy.
+[[nodiscard]] HostArray array_to_fill(DType dtype, Shape shape);
+
 /// `memcpy`, on all threads if it is long.
 void copy_bytes(std::byte* to, const std::byte* from, std::int64_t bytes);
 

@@ -190,3 +190,13 @@ def test_integer_division_is_exact(cpu_queue, dtype):
         assert_same(x % y, a % b)
         for divisor in edges:
             assert_same(x // divisor, a // divisor)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_long_draw_starts_as_a_short_one_and_ends_as_on_cpu(queue, cpu_queue, dtype):
+    def draw(where, count):
+        return tr.clrandom.PhiloxGenerator(seed=3).uniform(where, count, dtype).get()
+
+    long = draw(queue, 2**22 + 3)
+    assert_array_equal(long[:7], draw(queue, 7))
+    assert_array_equal(long[-9:], draw(cpu_queue, 2**22 + 4)[-10:-1])

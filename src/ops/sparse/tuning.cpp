@@ -76,10 +76,12 @@ Tuning tuning_for(const Target& target, DType type, const SortedRows& rows) {
                                    ? std::clamp<std::int64_t>(4 * mean, 64, 256)
                                : longest_row(rows) <= 256 ? 256
                                                           : 32;
+  // Cutting rows to save padding takes a second launch, which doubles a tiny product's time.
+  constexpr std::int64_t tiny = 4096;
   return {.height = 32,
           .longest_row = static_cast<int>(longest),
           .table_size = 256,
-          .padding = padding};
+          .padding = rows.entries() < tiny ? 32 : padding};
 }
 
 }  // namespace treadle::sparse
