@@ -204,6 +204,19 @@ _ABSENT = {
 }
 
 
+def _remedy(name: str) -> str:
+    for names, why in _ABSENT.items():
+        if name in names.split():
+            return f": {why}"
+    if name.startswith("_"):
+        return ""
+    import difflib
+
+    return "".join(
+        f"; did you mean '{near}'?" for near in difflib.get_close_matches(name, __dir__(), 1, 0.8)
+    )
+
+
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         module = importlib.import_module(f".{_LAZY[name]}", __name__)
@@ -213,8 +226,7 @@ def __getattr__(name: str) -> Any:
     elif name == "__all__":
         return [each for each in __dir__() if not each.startswith("_")]
     else:
-        remedy = "".join(f": {why}" for names, why in _ABSENT.items() if name in names.split())
-        raise AttributeError(f"module 'treadle' has no attribute '{name}'{remedy}")
+        raise AttributeError(f"module 'treadle' has no attribute '{name}'{_remedy(name)}")
     return globals()[name]
 
 

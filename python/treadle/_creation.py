@@ -49,7 +49,9 @@ def add_variables(outliner: _core.Outliner, variables: Any) -> None:
     names: list[str] = []
     placed = 0
     infers = False
-    for each in variables.split(",") if isinstance(variables, str) else variables:
+    if isinstance(variables, str):
+        variables = variables.split(",")
+    for each in variables if isinstance(variables, Iterable) else [variables]:
         if isinstance(each, Declaration):
             each._declare_in(outliner)
             names.append(each.name)

@@ -60,7 +60,7 @@ void ShapeFinder::add_access(const Expr& access, const Statement& statement,
   }
   if (array.axes.size() != rank) {
     throw Error({.code = ErrorCode::shape,
-                 .message = fmt::format("'{}' has {} axes in one place, but {} in '{}'",
+                 .message = fmt::format("'{}' has rank {} in one place, but {} in '{}'",
                                         access->name, array.axes.size(), rank, access),
                  .place = show_place(statement.line, summary(statement)),
                  .note = fmt::format("it is first used in '{}'", summary(*array.first_user)),

@@ -28,7 +28,7 @@ void check_form(const Statement& statement) {
 void check_options(const KernelOptions& options) {
   if (!is_identifier(options.name)) {
     throw Error(ErrorCode::definition, fmt::format("'{}' cannot name a kernel", options.name),
-                "use ASCII letters, digits and '_', and start with no digit");
+                "use letters, digits and '_', and start with no digit");
   }
   if (!options.index_dtype.is_signed() || options.index_dtype.is_vector()) {
     throw Error(ErrorCode::type,

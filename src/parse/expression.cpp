@@ -78,6 +78,12 @@ class Parser {
     if (lexer_.at("&&") || lexer_.at("||")) {
       lexer_.fail_expecting("an operator", "write 'and' for '&&' and 'or' for '||'");
     }
+    if (lexer_.at("?")) {
+      lexer_.fail_expecting("an operator", "write a choice as 'x if condition else y'");
+    }
+    if (lexer_.at("(") && left.is(Op::member)) {
+      lexer_.fail_expecting("an operator", fmt::format("call '{}' by its name alone", left->name));
+    }
     return left;
   }
 

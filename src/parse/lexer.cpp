@@ -231,7 +231,8 @@ void Lexer::skip_newlines() {
 
 void Lexer::expect_line_end() {
   if (!at_line_end()) {
-    fail_expecting("the end of the line");
+    fail_expecting("the end of the line",
+                   at(";") ? "put each statement on a line of its own, with no ';'" : "");
   }
   skip_newlines();
 }

@@ -50,7 +50,7 @@ void Scope::enter(Symbol name, Entry entry) {
   };
   if (!is_identifier(name.str())) {
     throw Error(ErrorCode::definition, fmt::format("'{}' cannot name a {}", name, noun(entry.kind)),
-                "use ASCII letters, digits and '_', and start with no digit");
+                "use letters, digits and '_', and start with no digit");
   }
   if (const auto [found, is_new] = entries_.emplace(name, entry); !is_new) {
     throw Error(

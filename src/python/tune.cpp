@@ -32,9 +32,10 @@ Kernel schedule_for(const Kernel& kernel, nb::handle device, const nb::kwargs& k
     return auto_schedule(kernel, queue, to_arguments(kernel, queue, keywords).arguments);
   }
   // A kind of device, such as "sm_90", need not be present.
-  const bool is_kind = nb::isinstance<nb::str>(device) && text_of(device).starts_with("sm_");
-  return auto_schedule(kernel, is_kind ? named_target(text_of(device)) : to_queue(device).target(),
-                       sizes);
+  const std::string name = nb::isinstance<nb::str>(device) ? text_of(device) : "";
+  const bool is_kind =
+      name.starts_with("sm_") || name.starts_with("avx") || name == "neon" || name == "c";
+  return auto_schedule(kernel, is_kind ? named_target(name) : to_queue(device).target(), sizes);
 }
 
 /// Ctrl-C ends the search. Any other exception from a signal's handler goes on.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "parse/lexer.hpp"
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/loop_change.hpp"
@@ -45,6 +46,10 @@ Kernel distribute(const Kernel& kernel, const Arguments& arguments) {
 }
 
 Kernel duplicate(const Kernel& kernel, const Arguments& arguments) {
+  if (arguments.within.starts_with("id:") && is_identifier(arguments.within.substr(3))) {
+    // A mistyped id would leave out a second pass, and so change the results.
+    static_cast<void>(selected(kernel, arguments.within));
+  }
   const LoopChange change = copies_of(kernel, arguments);
   Renaming copies;
   for (const auto& [iname, copy] : change.values) {

@@ -114,11 +114,16 @@ class RangeFinder {
 
 HostArray integer_scalar(std::int64_t value) { return {int64, {}, &value}; }
 
-/// Adds each size that an axis of a given array decides.
+/// Adds each size that an axis of a given array decides, with the sizes known so far.
 void solve_sizes(const Variable& array, HostArguments& arguments) {
   const Shape shape = arguments.at(array.name).shape();
   for (std::size_t k = 0; k < std::min(shape.size(), array.axes.size()); ++k) {
-    const Linear extent = array.axes[k].extent.null() ? Linear{} : linear_of(array.axes[k].extent);
+    Linear extent = array.axes[k].extent.null() ? Linear{} : linear_of(array.axes[k].extent);
+    std::erase_if(extent.terms, [&](const Linear::Term& term) {
+      const std::optional<std::int64_t> known = verify::try_evaluate(term.atom, arguments);
+      extent.constant += term.coefficient * known.value_or(0);
+      return known.has_value();
+    });
     if (extent.terms.size() == 1 && extent.terms[0].atom.is(Op::variable)) {
       arguments.emplace(extent.terms[0].atom->name,
                         integer_scalar((shape[k] - extent.constant) / extent.terms[0].coefficient));

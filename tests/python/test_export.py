@@ -1,6 +1,7 @@
 """Exported kernels and the installed package, used from outside with no Treadle at run time."""
 
 import ctypes
+import platform
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,6 +10,9 @@ import numpy as np
 import pytest
 import treadle as tr
 from numpy.testing import assert_allclose
+from test_workloads import SIZES
+
+from bench import workloads
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -86,6 +90,58 @@ def test_cuda(tmp_path):
     if any(device.backend == "cuda" for device in tr.get_devices()):
         queue = tr.CommandQueue("cuda")
         check(library, queue, queue.int_ptr)
+
+
+# For each target, the compiler and what runs its programs.
+TOOLS = {
+    "avx2": (["cc", "-march=x86-64-v3", "-fopenmp"], []),
+    "neon": (["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64"]),
+}
+
+
+def run_exported(folder, target, knl, inputs, outputs):
+    """Exports with the command, and calls the launcher from a C program that has no Treadle."""
+    values = tr.random_arguments(knl, inputs) | {
+        k: v for k, v in outputs.items() if k not in inputs
+    }
+    knl = tr.add_dtypes(knl, {k: v.dtype for k, v in values.items() if isinstance(v, np.ndarray)})
+    tr.write_kernel_file(folder / "k.tr", knl)
+    scalars = [f"--param={k}={v}" for k, v in values.items() if not isinstance(v, np.ndarray)]
+    emit = ["treadle", "emit", "k.tr", "-t", target, "--auto-schedule", "-o", "k.c"]
+    run(*emit, "--header", "k.h", *scalars, cwd=folder)
+    reads, writes, passed = "", "", []
+    for name in (argument.name for argument in knl.args):
+        if not isinstance(value := values[name], np.ndarray):
+            passed.append(str(value))
+            continue
+        value.tofile(folder / name)
+        passed.append(f"(void*)_{name}")
+        reads += f"char* _{name} = malloc({value.nbytes});\n"
+        reads += f'fread(_{name}, 1, {value.nbytes}, fopen("{name}", "r"));\n'
+        writes += f'fwrite(_{name}, 1, {value.nbytes}, fopen("{name}", "w"));\n' * (name in outputs)
+    (folder / "main.c").write_text(
+        '#include <stdio.h>\n#include <stdlib.h>\n#include "k.h"\n'
+        f"int main() {{\n{reads}int status = launch_{knl.name}({', '.join(passed)});\n"
+        f"{writes}return status != 0;\n}}\n"
+    )
+    compiler, emulator = TOOLS[target]
+    run(*compiler, "-O2", "-fno-strict-aliasing", "main.c", "k.c", "-lm", cwd=folder)
+    run(*emulator, "./a.out", cwd=folder)
+    return {k: np.fromfile(folder / k, v.dtype).reshape(v.shape) for k, v in outputs.items()}
+
+
+@pytest.mark.parametrize("target", TOOLS)
+@pytest.mark.parametrize("name", ["matmul", "nbody", "spmv_csr"])
+def test_code_for_other_processors_runs(tmp_path, name, target):
+    compiler, emulator = TOOLS[target]
+    if platform.machine() != "x86_64" or not all(map(shutil.which, [compiler[0], *emulator])):
+        pytest.skip(f"no tools for {target}")
+    knl, _, make_inputs, reference = workloads.WORKLOADS[name](tr, **SIZES[name])
+    inputs = make_inputs(np.random.default_rng(0))
+    expected = reference(inputs)
+    interpreted = tr.interpret(knl, **inputs)
+    zeros = {key: np.zeros_like(value) for key, value in interpreted.items()}
+    workloads.check(run_exported(tmp_path, target, knl, inputs, zeros), expected)
 
 
 @pytest.fixture(scope="module")

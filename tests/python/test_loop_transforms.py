@@ -79,6 +79,8 @@ def test_duplicate_makes_a_second_pass(queue, moved):
     for knl in (passes, tr.split_iname(passes, "i_0", 2), tr.without_schedule(passes)):
         np.testing.assert_array_equal(run(queue, knl, a=a, out=a)["out"], 2 * a.T)
     np.testing.assert_array_equal(tr.interpret(passes, a=a, out=a)["out"], 2 * a.T)
+    with refused("did you mean 'use'"):
+        tr.duplicate_inames(plain, "i, j", "id:used")
     with refused("reverses"):
         source(tr.distribute_loops(plain, "i, j", f"id:{moved}"))
 
