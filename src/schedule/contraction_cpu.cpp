@@ -62,8 +62,8 @@ double product(std::initializer_list<std::int64_t> factors) {
 }
 
 std::optional<Contraction> whole_contraction(const Problem& problem) {
-  const bool is_cpu = problem.target.backend == Backend::cpu;
-  return is_cpu ? find_contraction(problem.typed, problem.typed.statements()) : std::nullopt;
+  return problem.target.is_gpu ? std::nullopt
+                               : find_contraction(problem.typed, problem.typed.statements());
 }
 
 std::optional<Shape> shape_of(const Problem& problem, const Contraction& contraction) {
@@ -110,7 +110,8 @@ void choose_register_tile(const Shape& shape, const Target& target, PanelOptions
 void choose_blocks(const Shape& shape, const Target& target, PanelOptions& options) {
   const std::int64_t width = std::int64_t{options.lanes} * options.vectors;
   const std::int64_t panels = ceil_div(shape.columns.inner, width);
-  const std::int64_t room = target.l2_bytes / 2 / shape.type.bytes() / width;
+  const std::int64_t room =
+      std::min(target.l2_bytes, target.local_memory_bytes) / 2 / shape.type.bytes() / width;
   const std::int64_t fewest_panels = std::int64_t{options.pack_left > 0 ? 24 : 12} / options.rows *
                                      std::max(1, 4 / options.vectors);
   const std::int64_t deepest = std::max<std::int64_t>(

@@ -142,7 +142,7 @@ bool is_large_product(const Problem& problem, const Nest& nest) {
 
 std::optional<Kernel> map_product(const Kernel& kernel, const Problem& problem, const Nest& nest) {
   const auto contraction = large_product(problem, nest);
-  if (!contraction || (!problem.target.is_gpu && problem.target.backend != Backend::cpu)) {
+  if (!contraction) {
     return std::nullopt;
   }
   const auto map = problem.target.is_gpu ? tile_for_gpu : pack_for_cpu;

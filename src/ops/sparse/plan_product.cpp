@@ -67,6 +67,7 @@ Product plan_product(const Target& target, const Pattern& pattern, const Values&
   product.table_size = static_cast<int>(values.table.size());
   product.has_finite_padding = values.has_finite_padding;
   product.is_gpu = target.is_gpu;
+  product.has_serial_items = !target.is_gpu && target.backend == Backend::opencl;
 
   const std::int64_t streamed =
       pattern.near.nbytes() + pattern.far.nbytes() + values.codes.nbytes() + values.own.nbytes();

@@ -44,6 +44,8 @@ struct Product : Request {
   bool is_large = false;           ///< The matrix does not fit in the cores' own caches.
   bool has_large_result = false;   ///< The vectors stay in no cache between products.
   bool is_gpu = false;
+  /// Work items run one after the other, as with OpenCL on a processor.
+  bool has_serial_items = false;
 
   /// Whether the right-hand sides are a loop. A processor takes a few as separate totals, and keeps
   /// its vectors for the rows.

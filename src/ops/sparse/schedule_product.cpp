@@ -34,7 +34,7 @@ Kernel schedule_slices(Kernel kernel, const Product& product) {
     kernel = split_iname(kernel, "side", product.width, {.inner_tag = "l.0"});
     return tag_inames(kernel, product.is_gpu ? "s:g.0, lane:l.1" : "share:g.0");
   }
-  kernel = tag_inames(kernel, "lane:l.0");
+  kernel = tag_inames(kernel, product.has_serial_items ? "lane:vec" : "lane:l.0");
   if (product.is_gpu) {
     return schedule_batches(kernel, product);
   }
