@@ -3,6 +3,7 @@
 #include "emit/dialects.hpp"
 #include "emit/parts.hpp"
 #include "emit/ptx.hpp"
+#include "lower/gpu/bulk_copies.hpp"
 #include "lower/gpu/passes.hpp"
 #include "lower/gpu/resources.hpp"
 #include "support/format.hpp"
@@ -25,7 +26,13 @@ class CudaDialect final : public Printer {
   std::int64_t function(const lowered::Launch& launch, const std::string& function_name) override {
     tables();
     std::vector<std::string> parameters;
-    parameters.reserve(launch.parameters.size());
+    matrices_ = gpu::matrices_of(launch);
+    parameters.reserve(matrices_.size() + launch.parameters.size());
+    for (const Expr& matrix : matrices_) {
+      define("tensor_map",
+             [] { return "struct __align__(64) tr_tensor_map { char bytes[128]; };"; });
+      parameters.push_back("const __grid_constant__ tr_tensor_map " + intrinsic(matrix).text);
+    }
     for (const Parameter& parameter : launch.parameters) {
       parameters.push_back(parameter.kind == Parameter::Kind::image
                                ? "const unsigned long long " + name(parameter.name)
@@ -196,6 +203,9 @@ class CudaDialect final : public Printer {
   }
 
   Code intrinsic(const Expr& expr) override {
+    if (gpu::is(expr, gpu::Intrinsic::matrix)) {
+      return {fmt::format("tr_matrix{}", std::ranges::find(matrices_, expr) - matrices_.begin())};
+    }
     return is_memory_intrinsic(expr) ? memory_intrinsic(*this, expr) : ptx_intrinsic(*this, expr);
   }
 
@@ -272,15 +282,20 @@ class CudaDialect final : public Printer {
   std::string_view helper_qualifier() override { return "static __device__ __forceinline__"; }
   // Constant memory serves one address a cycle, and a warp's subscripts may all differ.
   std::string_view table_qualifier() override { return "static __device__ const"; }
+
+  Exprs matrices_;  ///< Of the present function.
 };
 
 }  // namespace
 
 Source emit_cuda(const lowered::Program& program, const EmitOptions& options) {
   lowered::Program optimized = program;
-  gpu::optimize(optimized);
+  gpu::optimize(optimized, {.has_tensor_maps = !options.exported});
   Source source = CudaDialect(optimized, options).print();
   source.architecture_specific = is_architecture_specific(optimized);
+  for (std::size_t k = 0; k < optimized.launches.size(); ++k) {
+    source.entry_points[k].tensor_maps = tensor_maps_of(optimized.launches[k]);
+  }
   return source;
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "lower/gpu/work.hpp"
+#include "lower/gpu/bulk_copies.hpp"
 #include "support/format.hpp"
 #include "treadle/ir/matrix_instruction.hpp"
 
@@ -88,12 +88,25 @@ Code on_signal(Printer& printer, std::string_view instruction, const Expr& call)
 
 Code copy_tile(Printer& printer, const Expr& call) {
   const std::string to = shared_address(printer.address(call.operand(0)));
+  const std::string signal = shared_address(printer.address(call.operand(3)));
+  if (const Expr& box = call.operand(1); gpu::is(box, Intrinsic::box)) {
+    Texts operands;
+    for (const Expr& operand : box->operands) {
+      operands.push_back(printer.text(operand));
+    }
+    return {fmt::format(
+        "asm "
+        "volatile(\"cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {{%2, %3, %4}}], [%5];\" "
+        R"(:: "r"({}), "l"(&{}), "r"({}), "r"({}), "r"({}), "r"({}) : "memory"))",
+        to, operands[0], operands[1], operands[2], operands[3], signal)};
+  }
   const std::string from = printer.address(call.operand(1));
   return {fmt::format(
       "asm volatile(\"cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
       "[%1], %2, [%3];\" "
       R"(:: "r"({}), "l"({}), "r"({}), "r"({}) : "memory"))",
-      to, from, call.operand(2)->integer, shared_address(printer.address(call.operand(3))))};
+      to, from, call.operand(2)->integer, signal)};
 }
 
 /// The operand for a register of a fragment, from its elements.
@@ -199,6 +212,27 @@ Code ptx_intrinsic(Printer& printer, const Expr& expr) {
     default:
       return printer.Printer::intrinsic(expr);
   }
+}
+
+std::vector<TensorMap> tensor_maps_of(const lowered::Launch& launch) {
+  const auto position_of = [&](Symbol name) {
+    return static_cast<std::size_t>(
+        std::ranges::find(launch.parameters, name, &lowered::Parameter::name) -
+        launch.parameters.begin());
+  };
+  const auto by_position = [&](const Expr& expr) {
+    return rewrite(expr, [&](const Expr& node) {
+      return node.is(Op::variable) ? with_name(node, std::to_string(position_of(node->name)))
+                                   : node;
+    });
+  };
+  std::vector<TensorMap> maps;
+  for (const Expr& matrix : gpu::matrices_of(launch)) {
+    maps.push_back({position_of(matrix.operand(0)->name), by_position(matrix.operand(1)),
+                    by_position(matrix.operand(2)), by_position(matrix.operand(3)),
+                    matrix.operand(4)->integer});
+  }
+  return maps;
 }
 
 bool is_architecture_specific(const lowered::Program& program) {

@@ -10,4 +10,6 @@ namespace treadle::printing {
 /// Whether the program has one that only its own architecture runs.
 [[nodiscard]] bool is_architecture_specific(const lowered::Program& program);
 
+[[nodiscard]] std::vector<TensorMap> tensor_maps_of(const lowered::Launch& launch);
+
 }  // namespace treadle::printing

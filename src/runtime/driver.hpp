@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "runtime/argument_room.hpp"
+#include "treadle/emit/emit.hpp"
 #include "treadle/runtime/module.hpp"
 
 /// What a back end implements. The public classes check their arguments before they come here.
@@ -87,6 +88,7 @@ class Entry {
   Context context;
   std::string name;
   Function::Resources resources;
+  std::vector<TensorMap> tensor_maps;
 };
 
 /// What a Module points to.

@@ -112,6 +112,7 @@ Module::Module(const Context& context, const Source& source)
     auto& entry = found[{point.name, point.scratch_bytes}];
     if (!entry) {
       entry = find_entry(*binary_, point.name, point.scratch_bytes);
+      entry->tensor_maps = point.tensor_maps;
     }
     functions_.emplace_back(entry);
   }

@@ -90,13 +90,13 @@ std::int64_t tile_step(std::int64_t size) {
   return size <= 8192 ? std::min<std::int64_t>(step, 64) : step;
 }
 
-/// Each step has a class for its last size, one for other multiples of 16, and one for the rest.
+/// Each step has a class for its last size, one for other multiples of 8, and one for the rest.
 std::int64_t tile_class(std::int64_t size) {
   const std::int64_t last = ceil_div(size, tile_step(size)) * tile_step(size);
   return size < 0 || size > size_class(size) ? size_class(size)
-                                             : last - (size == last     ? 0
-                                                       : size % 16 == 0 ? 16
-                                                                        : 1);
+                                             : last - (size == last    ? 0
+                                                       : size % 8 == 0 ? 8
+                                                                       : 1);
 }
 
 }  // namespace

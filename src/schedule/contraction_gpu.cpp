@@ -40,14 +40,27 @@ std::string instruction_for(const Problem& problem, const ProductShape& shape, D
   return {};
 }
 
+TileOptions untransposed(TileOptions tile) {
+  tile.transpose_left = false;
+  return tile;
+}
+
 std::vector<Tiling> plain_tiles(const ProductShape& shape) {
   if (shape.type.bytes() <= 4) {
-    return {{{64, 128, 16, 8, 8, 0, {}, 3}, 191, 4}, {{64, 64, 16, 8, 8, 0, {}, 3}, 166, 8},
-            {{64, 64, 16, 4, 8, 0, {}, 3}, 152, 4},  {{128, 32, 16, 8, 4, 0, {}, 3}, 131, 4},
-            {{32, 128, 16, 4, 8, 0, {}, 3}, 142, 4}, {{32, 32, 32, 2, 4, 0, {}, 3}, 84, 4}};
+    return {{{128, 128, 16, 8, 8, 0, {}, 3}, 200, 2},
+            {{64, 128, 16, 8, 8, 0, {}, 3}, 191, 4},
+            {{64, 64, 16, 8, 8, 0, {}, 3}, 178, 8},
+            {{64, 64, 16, 4, 8, 0, {}, 3}, 155, 4},
+            {{32, 128, 16, 4, 8, 0, {}, 3}, 150, 4},
+            {{16, 128, 16, 4, 4, 0, {}, 4}, 90, 4},
+            {{32, 32, 32, 2, 2, 0, {}, 3}, 80, 4},
+            {untransposed({128, 32, 32, 8, 4, 0, {}, 3}), 130, 3},
+            {untransposed({128, 16, 32, 4, 4, 0, {}, 3}), 85, 3}};
   }
   if (shape.type == complex64) {
-    return {{{64, 64, 8, 4, 8, 0, {}, 3}, 48, 4}, {{32, 32, 16, 2, 4, 0, {}, 3}, 35, 4}};
+    return {{{128, 64, 8, 8, 8, 0, {}, 3}, 47, 2},
+            {{64, 64, 8, 4, 8, 0, {}, 3}, 43, 4},
+            {{32, 32, 16, 2, 4, 0, {}, 3}, 33, 4}};
   }
   if (shape.type.bytes() == 8) {
     return {{{128, 64, 8, 8, 4, 0, {}, 3}, 90, 2},
@@ -104,15 +117,18 @@ std::optional<TileOptions> tile_for_small(const Problem& problem, const ProductS
   };
   const auto depth = static_cast<int>(std::min(shape.terms.fast_count, small_size));
   // Past 16, multiply-adds would wait for local memory.
-  if (const std::string name = instruction_for(problem, shape, shape.operand, Unit::warp);
+  if (std::string name = instruction_for(problem, shape, shape.operand, Unit::warp);
       !name.empty() && std::min(rows, columns) > 16) {
-    return TileOptions{rounded(rows, 16),
-                       rounded(columns, 8),
-                       rounded(depth, matrix_instruction(name).depth),
-                       2,
-                       rounded(columns, 8) / 4,
-                       shape.type.is_complex() ? 1 : 2,
-                       name};
+    // The instruction of 8 rows wastes less, and memory bounds these products.
+    name = shape.operand == float64 ? "mma.m8n8k4.f64" : name;
+    const MatrixInstruction& instruction = matrix_instruction(name);
+    return TileOptions{.rows = rounded(rows, instruction.rows),
+                       .columns = rounded(columns, 8),
+                       .depth = rounded(depth, instruction.depth),
+                       .item_rows = instruction.rows / 8,
+                       .item_columns = rounded(columns, 8) / 4,
+                       .batch = instruction.rows / 8,
+                       .instruction = name};
   }
   const int most_columns = static_cast<int>(std::max<std::int64_t>(16 / shape.type.bytes(), 2));
   TileOptions tile{

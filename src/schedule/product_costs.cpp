@@ -69,8 +69,8 @@ OperandShape operand_shape(const Problem& problem, const ProductShape& shape,
     side.obstacle =
         std::max(side.obstacle, !side.runs_along_terms && !lies_along(own.fast) ? Obstacle::strides
                                 : !is_access(value)                             ? Obstacle::work
-                                : run % 16 != 0 ? Obstacle::alignment
-                                                : Obstacle::none);
+                                : run % 8 != 0 ? Obstacle::alignment
+                                               : Obstacle::none);
     side.element_bytes += static_cast<double>(type_of(problem.typed, value).bytes());
     Symbols batch = shape.contraction.batch;
     std::erase_if(batch, [&](Symbol iname) { return !mentions(value, iname); });
@@ -119,13 +119,19 @@ double least_bytes(Problem problem, const Contraction& contraction) {
 
 /// How much longer the tiles take for not being packed.
 double slowdown(const TileOptions& tile, const OperandShape& side, bool is_left) {
-  constexpr std::array for_halves{1.0, 1.6, 2.2, 2.5};
-  constexpr std::array for_others{1.0, 1.03, 1.2, 1.3};
-  const bool has_halves = tile.instruction.ends_with("f16");
-  const double transposing =
-      tile.instruction.empty() && side.runs_along_terms ? (is_left ? 1.05 : 1.15) : 1;
-  return (has_halves ? for_halves : for_others).at(static_cast<std::size_t>(side.obstacle)) *
-         transposing;
+  constexpr std::array for_halves{1.0, 1.8, 2.2, 2.5};
+  constexpr std::array for_others{1.0, 1.02, 1.2, 1.3};
+  const bool transposes =
+      tile.instruction.empty() && side.runs_along_terms && (!is_left || tile.transpose_left);
+  // The fill counts for more the fewer columns use each element.
+  const double transposing = 1 + (is_left ? 6.0 / tile.columns : 10.0 / tile.rows);
+  return (tile.instruction.ends_with("f16") ? for_halves : for_others)
+             .at(static_cast<std::size_t>(side.obstacle)) *
+         (transposes ? transposing : 1);
+}
+
+int items_of(const TileOptions& tile) {
+  return tile.rows / tile.item_rows * (tile.columns / tile.item_columns);
 }
 
 double scratch_bytes(const ProductShape& shape, const Tiling& tiling) {
@@ -141,6 +147,7 @@ double scratch_bytes(const ProductShape& shape, const Tiling& tiling) {
 double duration(const Target& target, const ProductShape& shape, const Tiling& tiling) {
   constexpr double start_and_store = 2000;
   constexpr double launch = 2500;
+  constexpr double adding_a_part = 80;
   constexpr double bytes_a_nanosecond = 19;
   const TileOptions& tile = tiling.tile;
   const auto groups =
@@ -149,14 +156,21 @@ double duration(const Target& target, const ProductShape& shape, const Tiling& t
   const std::int64_t repeats = terms.tiles / terms.along;
   const auto steps = static_cast<double>(repeats * ceil_div(terms.along, tiling.parts));
   const auto products = std::max<double>(1, static_cast<double>(shape.contraction.products.size()));
-  // Fewer groups hide less latency: a quarter of them reach about two thirds of the rate.
-  double rate = tiling.rate * std::cbrt(std::min(groups / tiling.groups, 1.0));
+  // Fewer groups hide less latency, and fewer than four warps leave schedulers idle.
+  double rate = tiling.rate * std::pow(std::min(groups / tiling.groups, 1.0), 1.0 / 6) *
+                std::min(groups * items_of(tile) / 128, 1.0);
   rate /= tile.pack_left ? 1 : slowdown(tile, shape.sides[0], true);
   rate /= tile.pack_right ? 1 : slowdown(tile, shape.sides[1], false);
+  const double bandwidth = bytes_a_nanosecond * target.cores;
+  const auto busy = std::min<std::int64_t>(shape.groups(tile) * tiling.parts, target.cores);
+  const double reading = (shape.packed_bytes(tile, 0) + shape.packed_bytes(tile, 1)) /
+                         (bytes_a_nanosecond * static_cast<double>(busy));
   const int launches = int{tile.pack_left} + int{tile.pack_right} + int{tiling.parts > 1};
-  return groups * tile.rows * tile.columns * tile.depth * steps * products / rate +
+  return std::max(groups * tile.rows * tile.columns * tile.depth * steps * products / rate,
+                  0.9 * reading) +
          std::ceil(groups / tiling.groups) * start_and_store + launches * launch +
-         2 * scratch_bytes(shape, tiling) / (bytes_a_nanosecond * target.cores);
+         static_cast<double>(tiling.parts) * adding_a_part +
+         2 * scratch_bytes(shape, tiling) / bandwidth;
 }
 
 /// With its loops, and as many stages as fit. Nothing if none does.
@@ -177,12 +191,15 @@ std::optional<TileOptions> fitted(const Target& target, const ProductShape& shap
   const double stage_bytes = ((tile.rows + padding) * shape.sides[0].element_bytes +
                               (tile.columns + padding) * shape.sides[1].element_bytes) *
                              (tile.depth + (tile.instruction.empty() ? 0 : padding));
-  const int useful = target.compute_capability >= 80 ? tile.stages : 2;
+  // A group that has a multiprocessor to itself must keep more bytes under way.
+  const bool is_alone = is_for_warpgroups(tile) && shape.groups(tile) <= target.cores &&
+                        shape.groups(tile) > target.cores / 2;
+  const int useful = target.compute_capability < 80 ? 2 : is_alone ? 8 : tile.stages;
   tile.stages = static_cast<int>(std::min<std::int64_t>(
       {useful, bounded(static_cast<double>(target.local_memory_bytes - 128) / stage_bytes),
        shape.terms.cut(tile.depth).tiles + 1}));
-  const int items = tile.rows / tile.item_rows * (tile.columns / tile.item_columns);
-  return tile.stages > 0 && items <= target.max_group_size ? std::optional(tile) : std::nullopt;
+  return tile.stages > 0 && items_of(tile) <= target.max_group_size ? std::optional(tile)
+                                                                    : std::nullopt;
 }
 
 /// Whether the fills can do what the tile asks of them.

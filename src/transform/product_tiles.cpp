@@ -19,7 +19,7 @@ namespace {
 /// few enough for different banks.
 constexpr std::int64_t transposed_run = 8;
 /// Smaller tiles of halves serve long sums, beside which their stores do not count.
-constexpr int least_traded_tile = 128 * 128;
+constexpr int least_traded_tile = 64 * 128;
 
 struct TileLayout {
   TileAxes stored;  ///< Slowest first.
@@ -103,6 +103,13 @@ class Tiler {
                                                  : type_;
   }
 
+  /// Whether operands that run along the terms lie that way in their tiles.
+  [[nodiscard]] bool keeps_order(const Side& side) const {
+    return instruction_ != nullptr ||
+           (&side == &rows_ && !options_.transpose_left && sum_.left[0].packed.empty() &&
+            is_contiguous_along(kernel_, sum_.left[0].value, loops_.terms.back().iname));
+  }
+
   /// The elements that make 16 bytes.
   [[nodiscard]] std::int64_t vector_length() const {
     return type_.known() ? std::max<std::int64_t>(16 / type_.bytes(), 1) : 2;
@@ -121,9 +128,8 @@ class Tiler {
     }
 
     // Neighbouring work items have neighbouring runs, which they read and store as vectors.
-    const std::int64_t row_run = instruction_ != nullptr || !options_.transpose_left
-                                     ? 1
-                                     : std::gcd<std::int64_t>(options_.item_rows, vector_length());
+    const std::int64_t row_run =
+        keeps_order(rows_) ? 1 : std::gcd<std::int64_t>(options_.item_rows, vector_length());
     const std::int64_t column_run = std::gcd<std::int64_t>(
         options_.item_columns, instruction_ != nullptr ? 2 : vector_length());
     const std::int64_t row_items = options_.rows / options_.item_rows;
@@ -173,13 +179,12 @@ class Tiler {
                                       DType stored) const {
     const bool runs_along_terms =
         is_contiguous_along(kernel_, operand.value, terms_.cuts.back().iname);
-    const bool keeps_order =
-        instruction_ != nullptr || (&side == &rows_ && !options_.transpose_left);
-    TileLayout layout{stored_axes(options_, side, terms_, runs_along_terms && keeps_order)};
+    const bool is_kept = keeps_order(side);
+    TileLayout layout{stored_axes(options_, side, terms_, runs_along_terms && is_kept)};
     layout.copied = layout.stored;
     if (instruction_ != nullptr) {
       layout.padding = uses_warpgroups() ? 0 : padding_for_instruction(stored, runs_along_terms);
-    } else if (runs_along_terms && keeps_order) {
+    } else if (runs_along_terms && is_kept) {
       layout.padding = vector_length();
     } else if (runs_along_terms && operand.packed.empty()) {
       const std::int64_t run = std::gcd(terms_.cuts.back().length, transposed_run);

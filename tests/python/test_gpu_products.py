@@ -230,15 +230,18 @@ def test_split_precision_in_the_emulator(layout):
 
 def test_split_precision_on_request(cuda_queue):
     knl = tr.set_options(product("float32"), matmul_precision="split")
-    check_split(lambda a, b: knl(cuda_queue, a=a, b=b)[1][0], (200, 130, 700))
+    assert "split_precision" in tr.to_file_text(tr.auto_schedule(knl, "sm_90", m=256, n=256, l=704))
+    check_split(lambda a, b: knl(cuda_queue, a=a, b=b)[1][0], (256, 256, 704))
 
 
-@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_90", "opencl"])
+@pytest.mark.parametrize("target", ["sm_70", "sm_75", "sm_80", "sm_90", "opencl"])
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_the_automatic_schedule_uses_what_a_gpu_has(target, dtype):
     knl = tr.set_options(product(dtype), matmul_precision="split")
     source = tr.runtime_source(tr.auto_schedule(knl, target, m=4096, n=4096, l=4096), target)
-    has_instruction = target != "opencl" and (dtype != "float64" or target != "sm_75")
+    has_instruction = target not in ("opencl", "sm_70") and (
+        dtype != "float64" or target != "sm_75"
+    )
     assert ("mma" in source) == has_instruction
     assert ("wgmma" in source) == (target == "sm_90" and dtype != "float64")
     assert ("cp.async" in source) == (target in ("sm_80", "sm_90"))
@@ -268,3 +271,76 @@ def test_the_automatic_schedule_on_a_gpu(cuda_queue, dtype, count, m, n, terms):
     a, b, bias = (rng.integers(-2, 3, shape).astype(dtype) for shape in shapes)
     want = a.astype(complex if dtype == "complex64" else float) @ b + bias
     np.testing.assert_array_equal(knl(cuda_queue, a=a, b=b, bias=bias)[1][0], want)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_packed_operands_in_the_emulator(layout):
+    tile = dict(rows=64, columns=72, depth=64, item_rows=2, item_columns=18, stages=2)
+    knl = tr.tile_product(
+        product("float16", layout),
+        instruction="wgmma.m64k16.f16",
+        pack_left=True,
+        pack_right=True,
+        **tile,
+    )
+    check_emulated(knl, "float16", SIZES[1:], layout)
+
+
+def test_only_treadles_own_launches_take_tensor_maps():
+    knl = tiled("wgmma.m64k16.f16")["knl"]
+    assert "cp.async.bulk.tensor" in tr.runtime_source(knl, "sm_90")
+    assert "cp.async.bulk.tensor" not in tr.generate_code_v2(knl, "sm_90").device_code()
+
+
+@pytest.mark.parametrize(
+    "view",
+    [np.s_[:, :], np.s_[3:, 8:-3], np.s_[::2, 1:], np.s_[::-1, :], np.s_[:, ::2]],
+    ids=["whole", "inner", "unaligned", "reversed", "strided"],
+)
+def test_views_of_halves_on_a_gpu(cuda_queue, view):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-2, 3, (rows, 264)).astype(np.float16) for rows in (1400, 1100))
+    x, y = (tr.array.to_device(cuda_queue, z)[view] for z in (a, b))
+    knl = tr.make_kernel(BOX, "c[i, j] = sum(k, a[i, k]*b[j, k])")
+    want = a[view].astype(np.float32) @ b[view].astype(np.float32).T
+    np.testing.assert_array_equal(knl(cuda_queue, a=x, b=y)[1][0].get(), want)
+
+
+def test_overlapping_rows_of_halves_on_a_gpu(cuda_queue):
+    knl = tr.make_kernel(
+        "{[i, j, k]: 0<=i<1500 and 0<=j<n and 0<=k<200}", "c[i, j] = sum(k, a[8*i + k]*b[k, j])"
+    )
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-2, 3, shape).astype(np.float16) for shape in [12192, (200, 1024)])
+    rows = np.lib.stride_tricks.sliding_window_view(a.astype(np.float32), 200)[::8]
+    np.testing.assert_array_equal(knl(cuda_queue, a=a, b=b)[1][0], rows @ b.astype(np.float32))
+
+
+def test_an_update_on_tensor_cores_rounds_as_multiply_adds_do(cuda_queue):
+    knl = tr.make_kernel(BOX, "c[i, j] = c[i, j] + a[i, k]*b[k, j]")
+    knl = tr.add_dtypes(knl, {"a, b, c": np.float64})
+    inputs, exact = operands("float64", 200, 150, 333)
+    plain = tr.tile_product(knl)(cuda_queue, c=exact.copy(), **inputs)[1][0]
+    np.testing.assert_array_equal(knl(cuda_queue, c=exact.copy(), **inputs)[1][0], plain)
+
+
+def test_complex_parts_overflow_apart(queue):
+    knl = tr.tile_product(product("complex64"), 4, 4, 4, 2, 2)
+    a, b = np.array([[1e30]], np.complex64), np.array([[1 - 1e30j]], np.complex64)
+    assert knl(queue, a=a, b=b)[1][0] == np.complex64(complex(1e30, -np.inf))
+
+
+@pytest.mark.parametrize("precision", ["plain", "split"])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("size", [(130, 131, 9001), (64, 64, 8192), (2049, 2051, 2047)])
+def test_scratch_memory_stays_below_the_operands(precision, dtype, size):
+    m, n, terms = size
+    sizes = dict(m=m, n=n, l=terms)
+    knl = tr.set_options(product(dtype), matmul_precision=precision)
+    knl = tr.fix_parameters(tr.auto_schedule(knl, "sm_90", **sizes), **sizes)
+    scratch = sum(
+        np.prod(array.shape) * array.dtype.itemsize
+        for array in knl.temporary_variables.values()
+        if array.address_space == tr.AddressSpace.GLOBAL
+    )
+    assert scratch <= (m * terms + terms * n + m * n) * np.dtype(dtype).itemsize

@@ -8,6 +8,16 @@
 
 namespace treadle {
 
+/// A matrix of halves for the copy engine of a CUDA device. In its expressions, a variable is named
+/// by the position of a parameter.
+struct TensorMap {
+  std::size_t array = 0;  ///< The position of its parameter.
+  Expr row_stride;
+  Expr columns;
+  Expr rows;
+  std::int64_t box_rows = 0;  ///< One copy takes so many rows of 64 columns.
+};
+
 /// How to run one launch of a program. Launches that differ only in their names may share a
 /// function.
 ///
@@ -22,6 +32,8 @@ struct EntryPoint {
   /// On `cpu`, each thread's `scratch`, aligned to 64 bytes. On CUDA, dynamic shared memory.
   std::int64_t scratch_bytes = 0;
   std::string declaration{};  ///< The function's head and a semicolon, if the source is exported.
+  /// The function takes these, encoded, before the launch's parameters. None if it is exported.
+  std::vector<TensorMap> tensor_maps{};
 };
 
 struct Source {

@@ -31,6 +31,8 @@ struct TileOptions {
   int inner_rows = 1;
   int inner_columns = 1;
   int inner_depth = 1;
+  /// Without an instruction, tiles lie across the terms. False leaves the left one as its operand
+  /// lies, which is faster to fill and slower to read.
   bool transpose_left = true;
   std::string within{};  ///< The product's statements, if the kernel has others.
 };

@@ -18,13 +18,15 @@ enum class Intrinsic : std::uint8_t {
   commit_copies,  ///< `()`: the copies since the last one become a batch.
   await_copies,   ///< `(count)`: until this work item has at most so many batches under way.
 
-  /// `(global element, bytes)`: a whole stage, as the value of an asynchronous assignment.
+  /// `(global element or box, bytes)`: the value of an asynchronous assignment of so many bytes.
   whole_tile,
+  matrix,  ///< `(array, row stride, columns, rows, rows of a box)`: a parameter, as a `TensorMap`.
+  box,     ///< `(matrix, column, row, offset in 16 bytes)`: zeros outside the matrix.
   // A signal is an `mbarrier`: an element of a local array of uint64.
   reset_signal,  ///< `(signal, arrivals)`
   arrive,        ///< `(signal, bytes)`: its phase also waits for so many bytes.
   await_signal,  ///< `(signal, parity)`: until the phase of this parity is complete.
-  copy_tile,     ///< `(local element, global element, bytes, signal)`
+  copy_tile,     ///< `(local element, global element or box, bytes, signal)`
 
   warp_product,  ///< `(instruction, accumulators..., left elements..., right elements...)`
 

@@ -9,7 +9,7 @@
 namespace treadle::gpu {
 
 /// Runs the passes on each launch.
-void optimize(lowered::Program& program);
+void optimize(lowered::Program& program, const PassOptions& options = {});
 
 /// Substitutes the constants that are computed from loops, ids and sizes alone, so that the next
 /// passes see what each subscript depends on.

@@ -57,9 +57,9 @@ void optimize(Work& work) {
 
 }  // namespace
 
-void optimize(lowered::Program& program) {
+void optimize(lowered::Program& program, const PassOptions& options) {
   for (lowered::Launch& launch : program.launches) {
-    Work work(program, launch);
+    Work work(program, launch, options);
     optimize(work);
   }
 }

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <utility>
 
+#include "lower/gpu/bulk_copies.hpp"
 #include "lower/gpu/passes.hpp"
 #include "lower/gpu/runs.hpp"
 #include "treadle/ir/linear.hpp"
@@ -11,18 +12,7 @@
 namespace treadle::gpu {
 namespace {
 
-struct Dimension {
-  Symbol iname;
-  std::int64_t length = 0;
-  std::int64_t step = 1;
-};
-
-/// A nest around one asynchronous assignment, which only the first work item of a group runs.
-struct Fill {
-  std::vector<Dimension> dimensions;  ///< Outermost first.
-  Exprs guards;
-  Assign assignment;
-};
+using Dimension = Fill::Dimension;
 
 /// Adds the fills that the block consists of. False if it holds anything else.
 bool find_fills(const Work& work, const Block& block, const Fill& outer, std::vector<Fill>& fills) {
@@ -54,6 +44,8 @@ bool find_fills(const Work& work, const Block& block, const Fill& outer, std::ve
   });
 }
 
+bool is_barrier(const Node& node) { return as<Barrier>(node) != nullptr; }
+
 class Sharer {
  public:
   explicit Sharer(Work& work) : work_(work) {
@@ -68,7 +60,7 @@ class Sharer {
   std::optional<Exprs> share(Block& body, bool is_wide) {
     is_wide_ = is_wide;
     conditions_.reset();
-    share_in(body);
+    share_in(body, nullptr);
     return conditions_;
   }
 
@@ -81,75 +73,70 @@ class Sharer {
            std::ranges::none_of(fill.guards, is_own);
   }
 
-  void share_in(Block& block) {
+  /// The fills that each node consists of, if all work items can share them.
+  [[nodiscard]] std::vector<std::vector<Fill>> fills_in(const Block& block) const {
     // All work items reach a block that has a barrier, so it can have more.
-    const auto is_barrier = [](const Node& node) { return as<Barrier>(node) != nullptr; };
     const bool is_reached_by_all = std::ranges::any_of(block, is_barrier);
+    std::vector<std::vector<Fill>> all;
+    for (const Node& node : block) {
+      std::vector<Fill>& fills = all.emplace_back();
+      if (!is_reached_by_all || !has_assignment(node, is_asynchronous) ||
+          !find_fills(work_, {node}, {}, fills) ||
+          !std::ranges::all_of(fills, [&](auto& fill) { return is_shareable(fill); })) {
+        fills.clear();
+      }
+    }
+    return all;
+  }
+
+  void require(const Exprs& conditions) {
+    conditions_ = conditions_.value_or(Exprs{});
+    add_conditions(*conditions_, conditions);
+  }
+
+  [[nodiscard]] std::optional<Block> in_bulk(const std::vector<std::vector<Fill>>& by_node) {
+    std::vector<Fill> fills;
+    std::ranges::copy(by_node | std::views::join, std::back_inserter(fills));
+    auto bulk = as_bulk_copies(work_, fills);
+    if (!bulk || (!is_wide_ && !bulk->conditions.empty())) {
+      return {};
+    }
+    require(bulk->conditions);
+    return std::move(bulk->copies);
+  }
+
+  void share_in(Block& block, const Node* owner) {
+    std::vector<std::vector<Fill>> fills = fills_in(block);
+    std::optional<Block> bulk =
+        owner != nullptr && as<For>(*owner) != nullptr ? in_bulk(fills) : std::nullopt;
     Block result;
     bool follows_fill = false;
-    for (Node& node : block) {
-      std::vector<Fill> fills;
-      const bool is_fill =
-          is_reached_by_all && has_assignment(node, is_asynchronous) &&
-          find_fills(work_, {node}, {}, fills) &&
-          std::ranges::all_of(fills, [&](auto& fill) { return is_shareable(fill); });
+    for (std::size_t k = 0; k < block.size(); ++k) {
+      Node& node = block[k];
+      const bool is_fill = !fills[k].empty();
       if (is_fill != follows_fill && !is_barrier(node) &&
           (result.empty() || !is_barrier(result.back()))) {
         result.emplace_back(Barrier{});
       }
       follows_fill = is_fill;
       if (!is_fill) {
-        for_each_body(node, [&](Block& body) { share_in(body); });
+        for_each_body(node, [&](Block& body) { share_in(body, &node); });
         result.push_back(std::move(node));
-        continue;
-      }
-      for (Fill& fill : fills) {
-        if (const auto whole = as_whole_tile(fill)) {
-          result.emplace_back(*whole);
-          continue;
+      } else if (bulk) {
+        append(result, std::exchange(*bulk, {}));
+      } else {
+        for (Fill& fill : fills[k]) {
+          if (is_wide_ && !fill.dimensions.empty()) {
+            widen(fill);
+          }
+          append(result, spread(std::move(fill)));
         }
-        if (is_wide_ && !fill.dimensions.empty()) {
-          widen(fill);
-        }
-        append(result, spread(std::move(fill)));
       }
     }
     if (follows_fill) {
       result.emplace_back(Barrier{});
     }
     block = std::move(result);
-  }
-
-  /// A fill whose source lies in one piece, already swizzled, is one instruction on Hopper.
-  [[nodiscard]] std::optional<Assign> as_whole_tile(const Fill& fill) const {
-    const Assign& copy = fill.assignment;
-    if (work_.target().compute_capability != 90 || !fill.guards.empty() ||
-        !work_.is_global(copy.value) || work_.swizzle_bytes(copy.value->name) == 0 ||
-        work_.kernel().variable(copy.target->name).stages < 2) {
-      return {};
-    }
-    Linear dense;
-    std::int64_t count = 1;
-    for (const Dimension& dimension : fill.dimensions | std::views::reverse) {
-      dense.terms.push_back({variable(dimension.iname), count});
-      count *= dimension.length;
-    }
-    const Linear start = linear_of(copy.value.operand(0)).add(dense, -1);
-    const auto is_whole_tiles = [&](const Linear::Term& term) {
-      return known_factor(term) % count == 0 &&
-             std::ranges::none_of(fill.dimensions, [&](const Dimension& each) {
-               return mentions(term.atom, each.iname);
-             });
-    };
-    if (constant_index(copy.target.operand(0) - to_expr(dense)) != 0 ||
-        start.constant % count != 0 || !std::ranges::all_of(start.terms, is_whole_tiles)) {
-      return {};
-    }
-    const Expr source = with_operands(copy.value, {to_expr(start)});
-    return Assign{.target = with_operands(copy.target, {work_.index(0)}),
-                  .value = intrinsic(Intrinsic::whole_tile, {source, count * source->type.bytes()},
-                                     source->type),
-                  .asynchronous = true};
   }
 
   /// Makes a copy of elements, with zeros outside its source, a copy of vectors.
@@ -171,8 +158,7 @@ class Sharer {
       }
       add_conditions(conditions, *answer);
     }
-    conditions_ = conditions_.value_or(Exprs{});
-    add_conditions(*conditions_, conditions);
+    require(conditions);
 
     const DType type = source->type.with_lanes(static_cast<int>(run.length));
     const Expr vector = intrinsic(Intrinsic::wide, {source}, type);

@@ -10,8 +10,8 @@ namespace treadle::gpu {
 
 using lowered::Parameter;
 
-Work::Work(const lowered::Program& program, lowered::Launch& launch)
-    : program_(program), launch_(launch) {
+Work::Work(const lowered::Program& program, lowered::Launch& launch, const PassOptions& options)
+    : program_(program), launch_(launch), options_(options) {
   for (const Parameter& each : launch.parameters) {
     parameters_.emplace(each.name, &each);
   }

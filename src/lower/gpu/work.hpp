@@ -41,12 +41,18 @@ inline constexpr std::int64_t warp_size = 32;
 /// The most that one instruction moves for a work item.
 inline constexpr std::int64_t widest_bytes = 16;
 
+struct PassOptions {
+  /// Whether Treadle launches the functions, and so can pass them more than their parameters.
+  bool has_tensor_maps = false;
+};
+
 /// One launch on its way through the passes.
 class Work {
  public:
-  Work(const lowered::Program& program, lowered::Launch& launch);
+  Work(const lowered::Program& program, lowered::Launch& launch, const PassOptions& options);
 
   [[nodiscard]] const Target& target() const { return program_.target; }
+  [[nodiscard]] const PassOptions& options() const { return options_; }
   [[nodiscard]] const Kernel& kernel() const { return program_.kernel; }
   [[nodiscard]] lowered::Launch& launch() const { return launch_; }
   [[nodiscard]] Block& body() const { return launch_.body; }
@@ -82,6 +88,7 @@ class Work {
  private:
   const lowered::Program& program_;
   lowered::Launch& launch_;
+  PassOptions options_;
   std::unordered_map<Symbol, const lowered::Parameter*> parameters_;
   Expr item_;
   Expr warpgroup_;

@@ -110,6 +110,7 @@ const Api& cu() {
     TREADLE_CUDA_FUNCTIONS(TREADLE_FIND)
 #undef TREADLE_FIND
     library.find(found.FuncGetParamInfo, "cuFuncGetParamInfo");
+    library.find(found.TensorMapEncodeTiled, "cuTensorMapEncodeTiled");
     if (is_whole) {
       found.DriverGetVersion(&found.version);
     }

@@ -58,6 +58,11 @@ struct TextureDescription {
   std::array<int, 21> rest;
 };
 
+/// CUtensorMap.
+struct alignas(64) EncodedMap {
+  std::array<std::uint64_t, 16> words;
+};
+
 // Each row is the name without "cu", the suffix of its present version, and the parameters.
 // clang-format off
 #define TREADLE_CUDA_FUNCTIONS(X) \
@@ -117,6 +122,10 @@ struct Api {
 #undef TREADLE_DECLARE
   /// Null before CUDA 12.4.
   Status (*FuncGetParamInfo)(Handle, std::size_t, std::size_t*, std::size_t*) = nullptr;
+  /// Null before CUDA 12.0.
+  Status (*TensorMapEncodeTiled)(EncodedMap*, int, unsigned, Address, const std::uint64_t*,
+                                 const std::uint64_t*, const unsigned*, const unsigned*, int, int,
+                                 int, int) = nullptr;
   int version = 0;  ///< 12040 for 12.4; 0 if there is no driver.
 };
 
@@ -172,6 +181,10 @@ struct FunctionEntry final : Entry {
   std::int64_t scratch_bytes = 0;
   std::atomic<std::int64_t> allowed_shared = 0;
 };
+
+/// Zeros for a matrix that is empty, or whose rows do not start on 16 bytes.
+[[nodiscard]] EncodedMap encode(const TensorMap& map, Address array,
+                                std::span<const LaunchArgument> arguments);
 
 [[nodiscard]] std::shared_ptr<Stream> make_stream(const Context& context,
                                                   const QueueOptions& options);

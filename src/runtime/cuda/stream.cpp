@@ -184,13 +184,20 @@ class CudaStream final : public Stream {
                   "on CUDA, pass the offset as an argument");
     }
     ArgumentRoom<Address> addresses(arguments.size() + 1);
-    ArgumentRoom<void*> pointers(arguments.size() + 1);
+    std::vector<EncodedMap> maps(entry.tensor_maps.size());
+    ArgumentRoom<void*> pointers(maps.size() + arguments.size() + 1);
+    for (EncodedMap& map : maps) {
+      pointers.add(&map);
+    }
     for (const LaunchArgument& argument : arguments) {
       pointers.add(argument.kind == LaunchArgument::Kind::value
                        ? const_cast<void*>(argument.data)
                        : static_cast<void*>(&addresses.add(address_of(argument))));
     }
     return timed("launch a kernel", [&] {
+      std::ranges::transform(entry.tensor_maps, maps.begin(), [&](const TensorMap& map) {
+        return encode(map, address_of(arguments[map.array]), arguments);
+      });
       pointers.add(static_cast<void*>(
           &addresses.add(fault_slot != no_faults ? fault_word(fault_slot) : nullptr)));
       const std::int64_t shared = function.scratch_bytes + grid.shared_bytes;
