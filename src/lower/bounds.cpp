@@ -133,11 +133,12 @@ bool ExpressionLowerer::require(const Expr& access, const Expr& claim) {
                                      [&](auto& v) { return contains(nest.inames, v.first); });
   const Expr written = as_first_written(plan_.statement(statement_), access);
   // Exported source has no call to check. Sizes that bound none of the loops are its user's
-  // promise.
+  // promise, and so are the subscripts of an array with an open extent.
   const bool is_hopeless =
-      plan_.options.exported && std::ranges::all_of(free_names(claim), [&](Symbol name) {
-        return mentions(all_of(nest.constraints), name);
-      });
+      plan_.options.exported &&
+      std::ranges::none_of(kernel_.variable(access->name).axes, &Expr::null, &Axis::extent) &&
+      std::ranges::all_of(free_names(claim),
+                          [&](Symbol name) { return mentions(all_of(nest.constraints), name); });
   const std::string shape = fmt::format("({})", fmt::join(limits_of(access), ", "));
   if (verdict.answer == Answer::refuted && is_reached && (is_certain || is_hopeless)) {
     throw Error({.code = ErrorCode::bounds,

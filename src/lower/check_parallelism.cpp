@@ -3,6 +3,7 @@
 #include "lower/site_pair.hpp"
 #include "lower/witness.hpp"
 #include "support/format.hpp"
+#include "treadle/analysis/accesses.hpp"
 
 namespace treadle::lowering {
 namespace {
@@ -129,10 +130,17 @@ class Checker {
                     .help = fmt::format("{}, or {}", remedy, sequential_remedy(axis))});
   }
 
-  [[nodiscard]] std::string_view race_remedy() const {
-    return pair_.first.expr == pair_.second.expr
-               ? "mark the update {atomic}, write it as a reduction"
-               : "write to a second array";
+  [[nodiscard]] std::string race_remedy() const {
+    if (pair_.first.expr != pair_.second.expr) {
+      return "write to a second array";
+    }
+    if (is_static(plan_.kernel(), all_of(pair_.first.expr->operands))) {
+      return "mark the update {atomic}, write it as a reduction";
+    }
+    return fmt::format(
+        "mark the update {{atomic}}, promise that no subscript repeats with "
+        "silenced_warnings=\"write_race({})\"",
+        pair_.statement(pair_.first).id);
   }
 
   /// A private or local temporary has a copy for each work item or group, and no value passes from

@@ -5,6 +5,7 @@
 #include "analysis/lifetimes.hpp"
 #include "lower/plan.hpp"
 #include "support/format.hpp"
+#include "treadle/analysis/accesses.hpp"
 #include "treadle/ir/linear.hpp"
 #include "treadle/support/error.hpp"
 
@@ -38,8 +39,8 @@ class Placer {
       place_unwritten();
       return;
     }
-    home_.space = choose_space();
     home_.confining = confining_loops(plan_.survey, temporary_.name);
+    home_.space = choose_space();
     replicate();
     if (home_.space != AddressSpace::global) {
       make_size_constant();
@@ -85,6 +86,19 @@ class Placer {
     return range_of(home_.copy_size, kernel_.settings().assumptions).highest;
   }
 
+  [[nodiscard]] bool confines_all_sites(Symbol iname) const {
+    return std::ranges::all_of(home_.confining,
+                               [&](const Symbols& loops) { return contains(loops, iname); });
+  }
+
+  /// Whether the iterations of a loop write different elements of one array. Those of `h[a[i]]`
+  /// do not, if each of them fills `h` afresh.
+  [[nodiscard]] bool is_spread_by(const Site& write, Symbol iname) const {
+    return std::ranges::any_of(write.expr->operands, [&](const Expr& index) {
+      return mentions(index, iname) && (is_static(kernel_, index) || !confines_all_sites(iname));
+    });
+  }
+
   [[nodiscard]] AddressSpace choose_space() const {
     if (temporary_.address_space != AddressSpace::automatic) {
       return temporary_.address_space;
@@ -96,7 +110,7 @@ class Placer {
     for (const Site* write : writes_) {
       for (const Symbol iname : write->nest->inames) {
         const Tag tag = kernel_.loop(iname).tag;
-        if (tag.is_hardware() && mentions(write->expr, iname)) {
+        if (tag.is_hardware() && is_spread_by(*write, iname)) {
           space = std::max(space,
                            tag.kind == TagKind::group ? AddressSpace::global : AddressSpace::local);
         }
@@ -132,10 +146,9 @@ class Placer {
 
   void replicate() {
     const auto confines_all = [&](Symbol iname) {
-      return std::ranges::all_of(home_.confining,
-                                 [&](const Symbols& loops) { return contains(loops, iname); }) &&
-             std::ranges::none_of(writes_,
-                                  [&](const Site* write) { return mentions(write->expr, iname); });
+      return confines_all_sites(iname) && std::ranges::none_of(writes_, [&](const Site* write) {
+               return is_spread_by(*write, iname);
+             });
     };
     const bool is_spilled =
         home_.space == AddressSpace::global && temporary_.address_space == AddressSpace::automatic;

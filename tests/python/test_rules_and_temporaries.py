@@ -299,3 +299,11 @@ def test_each_work_item_fills_its_copy_of_a_long_temporary(queue):
     plain = kernel("{[i, j]: 0 <= i < n and 0 <= j < 5}", text, "a")
     knl = tr.tag_inames(tr.privatize_temporaries_with_inames(plain, "i"), "j:l.0")
     agree(queue, plain, knl, *sizes(8))
+
+
+def test_a_filled_temporary_may_be_subscripted_by_data(queue):
+    domain = "{[g, l, p]: 0 <= g < n and 0 <= l, p < 4}"
+    a = np.array([[0, 1, 1, 3], [3, 3, 2, 0]] * 3, np.int32)
+    text = "for g\n<> h[p] = 0\nh[a[g, l]] = h[a[g, l]] + 1\ny[g] = h[3]\nend"
+    counts = kernel(domain, text, seq_dependencies=True)
+    assert run(queue, spread(counts, "g", 4), a=a)["y"].tolist() == [1, 2] * 3
