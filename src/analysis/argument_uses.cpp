@@ -49,6 +49,19 @@ std::unordered_set<Symbol> indexing_names(const Kernel& kernel) {
       });
     });
   }
+  // Through scalars that only name an index, as in `<> at = i*ld + j`.
+  const auto is_data = [](const Expr& node) {
+    return node.is(Op::subscript) || node.is(Op::flat) || node.is(Op::call) || node.is(Op::real);
+  };
+  for (std::size_t known = 0, round = 0; known < names.size() && round < 4; ++round) {
+    known = names.size();
+    for (const Statement* statement : kernel.statements()) {
+      if (statement->targets.size() == 1 && statement->targets[0].is(Op::variable) &&
+          names.contains(statement->targets[0]->name) && !any_node(statement->value, is_data)) {
+        add(statement->value);
+      }
+    }
+  }
   return names;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "analysis/strides.hpp"
 #include "treadle/analysis/accesses.hpp"
 #include "treadle/ir/linear.hpp"
 
@@ -24,37 +25,12 @@ Expr offset_of(const Kernel& kernel, const Expr& access) {
   return offset;
 }
 
-/// `index` as `size*quotient + rest`, where the quotient gathers the products with `size`.
-std::pair<Linear, Linear> divide(const Expr& index, const Expr& size) {
-  Linear quotient;
-  Linear rest = linear_of(index);
-  std::erase_if(rest.terms, [&](const Linear::Term& term) {
-    for (std::size_t k = 0; term.atom.is(Op::multiply) && k < 2; ++k) {
-      const Expr& factor = term.atom.operand(k);
-      const auto [times, left] =
-          factor == size ? std::pair(linear_of(1), Linear{}) : divide(factor, size);
-      if (left.terms.empty() && left.constant == 0) {
-        quotient.add(linear_of(to_expr(times) * term.atom.operand(1 - k)), term.coefficient);
-        return true;
-      }
-    }
-    quotient.constant += term.atom == size ? term.coefficient : 0;
-    return term.atom == size;
-  });
-  return {quotient, rest};
-}
-
 /// Adds two equal subscripts. One such as `n*i + j` with `0 <= j < n` counts as two.
 void add_subscripts(const Survey& survey, const Site& a, const Site& b, const Expr& of_a,
                     const Expr& of_b, std::vector<std::pair<Expr, Expr>>& pairs) {
-  const auto is_size = [&](const Expr& factor) {
-    return !factor.is(Op::integer) && std::ranges::all_of(free_names(factor), [&](Symbol name) {
-      return survey.is_invariant(name);
-    });
-  };
   const auto splits_at = [&](const Expr& size) {
-    const auto [high_a, low_a] = divide(of_a, size);
-    const auto [high_b, low_b] = divide(of_b, size);
+    const auto [high_a, low_a] = divide_index(of_a, size);
+    const auto [high_b, low_b] = divide_index(of_b, size);
     const auto is_digit = [&](const Site& site, const Linear& low) {
       IntegerModel facts(survey.kernel().settings().assumptions);
       facts.assume(site.nest->constraints);
@@ -67,13 +43,8 @@ void add_subscripts(const Survey& survey, const Site& a, const Site& b, const Ex
     add_subscripts(survey, a, b, to_expr(high_a), to_expr(high_b), pairs);
     return true;
   };
-  const auto has_a_stride = [&](const Expr& node) {
-    return node.is(Op::multiply) && !node.operand(0).is(Op::integer) &&
-           std::ranges::any_of(node->operands,
-                               [&](auto& factor) { return is_size(factor) && splits_at(factor); });
-  };
   // The whole is kept as well where it is the value of a chunked loop.
-  if (!any_node(of_a, has_a_stride) || of_a == of_b) {
+  if (!any_stride(survey, of_a, splits_at) || of_a == of_b) {
     pairs.emplace_back(of_a, of_b);
   }
 }
@@ -250,7 +221,7 @@ IntegerModel& Conflict::model() {
   for (const Site* site : {&first_, &second_}) {
     model.assume(site->nest->constraints, ++instance);
     for (const Expr& guard : site->guards) {
-      if (is_static(kernel, guard)) {
+      if (survey_.is_on_indices(guard)) {
         model.assume(guard, instance);
       }
     }
@@ -263,7 +234,46 @@ IntegerModel& Conflict::model() {
   return model;
 }
 
-bool Conflict::is_possible() { return !model().contradictory(); }
+bool Conflict::is_possible() {
+  if (model().contradictory()) {
+    return false;
+  }
+  if (model().is_exact()) {
+    return true;
+  }
+  const IntegerModel::Scope scope(model());
+  const std::vector<IntegerModel::Atom> atoms = model().atoms();
+  bool has_learnt = false;
+  for (const auto& [atom, instance] : atoms) {
+    if (instance == 1 && survey_.is_on_indices(atom) && !is_static(survey_.kernel(), atom)) {
+      has_learnt = learn_from_function(atom) || has_learnt;
+    }
+  }
+  return !has_learnt || !model().contradictory();
+}
+
+/// A part that is not affine, such as `8 >> s`, has one value where its loops have. A remainder
+/// tells apart numbers that are less than a period from each other.
+bool Conflict::learn_from_function(const Expr& atom) {
+  const auto stays_within = [&](const Expr& value, const Expr& distance) {
+    return std::ranges::all_of(std::array{1, -1}, [&](int sign) {
+      const IntegerModel::Scope scope(model());
+      assume_ordered(value + sign * distance, value, sign);
+      return model().contradictory();
+    });
+  };
+  const auto is_same = [&](Symbol name) { return stays_within(variable(name), 0); };
+  if (std::ranges::all_of(free_names(atom), is_same)) {
+    assume_equal(atom, atom);
+    return true;
+  }
+  if (atom.is(Op::modulo) && is_fixed(atom.operand(1)) && stays_within(atom, 0) &&
+      stays_within(atom.operand(0), atom.operand(1) - 1)) {
+    assume_equal(atom.operand(0), atom.operand(0));
+    return true;
+  }
+  return false;
+}
 
 void Conflict::assume_equal(const Expr& of_first, const Expr& of_second) {
   IntegerModel& facts = model();
@@ -302,7 +312,12 @@ bool never_wraps(const Kernel& kernel, const Expr& index) {
   });
 }
 
-bool commute(const StatementGraph& graph, const Site& a, const Site& b) {
+bool commute(const Survey& survey, const Site& a, const Site& b) {
+  const StatementGraph& graph = survey.graph();
+  if (&a == &b && !a.is_moved() && survey.kernel().variable(a.expr->name).is_argument() &&
+      !graph[a.statement].value.null() && is_literal(graph[a.statement].value)) {
+    return true;
+  }
   const auto is_atomic = [&](const Site& site) {
     const Statement& statement = graph[site.statement];
     return statement.atomic && !site.is_moved() &&

@@ -33,6 +33,7 @@ class Conflict {
   [[nodiscard]] bool is_fixed(const Expr& expr) const;
   void learn_from_origins(const Exprs& subscripts);
   void learn_from_digits(const Expr& subscript);
+  bool learn_from_function(const Expr& atom);
 
   Survey& survey_;
   const Site& first_;
@@ -48,7 +49,8 @@ class Conflict {
 /// about integers need not hold for them.
 [[nodiscard]] bool never_wraps(const Kernel& kernel, const Expr& index);
 
-/// Whether both sites are part of atomic updates that may happen in either order.
-[[nodiscard]] bool commute(const StatementGraph& graph, const Site& a, const Site& b);
+/// Whether the order of two sites does not matter: both are part of atomic updates of one kind, or
+/// they are one store of a constant into an argument.
+[[nodiscard]] bool commute(const Survey& survey, const Site& a, const Site& b);
 
 }  // namespace treadle

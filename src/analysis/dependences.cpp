@@ -42,7 +42,7 @@ std::optional<Dependence> carried_through(Survey& survey, Symbol name, Symbol in
     return !graph[a.statement].atomic && !graph[b.statement].atomic;
   };
   for_each_pair(is_confined ? Sites{} : inside, alike, [&](const Site& a, const Site& b) {
-    if (found || commute(graph, a, b)) {
+    if (found || commute(survey, a, b)) {
       return;
     }
     Symbols equal = shared_loops(*a.nest, *b.nest);

@@ -61,7 +61,16 @@ class Coverage {
     const IntegerModel::Scope scope(model_);
     std::size_t alternatives = 0;
     for (const Site* write : writes) {
-      const Symbols shared = shared_loops(*read_.nest, *write->nest);
+      Symbols shared = shared_loops(*read_.nest, *write->nest);
+      // Work items take each other's values, and a barrier lets the earlier statement finish.
+      if (survey_.graph().depends(read_.statement, write->statement) &&
+          read_.statement != write->statement && write->expr != read_.expr) {
+        std::erase_if(shared, [&](Symbol iname) {
+          return !contains(loops, iname) &&
+                 survey_.kernel().loop(iname).tag.kind == TagKind::local &&
+                 !survey_.kernel().variable(read_.expr->name).is_argument();
+        });
+      }
       for (std::size_t level = shared.size() + 1;
            includes(shared, loops) && level-- > loops.size();) {
         if (level == shared.size() && !survey_.graph().depends(read_.statement, write->statement)) {

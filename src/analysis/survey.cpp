@@ -127,6 +127,16 @@ bool Survey::is_invariant(Symbol name) const {
   return kernel_->find_loop(name) == nullptr && !kernel_->is_written(name);
 }
 
+bool Survey::is_on_indices(const Expr& expr) const {
+  const bool is_operator = expr.is(Op::multiply) || expr.is(Op::floor_divide) ||
+                           expr.is(Op::modulo) || expr.is(Op::shift_left) ||
+                           expr.is(Op::shift_right) || expr.is(Op::add) || expr.is(Op::subtract) ||
+                           expr.is(Op::logical_and) || is_comparison(expr->op) ||
+                           (expr.is(Op::power) && as_integer(expr.operand(1)).value_or(0) >= 0);
+  const auto is_so = [&](const Expr& operand) { return is_on_indices(operand); };
+  return is_operator ? std::ranges::all_of(expr->operands, is_so) : is_static(*kernel_, expr);
+}
+
 const Sites& Survey::sites(Symbol variable) {
   if (!sites_) {
     collect_sites();
@@ -152,7 +162,7 @@ Expr Survey::with_named_indices(const Expr& index, const Nest& nest, std::size_t
     constexpr int deepest = 12;  // Each level can double the size.
     const Expr value =
         with_named_indices(writer.value->depth < deepest ? writer.value : node, nest, number);
-    return value->depth < deepest && is_static(*kernel_, value) ? value : node;
+    return value->depth < deepest && is_on_indices(value) ? value : node;
   });
 }
 
@@ -161,6 +171,9 @@ void Survey::add_site(Site site) {
     site.expr = map_operands(site.expr, [&](const Expr& index) {
       return with_named_indices(index, *site.nest, site.statement);
     });
+  }
+  for (Expr& guard : site.guards) {
+    guard = with_named_indices(guard, *site.nest, site.statement);
   }
   Sites& known = sites_.value()[site.expr->name];
   constexpr std::size_t looked_back = 8;

@@ -53,6 +53,8 @@ class Survey {
   [[nodiscard]] const Sites& sites(Symbol variable);
   /// Whether a name has one value throughout a call.
   [[nodiscard]] bool is_invariant(Symbol name) const;
+  /// Whether it is integer arithmetic on loops and sizes alone, affine or not, or a test of such.
+  [[nodiscard]] bool is_on_indices(const Expr& expr) const;
 
  private:
   void collect_sites();

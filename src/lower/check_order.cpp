@@ -69,7 +69,7 @@ void check_variable(Plan& plan, Symbol name, Hazards& hazards) {
   };
   std::vector<SitePair> pairs;
   for_each_pair(sites, alike, [&](const Site& a, const Site& b) {
-    if (commute(plan.survey.graph(), a, b)) {
+    if (commute(plan.survey, a, b)) {
       return;
     }
     if (a.is_moved() && b.is_moved()) {

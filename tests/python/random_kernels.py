@@ -82,7 +82,7 @@ def main():
         counts[family][outcome] += 1
         if outcome in options.show.split(","):
             print(f"{outcome.upper()}: {report}\n", flush=True)
-        if done % 1000 == 0 or done == options.cases:
+        if done % 500 == 0 or done == options.cases:
             print(summary(counts), flush=True)
     return any(count["wrong"] or count["failed"] for count in counts.values())
 

@@ -300,3 +300,50 @@ def test_a_precomputed_index_still_takes_the_type_of_the_other_operand(cpu_queue
     knl = tr.split_iname(tr.make_kernel(LINE, ["f(j) := j // 2", "out[i] = f(i)*x[i]"]), "i", 4)
     _, (out,) = tr.precompute(knl, "f", "i_inner")(cpu_queue, x=np.ones(6, np.float32))
     assert out.dtype == np.float32 and list(out) == [0, 0, 1, 1, 2, 2]
+
+
+def test_rows_with_a_leading_dimension_run_in_parallel_where_they_do_not_overlap(queue):
+    declared = [ints("x", "n, m"), ints("out", 50), tr.ValueArg("ld", np.int32), ...]
+    lines = ["<> at = i*ld + j", "out[at] = x[i, j]"]
+    plain = tr.make_kernel("{[i, j]: 0 <= i < n and 0 <= j < m}", lines, declared)
+    inputs = {"x": numbers(9, 4), "out": numbers(50)}
+    agree(queue, spread(plain), plain, ld=5, **inputs)
+    agree(queue, plain, plain, ld=3, **inputs)
+    with pytest.raises(tr.Error, match=r"error\[race\]"):
+        spread(plain)(queue, ld=3, **inputs)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [["out[(i + 3) % n] = x[i]"], ["if x[i] > 7", "out[0] = 1", "end"], ["out[x[i] % n] = 1"]],
+)
+def test_rotations_and_flags_are_no_races(queue, lines):
+    plain = tr.make_kernel(LINE, lines, [ints("x, out", "n"), ...])
+    agree(queue, spread(plain), plain, x=numbers(37), out=numbers(37))
+
+
+@pytest.mark.parametrize(
+    ("width", "is_legal"), [("8 >> s", True), ("2**(3 - s)", True), ("1", False)]
+)
+def test_a_tree_in_local_memory(queue, width, is_legal):
+    guard = "i < w" if is_legal else "i < 8 >> s"
+    tree = ["for s, i", f"<> w = {width}", f"if {guard}", "t[i] = t[i] + t[i + w]", "end", "end"]
+    plain = tr.make_kernel(
+        ["{[g]: 0 <= g < n}", "{[s, i, j]: 0 <= s < 4 and 0 <= i, j < 16}"],
+        ["for g", "t[j] = x[g, j]", *tree, "out[g] = t[0]", "end"],
+        [ints("x", "n, 16"), tr.TemporaryVariable("t", np.int32, (16,)), ...],
+        seq_dependencies=True,
+    )
+    knl = tr.tag_inames(plain, "g:g.0, i:l.0, j:l.0")
+    if is_legal:
+        agree(queue, knl, plain, x=numbers(3, 16))
+    else:
+        assert "t[" in refusal(knl, "race")
+
+
+def test_work_items_gather_from_a_local_array(queue):
+    lines = ["for g, i", "<> t[i] = x[g, i]", "<> k = at[i]", "out[g, i] = t[k]", "end"]
+    knl = tr.make_kernel("{[g, i]: 0 <= g < n and 0 <= i < 16}", lines)
+    knl, x, at = tr.tag_inames(knl, "g:g.0, i:l.0"), numbers(3, 16), numbers(16) % 16
+    assert_array_equal(knl(queue, x=x, at=at)[1][0], x[:, at])
+    assert_array_equal(tr.interpret(knl, x=x, at=at)["out"], x[:, at])

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "analysis/strides.hpp"
 #include "schedule/strategy.hpp"
 #include "support/format.hpp"
 #include "treadle/transform/registry.hpp"
@@ -49,6 +50,17 @@ FixedSizes tiny_sizes(const Call& call) {
     }
   }
   return volume >= large ? fixed : FixedSizes{};
+}
+
+/// Those of the kernel's `stride_conditions` that the call meets. They let its rows run in
+/// parallel.
+Exprs conditions_met(const Call& call) {
+  Exprs met = stride_conditions(call.kernel);
+  std::erase_if(met, [&](const Expr& condition) {
+    const auto is_known = [&](Symbol name) { return call.sizes.contains(name); };
+    return !std::ranges::all_of(free_names(condition), is_known) || call.evaluate(condition) == 0;
+  });
+  return met;
 }
 
 std::string steps_text(const Kernel& kernel) {
@@ -110,6 +122,9 @@ Kernel placed_kernel(const Call& call, const std::vector<Placement>& placements)
     }
     editor.set(std::move(array));
   }
+  for (const Expr& condition : conditions_met(call)) {
+    editor.settings().assumptions.push_back(condition);
+  }
   return editor.finish();
 }
 
@@ -120,6 +135,7 @@ std::shared_ptr<Variant> variant_for(const Call& call, const VariantRequest& req
   for (const auto& [name, value] : fixed) {
     fmt::format_to(std::back_inserter(base), " {}={}", name, value);
   }
+  fmt::format_to(std::back_inserter(base), " {}", fmt::join(conditions_met(call), ","));
   const bool is_automatic = request.auto_schedule && !has_schedule(call.kernel);
   Sizes classes;
   std::string key = base;

@@ -61,6 +61,11 @@ def _scatter(pick):
         [
             [f"u[at[i, j]] = {update}"],
             ["u[at[i, j]] = u[at[i, j]] + v[i, j]  {atomic}"],
+            [
+                "if v[i, j] > 2",
+                f"u[{pick.choice(['0', 'at[i, j]', 'i % 8', 'j // 16'])}] = 7",
+                "end",
+            ],
             ["if v[i, j] > 0", "u[j % 8] = u[j % 8] + 1", "end"],
             ["v[i, j] = u[at[i, j]] + (v[i, j - 1] if at[i, j] == 9 else 0)"],
         ]
@@ -69,8 +74,18 @@ def _scatter(pick):
     return ["{[i, j]: 0 <= i < n and 1 <= j < m}"], lines, shapes
 
 
+def _flat(pick):
+    row, shift = pick.choice(["m", "m + 1", "steps", "steps"]), pick.choice(["0", "1", "steps"])
+    lines = [
+        f"<> at = i*({row}) + j",
+        f"u[{pick.choice(['at', f'i*({row}) + j', f'(j + {shift}) % m + m*i'])}] = v[i, j] - u[at]",
+    ]
+    shapes = {"u": ["n*(m + steps + 1) + m"], "v": ["n", "m"]}
+    return ["{[i, j]: 0 <= i < n and 0 <= j < m}"], ["for i, j", *lines, "end"], shapes
+
+
 def make(pick, seed):
-    domains, lines, shapes = pick.choice([_stencil, _stencil, _recurrence, _scatter])(pick)
+    domains, lines, shapes = pick.choice([_stencil, _stencil, _recurrence, _scatter, _flat])(pick)
     # Integers wrap around exactly. Floats would outgrow their digits in the products.
     is_linear = not any("*" in line or "u[i -" in line for line in lines)
     dtype = pick.choice([np.int32, np.int64, *[np.float64] * is_linear])
