@@ -15,9 +15,9 @@ def is_ours(contender: str) -> bool:
     return contender.startswith("treadle")
 
 
-def show_seconds(seconds: float) -> str:
+def show_seconds(seconds: float, digits: int = 4) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{seconds * scale:.4g} {unit}"
+    return f"{float(f'{seconds * scale:.{digits}g}'):g} {unit}"
 
 
 class Table:

@@ -1,7 +1,6 @@
 #include <algorithm>
-#include <atomic>
+#include <array>
 #include <complex>
-#include <cstring>
 #include <map>
 #include <mutex>
 #include <span>
@@ -9,6 +8,7 @@
 
 #include "ops/sparse/product.hpp"
 #include "ops/sparse/storage.hpp"
+#include "runtime/executor/passed.hpp"
 #include "support/format.hpp"
 #include "treadle/ops/random.hpp"
 #include "treadle/ops/sparse.hpp"
@@ -127,27 +127,6 @@ Shape result_shape(const Pattern& pattern, const Array& x, const ProductOptions&
   return shape;
 }
 
-/// A product on small vectors, which a solver repeats and whose checks take as long as its work.
-struct Repeatable {
-  static constexpr std::int64_t most_bytes = 4 << 20;
-
-  Array x;
-  Array y;
-  Number alpha;
-  Number beta;
-  std::int64_t version;
-  BoundCall call;
-};
-
-bool same(const Array& a, const Array& b) {
-  return a.buffer().handle() == b.buffer().handle() && a.layout() == b.layout() &&
-         a.context() == b.context() && a.is_writable() == b.is_writable();
-}
-
-bool same(const Number& a, const Number& b) {
-  return a.dtype() == b.dtype() && std::memcmp(a.data(), b.data(), a.dtype().bytes()) == 0;
-}
-
 int width_for(const Array& x) {
   const std::int64_t sides = x.ndim() == 1 ? 0 : x.shape()[1];
   return sides <= few_sides ? static_cast<int>(sides) : sides <= 8 ? 8 : 16;
@@ -182,11 +161,9 @@ struct Matrix::State {
   std::int64_t entries;
   DType dtype;
   Departure departure;
-  std::atomic<std::int64_t> version = 0;  ///< Of the values.
-  std::mutex mutex{};                     ///< Guards what follows.
+  std::mutex mutex{};  ///< Guards what follows.
   Stored stored;
-  std::map<Request, Prepared> prepared{};
-  std::shared_ptr<const Repeatable> latest{};
+  std::map<Request, std::shared_ptr<const Prepared>> prepared{};
 
   static std::shared_ptr<State> convert(const CommandQueue& queue, SortedRows rows,
                                         const Array& values, const MatrixOptions& options,
@@ -238,9 +215,10 @@ struct Matrix::State {
     return stored;
   }
 
-  Prepared prepare(const Request& request) {
+  std::shared_ptr<const Prepared> prepare(const Request& request) {
     const std::scoped_lock lock(mutex);
-    if (!prepared.contains(request)) {
+    std::shared_ptr<const Prepared>& known = prepared[request];
+    if (!known) {
       Product product = plan_product(target, stored.pattern, stored.values, request);
       if (departure.plan != nullptr) {
         departure.plan(product);
@@ -255,56 +233,40 @@ struct Matrix::State {
       if (stored.pattern.piece_slices > 0) {
         call.arguments.emplace_back("piece_slices", Number::weak(stored.pattern.piece_slices));
       }
-      prepared.emplace(request, std::move(call));
+      known = std::make_shared<const Prepared>(std::move(call));
     }
-    return prepared.at(request);
+    return known;
   }
 
-  Prepared complete_call(const Array& x, const Array& y, const ProductOptions& options) {
-    static const Symbol x_name = "x";
-    static const Symbol y_name = "y";
+  /// Gives `action` the kernel of a product and all its arguments.
+  template <class Action>
+  auto with_call(const Array& x, const Array& y, const ProductOptions& options,
+                 const Action& action) {
+    static const std::array<Symbol, 4> names{"y", "x", "alpha", "beta"};
     const Scaling scaling = scaling_of(options);
-    auto [executor, arguments] =
-        prepare({x.dtype().scalar, y.dtype().scalar, scaling, width_for(x)});
-    arguments.emplace_back(y_name, y);
-    if (entries > 0) {
-      arguments.emplace_back(x_name, x);
+    const auto call = prepare({x.dtype().scalar, y.dtype().scalar, scaling, width_for(x)});
+    runtime::PassedList arguments(call->arguments.size() + names.size());
+    for (const Argument& argument : call->arguments) {
+      arguments.add(runtime::Passed::of(argument));
     }
+    arguments.add(runtime::Passed::of(names[0], y));
+    if (entries > 0) {
+      arguments.add(runtime::Passed::of(names[1], x));
+    }
+    runtime::ArgumentRoom<Number, 2> factors(2);
     if (scaling != Scaling::none) {
-      arguments.emplace_back("alpha", options.alpha.as(y.dtype()));
+      arguments.add({names[2], &factors.add(options.alpha.as(y.dtype()))});
     }
     if (scaling == Scaling::update) {
-      arguments.emplace_back("beta", options.beta.as(y.dtype()));
+      arguments.add({names[3], &factors.add(options.beta.as(y.dtype()))});
     }
-    return {executor, std::move(arguments)};
+    return action(*call->executor, std::span<const runtime::Passed>(arguments));
   }
 
   void multiply(const Array& x, const Array& y, const ProductOptions& options) {
-    const auto [executor, arguments] = complete_call(x, y, options);
-    (*executor)(queue, arguments);
-  }
-
-  void multiply_and_keep(const Array& x, const Array& y, const ProductOptions& options) {
-    const std::int64_t used = version;
-    auto [executor, arguments] = complete_call(x, y, options);
-    auto kept = std::make_shared<const Repeatable>(Repeatable{
-        x, y, options.alpha, options.beta, used, executor->bind(queue, std::move(arguments))});
-    kept->call();
-    // The old one is dropped after the lock, since dropping an array may run its owner's code.
-    const std::scoped_lock lock(mutex);
-    latest.swap(kept);
-  }
-
-  bool repeat(const Array& x, const Array& y, const ProductOptions& options) {
-    std::unique_lock lock(mutex);
-    const std::shared_ptr<const Repeatable> kept = latest;
-    lock.unlock();
-    const bool is_same = kept && kept->version == version && same(kept->x, x) && same(kept->y, y) &&
-                         same(kept->alpha, options.alpha) && same(kept->beta, options.beta);
-    if (is_same) {
-      kept->call();
-    }
-    return is_same;
+    with_call(x, y, options, [&](const Executor& executor, auto arguments) {
+      runtime::call(executor.kernel(), queue, arguments, {});
+    });
   }
 };
 
@@ -346,9 +308,6 @@ std::string Matrix::format() const {
 }
 
 Array Matrix::matvec(const Array& x, const ProductOptions& options) const {
-  if (options.out && state_->repeat(x, *options.out, options)) {
-    return *options.out;
-  }
   const DType type = result_type(dtype(), x.dtype(), options);
   Shape shape = result_shape(state_->stored.pattern, x, options);
   const bool by_columns = x.ndim() == 2 && x.layout().is_contiguous(Order::column_major);
@@ -362,8 +321,6 @@ Array Matrix::matvec(const Array& x, const ProductOptions& options) const {
     for (std::int64_t side = 0; side < x.shape()[1]; ++side) {
       state_->multiply(x.at(1, side), y.at(1, side), options);
     }
-  } else if (options.out && x.nbytes() + y.nbytes() <= Repeatable::most_bytes) {
-    state_->multiply_and_keep(x, y, options);
   } else {
     state_->multiply(x, y, options);
   }
@@ -371,7 +328,7 @@ Array Matrix::matvec(const Array& x, const ProductOptions& options) const {
 }
 
 Kernel Matrix::kernel() const {
-  return state_->prepare({dtype().scalar, dtype().scalar}).executor->kernel();
+  return state_->prepare({dtype().scalar, dtype().scalar})->executor->kernel();
 }
 
 Matrix Matrix::tune(const std::optional<Array>& x, const TuneOptions& options) const {
@@ -412,7 +369,10 @@ Matrix Matrix::tune(const std::optional<Array>& x, const TuneOptions& options) c
 
 Explanation Matrix::explain(const std::optional<Array>& x) const {
   const Array given = state_->trial_vector(x);
-  const auto [executor, arguments] = state_->complete_call(given, matvec(given), {});
+  const auto [executor, arguments] =
+      state_->with_call(given, matvec(given), {}, [](const Executor& chosen, auto passed) {
+        return std::pair(&chosen, runtime::owning(passed));
+      });
   const std::int64_t sides = given.ndim() == 2 ? given.shape()[1] : 1;
   const double each = dtype().is_complex() ? 8 : 2;
   Explanation result = tuning::explain_counted(executor->kernel(), queue(), arguments,
@@ -436,7 +396,6 @@ void Matrix::set_values(const Array& values) const {
   Values numbers = make_values(pattern, values, state_->order);
 
   const std::scoped_lock lock(state_->mutex);
-  ++state_->version;
   state_->prepared.clear();
   state_->stored.pattern.slices = pattern.slices;
   state_->stored.values = std::move(numbers);

@@ -249,7 +249,7 @@ Outcome call_if_ready(Plans& plans, const CommandQueue& queue, std::span<const P
   return outcome;
 }
 
-Argument owning(const Passed& argument) {
+Argument to_argument(const Passed& argument) {
   if (!argument.is_array()) {
     return argument.number != nullptr ? Argument(argument.name, *argument.number)
                                       : Argument(argument.name, *argument.image);
@@ -279,6 +279,12 @@ Results results_of(Outcome outcome, const Arguments& arguments) {
 
 }  // namespace
 
+Arguments runtime::owning(std::span<const Passed> arguments) {
+  Arguments owned;
+  std::ranges::transform(arguments, std::back_inserter(owned), to_argument);
+  return owned;
+}
+
 Outcome runtime::call_again(const Kernel& kernel, const CommandQueue& queue,
                             std::span<const Passed> arguments, const ExecutorOptions& options) {
   return call_if_ready(Plans::of(kernel), queue, arguments, options);
@@ -288,9 +294,7 @@ Outcome runtime::call(const Kernel& kernel, const CommandQueue& queue,
                       std::span<const Passed> arguments, const ExecutorOptions& options) {
   Outcome outcome = call_again(kernel, queue, arguments, options);
   if (!outcome.plan) {
-    Arguments owned;
-    std::ranges::transform(arguments, std::back_inserter(owned), owning);
-    outcome = call_afresh(kernel, queue, owned, options);
+    outcome = call_afresh(kernel, queue, owning(arguments), options);
   }
   return outcome;
 }

@@ -54,6 +54,9 @@ struct PassedList : ArgumentRoom<Passed, 32> {
   }
 };
 
+/// Arguments that keep their arrays alive, bare host memory aside.
+[[nodiscard]] Arguments owning(std::span<const Passed> arguments);
+
 /// What a call leaves.
 struct Outcome {
   std::shared_ptr<const Plan> plan;  ///< Null if nothing ran.
