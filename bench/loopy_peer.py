@@ -59,7 +59,10 @@ def generate_cuda(knl: Any) -> CudaProgram:
     lp = import_loopy()
     from loopy.schedule import CallKernel, get_insn_ids_for_block_at
     from loopy.schedule.tools import get_subkernel_arg_info
+    from loopy.target import DummyHostASTBuilder
 
+    # Otherwise loopy generates only the first launch for CUDA.
+    DummyHostASTBuilder.can_implement_conditionals = True
     unit = lp.linearize(lp.preprocess_kernel(knl.copy(target=lp.CudaTarget())))
     kernel = unit.default_entrypoint
     launches = []

@@ -127,12 +127,17 @@ class Linearizer {
   [[nodiscard]] std::size_t group_to_cut(const std::vector<Group>& groups,
                                          Numbers::const_iterator first,
                                          Numbers::const_iterator last) const {
-    const auto found = std::find_if(first, last, [&](std::size_t k) {
+    const auto can_begin = [&](std::size_t k) {
       const Symbol iname = groups[group_of_[k]].iname;
       return !is_placed_[k] && !iname.empty() &&
              (!is_fill(plan_.kernel(), graph_[k]) || plan_.kernel().loop(iname).tag.is_lane()) &&
              std::ranges::all_of(graph_.prerequisites(k), [&](auto e) { return is_placed_[e]; });
+    };
+    // Lanes lose nothing by a cut, since each keeps its own values.
+    auto found = std::find_if(first, last, [&](std::size_t k) {
+      return can_begin(k) && plan_.kernel().loop(groups[group_of_[k]].iname).tag.is_lane();
     });
+    found = found != last ? found : std::find_if(first, last, can_begin);
     return group_of_[found != last ? *found : *first];
   }
 

@@ -6,6 +6,7 @@
 #include "schedule/partition.hpp"
 #include "schedule/products.hpp"
 #include "schedule/restructure.hpp"
+#include "schedule/separate_passes.hpp"
 #include "schedule/storage.hpp"
 #include "transform/editing.hpp"
 #include "treadle/support/error.hpp"
@@ -36,9 +37,11 @@ Kernel with_launches(Kernel kernel, const Partition& parts) {
   return kernel;
 }
 
-Kernel schedule_with(const Problem& given, const Knobs& knobs) {
+Kernel schedule_with(Problem given, const Knobs& knobs) {
+  given.sizes = given.fine_sizes;  // A factor of two decides what a cache holds.
   Problem problem =
       knobs.restructure ? restructured(given) : with_kernel(given, separate_loops(given));
+  problem = knobs.restructure ? separate_passes(problem) : problem;
   if (knobs.stage && knobs.lanes == 0) {
     problem = packed(problem);
   }

@@ -78,7 +78,7 @@ class Model {
   [[nodiscard]] double used_lanes(const NestLoop& loop) const {
     const auto trips = static_cast<double>(loop.trips);
     // A warp spans several rows if one is short.
-    if (target_.is_gpu && trips < width_ &&
+    if (target_.is_gpu && trips < (loop.is_free ? 4 : 1) * width_ &&
         nest_.parallelism() > trips * (loop.is_free ? 1 : 0) + 1) {
       return width_ * 0.9;
     }
@@ -95,6 +95,10 @@ class Model {
     const double vectors = access.visits() / used_lanes(lanes);
     if (access.is_atomic) {
       return access.visits();
+    }
+    if (target_.is_gpu && stride == 1 && !lanes.in_band && !access.is_scratch &&
+        access.footprint() * packing_reuse < access.visits()) {
+      return 2 * vectors;  // Each row fetches it anew, where rows side by side would share it.
     }
     if (stride <= 1 || (access.is_scratch && !target_.is_gpu)) {
       return vectors;
@@ -116,8 +120,11 @@ class Model {
     const double entries = loop.visits / static_cast<double>(loop.trips);
     double cost = wide_[&loop] + entries;
     if (loop.reduces || loop.is_sweep) {
+      // A warp of a GPU combines several short rows at once, unless they come one after another.
+      const bool is_one_of_many =
+          target_.is_gpu && (loop.parent == nullptr || loop.parent->is_parallel);
       cost += loop.is_sweep ? loop.visits / used_lanes(loop) * combine_cost
-                            : entries * combine_cost * (target_.is_gpu ? 0.25 : 1);
+                            : entries * combine_cost * (is_one_of_many ? 0.25 : 1);
     }
     // Lanes with different bounds idle, and on a CPU need masks throughout.
     return loop.bounds_inner ? cost * (target_.is_gpu ? 1.5 : width_) : cost;
@@ -190,7 +197,8 @@ bool is_worth_packing(const Nest& nest, const NestAccess& access, const NestLoop
     return other.expr->name == access.expr->name && other.is_write;
   };
   const auto shares = [&](const NestLoop& loop) {
-    return loop.is_free && &loop != lanes && access.stride(&loop) == 0 &&
+    return (loop.is_free || (lanes->encloses(&loop) && loop.encloses(access.loop))) &&
+           &loop != lanes && access.stride(&loop) == 0 &&
            static_cast<double>(loop.trips) >= packing_reuse;
   };
   constexpr std::size_t most_accesses = 64;

@@ -258,6 +258,15 @@ std::string match_of(const Statements& statements) {
 
 Partition partition(const Problem& problem) { return Partitioner(problem).run(); }
 
+std::vector<Nest> nests_of(const Problem& problem, const Statements& statements,
+                           const Symbols& outer) {
+  std::vector<Nest> nests;
+  for (Statements& set : in_order(components(statements, outer))) {
+    nests.emplace_back(problem, std::move(set), outer);
+  }
+  return nests;
+}
+
 Kernel separate_loops(const Problem& problem) {
   std::map<Symbol, std::vector<Use>> uses;
   for (const Statement* statement : problem.typed.statements()) {

@@ -24,6 +24,11 @@ struct Partition {
 /// A loop goes to the host if what is inside it has much more parallelism than the whole.
 [[nodiscard]] Partition partition(const Problem& problem);
 
+/// The statements as nests inside the loops `outer`, in order, with no further loop on the host.
+[[nodiscard]] std::vector<Nest> nests_of(const Problem& problem,
+                                         const std::vector<const Statement*>& statements,
+                                         const Symbols& outer);
+
 /// Copies the loops that have several places in the kernel, so that each can be scheduled alone.
 [[nodiscard]] Kernel separate_loops(const Problem& problem);
 

@@ -238,8 +238,11 @@ std::optional<int> axis_to_pack(const Problem& problem, const Nest& nest, const 
   const auto is_in_order = [&](const NestAccess& other) {
     return other.expr->name == array.name && other.stride(lanes) == 1;
   };
-  if (!is_worth_packing(nest, access, lanes) || array.kind != VariableKind::array || span.null() ||
-      problem.typed.is_written(array.name) || std::ranges::count_if(indices, moves) != 1 ||
+  // A warp finds short records in a few lines of the cache.
+  const bool is_near = problem.target.is_gpu && std::abs(access.stride(lanes)) <= 32 / access.bytes;
+  if (is_near || !is_worth_packing(nest, access, lanes) || array.kind != VariableKind::array ||
+      span.null() || problem.typed.is_written(array.name) ||
+      std::ranges::count_if(indices, moves) != 1 ||
       std::ranges::any_of(nest.accesses, is_in_order) ||
       4 * static_cast<double>(problem.estimate(span)) > access.visits()) {
     return std::nullopt;
@@ -255,7 +258,8 @@ Kernel stage_values(const Problem& problem) {
   Kernel kernel = problem.kernel;
   Symbols packed;
   for (const Nest& nest : partition(problem).nests) {
-    if (is_large_product(problem, nest)) {
+    if (is_large_product(problem, nest) &&
+        (!problem.target.is_gpu || map_product(problem.kernel, problem, nest))) {
       continue;
     }
     const Lanes lanes = rank_lanes(nest, problem.target).front();
@@ -281,9 +285,13 @@ Problem packed(const Problem& problem) { return with_kernel(problem, stage_value
 
 Problem with_kernel(const Problem& problem, const Kernel& kernel) {
   // Copies of one kernel share their lists.
-  return &kernel.statements() == &problem.kernel.statements()
-             ? problem
-             : make_problem(kernel, problem.target, problem.sizes);
+  if (&kernel.statements() == &problem.kernel.statements()) {
+    return problem;
+  }
+  Problem changed = make_problem(kernel, problem.target, {});
+  changed.sizes = problem.sizes;
+  changed.fine_sizes = problem.fine_sizes;
+  return changed;
 }
 
 Problem restructured(const Problem& problem) {

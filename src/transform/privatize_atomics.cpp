@@ -12,7 +12,7 @@ namespace {
 
 struct Arguments {
   Symbol array;
-  std::int64_t capacity = 4096;
+  Value capacity{std::int64_t{4096}};  ///< A number, or one for each axis.
   std::string within;
 };
 
@@ -23,12 +23,25 @@ Symbols group_loops(const Kernel& kernel, const Statement& statement) {
   return loops;
 }
 
+/// The extents of the copy.
+Shape lengths_of(const Kernel& kernel, const Variable& array, const Value& capacity) {
+  Shape lengths = std::holds_alternative<Value::List>(capacity.data)
+                      ? Convert<Shape>::from(capacity)
+                      : Shape{Convert<std::int64_t>::from(capacity)};
+  if (lengths.empty() || lengths.size() != array.axes.size() || std::ranges::min(lengths) < 1 ||
+      std::ranges::any_of(array.axes, &Expr::null, &Axis::extent)) {
+    refuse(kernel, fmt::format("'{}' needs axes of known length, and a positive capacity for each",
+                               array.name));
+  }
+  for (std::size_t axis = 0; axis < lengths.size(); ++axis) {
+    lengths[axis] =
+        std::min(lengths[axis], constant_index(array.axes[axis].extent).value_or(lengths[axis]));
+  }
+  return lengths;
+}
+
 std::vector<const Statement*> updates_of(const Kernel& kernel, const Arguments& arguments) {
   const Variable& array = kernel.variable(arguments.array);
-  if (array.axes.size() != 1 || array.axes[0].extent.null() || arguments.capacity < 1) {
-    refuse(kernel,
-           fmt::format("'{}' needs one axis of known length, and a positive capacity", array.name));
-  }
   const Selection selection(kernel, arguments.within);
   std::vector<const Statement*> updates = kernel.users_of(array.name);
   std::erase_if(updates, [&](const Statement* user) { return !selection.has(*user); });
@@ -51,31 +64,35 @@ Kernel privatize(const Kernel& input, const Arguments& arguments) {
   const Kernel kernel = expand_subst(input);
   const std::vector<const Statement*> updates = updates_of(kernel, arguments);
   const Variable& array = kernel.variable(arguments.array);
-  const Expr& extent = array.axes[0].extent;
-  const std::int64_t length =
-      std::min(arguments.capacity, constant_index(extent).value_or(arguments.capacity));
-  const bool holds_all = constant_index(extent) == length;
+  const Shape lengths = lengths_of(kernel, array, arguments.capacity);
+  const bool holds_all = std::ranges::equal(array.axes, lengths, [](const Axis& axis, auto length) {
+    return constant_index(axis.extent) == length;
+  });
 
   KernelEditor editor(kernel);
   const Symbol copy = editor.fresh_name(array.name.str() + "_copy");
   editor.set(Variable{.name = copy,
                       .kind = VariableKind::temporary,
                       .dtype = array.dtype,
-                      .axes = axes_of({length}),
+                      .axes = axes_of(Exprs(lengths.begin(), lengths.end())),
                       .for_atomic = true,
                       .address_space = AddressSpace::local,
                       .is_accumulator = true});
   const auto over_elements = [&](const char* purpose) {
-    const Symbol iname = editor.fresh_name(fmt::format("{}_{}", array.name, purpose));
-    editor.add_domain({{iname}, {variable(iname) >= 0, variable(iname) < length}});
-    editor.set(Loop{.name = iname, .tag = {TagKind::local_auto}, .cause = current_step()});
-    Statement statement{.id = editor.fresh_id(iname.str()),
-                        .targets = {subscript(copy, {variable(iname)})},
+    Statement statement{.id = editor.fresh_id(fmt::format("{}_{}", array.name, purpose)),
                         .value = 0,
                         .within = group_loops(kernel, *updates[0]),
                         .derived = true,
                         .line = updates[0]->line};
-    statement.within.push_back(iname);
+    Exprs indices;
+    for (const std::int64_t length : lengths) {
+      const Symbol iname = editor.fresh_name(fmt::format("{}_{}", array.name, purpose));
+      editor.add_domain({{iname}, {variable(iname) >= 0, variable(iname) < length}});
+      editor.set(Loop{.name = iname, .tag = {TagKind::local_auto}, .cause = current_step()});
+      statement.within.push_back(iname);
+      indices.push_back(variable(iname));
+    }
+    statement.targets = {subscript(copy, indices)};
     return statement;
   };
   Statement clear = over_elements("clear");
@@ -83,24 +100,36 @@ Kernel privatize(const Kernel& input, const Arguments& arguments) {
   const Expr counted = merge.targets[0];
   merge.targets = {with_name(counted, array.name)};
   merge.value = merge.targets[0] + counted;
-  merge.predicates = {counted.operand(0) < extent, not_equal(counted, 0)};
+  for (std::size_t axis = 0; axis < lengths.size(); ++axis) {
+    merge.predicates.push_back(counted.operand(axis) < array.axes[axis].extent);
+  }
+  merge.predicates.push_back(not_equal(counted, 0));
   merge.atomic = true;
 
   for (const Statement* update : updates) {
     const Expr& element = update->targets[0];
-    const Expr slot = variable(editor.fresh_name(array.name.str() + "_slot"));
-    editor.set(Variable{.name = slot->name, .kind = VariableKind::temporary});
-    Statement place = *update;
-    place.id = editor.fresh_id(slot->name.str());
-    place.targets = {slot};
-    place.value = element.operand(0);
-    place.atomic = false;
     Statement local = *update;
-    local.targets = {subscript(copy, {slot})};
+    Exprs slots;
+    Exprs bounds;
+    Symbols places;
+    for (std::size_t axis = 0; axis < lengths.size(); ++axis) {
+      const Expr slot = variable(editor.fresh_name(array.name.str() + "_slot"));
+      editor.set(Variable{.name = slot->name, .kind = VariableKind::temporary});
+      Statement place = *update;
+      place.id = editor.fresh_id(slot->name.str());
+      place.targets = {slot};
+      place.value = element.operand(axis);
+      place.atomic = false;
+      places.push_back(place.id);
+      editor.insert_before(update->id, std::move(place));
+      slots.push_back(slot);
+      append(bounds, {slot >= 0, slot < minimum(array.axes[axis].extent, lengths[axis])});
+    }
+    local.targets = {subscript(copy, slots)};
     local.value = map_operands(
         local.value, [&](const Expr& term) { return term == element ? local.targets[0] : term; });
-    append(local.depends_on, {clear.id, place.id});
-    editor.insert_before(update->id, std::move(place));
+    local.depends_on.push_back(clear.id);
+    append(local.depends_on, places);
     merge.depends_on.push_back(local.id);
     for (const Symbol id : update->depends_on) {
       if (kernel.statement(id).kind == StatementKind::global_barrier) {
@@ -108,11 +137,11 @@ Kernel privatize(const Kernel& input, const Arguments& arguments) {
       }
     }
     if (!holds_all) {
-      const Expr fits = slot >= 0 && slot < minimum(extent, length);
+      const Expr fits = all_of(bounds);
       Statement rest = *update;
       rest.id = editor.fresh_id(update->id.str() + "_rest");
       rest.predicates.push_back(!fits);
-      rest.depends_on.push_back(local.depends_on.back());
+      append(rest.depends_on, places);
       local.predicates.push_back(fits);
       merge.depends_on.push_back(rest.id);
       editor.insert_before(update->id, std::move(rest));
@@ -156,7 +185,12 @@ bool is_atomic_sum(const Statement& statement) {
 
 Kernel privatize_atomics(const Kernel& kernel, Symbol array, std::int64_t capacity,
                          const std::string& within) {
-  return definition(kernel, {array, capacity, within});
+  return definition(kernel, {array, {capacity}, within});
+}
+
+Kernel privatize_atomics(const Kernel& kernel, Symbol array, const Shape& capacity,
+                         const std::string& within) {
+  return definition(kernel, {array, Convert<Shape>::to(capacity), within});
 }
 
 }  // namespace treadle

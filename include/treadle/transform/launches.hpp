@@ -38,7 +38,7 @@ namespace treadle {
 [[nodiscard]] Kernel transpose_input(const Kernel& kernel, Symbol array, int axis,
                                      const std::string& within = {});
 
-/// Makes each group add to a local copy of a one-dimensional array, and the copy to the array:
+/// Makes each group add to a local copy of an array, and the copy to the array:
 ///
 ///   h[f(i)] = h[f(i)] + w  {atomic}  =>  copy[:] = 0
 ///                                        for i: copy[f(i)] = copy[f(i)] + w  {atomic}
@@ -48,6 +48,10 @@ namespace treadle {
 /// are atomic sums into the array, inside the same group loops.
 [[nodiscard]] Kernel privatize_atomics(const Kernel& kernel, Symbol array,
                                        std::int64_t capacity = 4096,
+                                       const std::string& within = {});
+
+/// With a capacity for each axis.
+[[nodiscard]] Kernel privatize_atomics(const Kernel& kernel, Symbol array, const Shape& capacity,
                                        const std::string& within = {});
 
 /// Whether a statement is `a[...] = a[...] + e  {atomic}`, where `e` does not read `a`.

@@ -33,6 +33,13 @@ void arrange_warps(Work& work, std::size_t column_axis, std::size_t row_axis);
 /// and stores of up to 16 bytes, all loads first.
 void widen_accesses(Work& work);
 
+/// Where branches or stores would make the loads of an unrolled nest wait for each other, makes
+/// them all first. If its iterations read the same elements, it also gets a version with no guards.
+///
+///   for k: if k < n: y[k] = 1/x[k]  =>  for k: t[k] = x[k] if k < n else 0
+///                                       for k: if k < n: y[k] = 1/t[k]
+void advance_loads(Work& work);
+
 /// Permutes the 16-byte pieces of each line of a swizzled local array by the line's number.
 void swizzle_local_arrays(Work& work);
 

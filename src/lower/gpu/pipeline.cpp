@@ -39,6 +39,9 @@ void optimize(Work& work) {
   if (work.target().is_gpu) {
     widen_accesses(work);
   }
+  if (work.target().is_gpu && !has_products && !has_fills) {
+    advance_loads(work);
+  }
   swizzle_local_arrays(work);
   if (has_fills) {
     rotate_buffers(work);

@@ -65,6 +65,7 @@ std::int64_t bytes_of(const Storage& array) {
 }
 
 /// Left to itself, the compiler saves registers by making a batch of gathers one after the other.
+/// A loop over batches is one with a hint on how far to unroll it.
 std::int64_t groups_for_gathers(const lowered::Launch& launch) {
   constexpr std::int64_t other_registers = 20;
   constexpr std::int64_t items_of_a_core = 2048;
@@ -77,7 +78,7 @@ std::int64_t groups_for_gathers(const lowered::Launch& launch) {
   std::int64_t most_bytes = 0;
   lowered::visit(launch.body, [&](const Node& node) {
     const auto* loop = as<lowered::For>(node);
-    if (loop == nullptr) {
+    if (loop == nullptr || loop->tag.kind != TagKind::unroll_hint) {
       return;
     }
     std::int64_t bytes = 0;

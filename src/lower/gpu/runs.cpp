@@ -67,6 +67,26 @@ std::int64_t known_factor(const Linear::Term& term) {
   return factor;
 }
 
+std::optional<Exprs> throughout(const Work& work, const For& loop, const Exprs& conditions) {
+  Exprs at_ends;
+  for (const Expr& part : conditions) {
+    const bool is_upper = part.is(Op::less) || part.is(Op::less_equal);
+    std::optional<std::int64_t> stride = 0;
+    if (mentions(part, loop.iname)) {
+      const bool is_inequality = is_upper || part.is(Op::greater) || part.is(Op::greater_equal);
+      stride = is_inequality && part.operand(0)->type.is_signed()
+                   ? stride_along(part.operand(0) - part.operand(1), loop.iname)
+                   : std::nullopt;
+    }
+    if (!stride) {
+      return {};
+    }
+    const std::int64_t end = (*stride > 0) == is_upper ? loop.end->integer - 1 : 0;
+    add_conditions(at_ends, {substitute(part, loop.iname, work.index(end))});
+  }
+  return at_ends;
+}
+
 void add_conditions(Exprs& conditions, const Exprs& more) {
   for (const Expr& condition : more) {
     if (std::ranges::count(conditions, condition) == 0) {

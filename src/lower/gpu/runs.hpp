@@ -28,6 +28,10 @@ struct Run {
 /// A constant that divides the term whatever its variables are.
 [[nodiscard]] std::int64_t known_factor(const Linear::Term& term);
 
+/// What makes `conditions` hold in every iteration. An inequality does if it holds at one end.
+[[nodiscard]] std::optional<Exprs> throughout(const Work& work, const For& loop,
+                                              const Exprs& conditions);
+
 /// Appends those of `more` that `conditions` lacks.
 void add_conditions(Exprs& conditions, const Exprs& more);
 

@@ -64,27 +64,6 @@ Unguarded take_apart(const For& loop) {
   }
 }
 
-/// What makes `conditions` hold in every iteration. An inequality does if it holds at one end.
-std::optional<Exprs> throughout(const Work& work, const For& loop, const Exprs& conditions) {
-  Exprs at_ends;
-  for (const Expr& part : conditions) {
-    const bool is_upper = part.is(Op::less) || part.is(Op::less_equal);
-    std::optional<std::int64_t> stride = 0;
-    if (mentions(part, loop.iname)) {
-      const bool is_inequality = is_upper || part.is(Op::greater) || part.is(Op::greater_equal);
-      stride = is_inequality && part.operand(0)->type.is_signed()
-                   ? stride_along(part.operand(0) - part.operand(1), loop.iname)
-                   : std::nullopt;
-    }
-    if (!stride) {
-      return {};
-    }
-    const std::int64_t end = (*stride > 0) == is_upper ? loop.end->integer - 1 : 0;
-    add_conditions(at_ends, {substitute(part, loop.iname, work.index(end))});
-  }
-  return at_ends;
-}
-
 class Widener {
  public:
   Widener(Work& work, const For& loop) : work_(work), loop_(loop), count_(loop.end->integer) {}
@@ -241,12 +220,31 @@ std::optional<Versions> versions_of(Work& work, const Node& node) {
                   true};
 }
 
+/// Loops that follow each other under the same conditions share a branch, and so their loads.
 void widen_in(Work& work, Block& block) {
   Block result;
+  Exprs open;  // The conditions of the last branch, while only assignments follow it.
+  std::size_t last = 0;
   for (Node& node : block) {
-    if (const auto versions = versions_of(work, node)) {
+    const auto versions = versions_of(work, node);
+    if (versions && !open.empty() && versions->conditions == open) {
+      Block between(result.begin() + static_cast<std::ptrdiff_t>(last) + 1, result.end());
+      result.erase(result.end() - std::ssize(between), result.end());
+      If& branch = *as<If>(result.back());
+      append(branch.then_body, between);
+      append(branch.then_body, versions->fast);
+      append(branch.else_body, std::move(between));
+      append(branch.else_body, versions->general);
+    } else if (versions) {
       append(result, versions->joined());
+      const auto is_invariant = [&](const Expr& each) {
+        return is(each, Intrinsic::is_aligned) || work.is_invariant(each);
+      };
+      open =
+          std::ranges::all_of(versions->conditions, is_invariant) ? versions->conditions : Exprs{};
+      last = result.size() - 1;
     } else {
+      open.resize(as<Assign>(node) != nullptr ? open.size() : 0);
       for_each_body(node, [&](Block& body) { widen_in(work, body); });
       result.push_back(std::move(node));
     }

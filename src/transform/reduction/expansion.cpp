@@ -28,6 +28,14 @@ Level level_of(const Kernel& kernel, Symbol iname) {
   return tag.is_lane() ? Level::lane : Level::sequence;
 }
 
+Items most_items(const Kernel& kernel, const Symbols& inames) {
+  Items most;
+  for (const Symbol iname : inames) {
+    most = std::ranges::max(most, items_of(kernel, iname), {}, &Items::count);
+  }
+  return most;
+}
+
 bool has_reduction(const Expr& expr) {
   return any_node(expr, [](const Expr& node) { return node.is(Op::reduce); });
 }
@@ -194,8 +202,7 @@ Values Expansion::reduce(const Reduction& reduction, const Site& site) {
                         }};
   switch (outermost) {
     case Level::group:
-      return reduce_across_groups(*this, outer, site,
-                                  rest == inames.end() ? Items{} : items_of(present, *rest));
+      return reduce_across_groups(*this, outer, site, most_items(present, inner.inames));
     case Level::item:
       return reduce_across_items(*this, outer, site);
     case Level::lane:

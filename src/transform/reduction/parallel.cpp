@@ -63,8 +63,12 @@ Values combine_slots(Expansion& expansion, const Operation& operation, const Val
 /// Whether the iterations of a loop around a reduction must each finish before the next starts.
 bool runs_on_host(const Kernel& kernel, Symbol iname) {
   const Loop* loop = kernel.find_loop(iname);
+  const auto ends_launch = [](const Statement* user) {
+    return user->kind == StatementKind::global_barrier;
+  };
   return loop != nullptr && !loop->tag.is_hardware() && !loop->tag.is_lane() &&
-         carried_dependence(kernel, iname).has_value();
+         (std::ranges::any_of(kernel.users_of(iname), ends_launch) ||
+          carried_dependence(kernel, iname).has_value());
 }
 
 }  // namespace

@@ -1,10 +1,12 @@
 #include "transform/reduction/scan.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <string_view>
 #include <utility>
 
 #include "support/format.hpp"
+#include "transform/editing.hpp"
 #include "treadle/analysis/integers.hpp"
 #include "treadle/analysis/iteration.hpp"
 #include "treadle/ir/linear.hpp"
@@ -104,7 +106,7 @@ class Scanner {
   Values run(Site site) {
     const bool across_items = kernel_.loop(inner_).tag.is_hardware();
     if (across_items && scan_.sweep.size() == 1) {
-      const Values scratch = fill_scratch(site);
+      const Values scratch = scan_items(site);
       return prefix_at(scratch, slot_, site);
     }
     const Values carry = initial_carry(site);
@@ -117,8 +119,11 @@ class Scanner {
                                expansion_.elements_of(gain.operands, operation_, inside), inside);
     }
     // Every work item keeps the state of the blocks before the present one.
+    if (const Symbol turn = scan_.sweep.end()[-2]; kernel_.loop(turn).tag.kind == TagKind::unroll) {
+      return scan_tile(turn, carry, site);
+    }
     const Site block = outside(site, {inner_});
-    const Values scratch = fill_scratch(site);
+    const Values scratch = scan_items(site);
     const Values before =
         expansion_.assign(expansion_.add_storage(operation_, "before", AddressSpace::private_),
                           carry, block, "carry");
@@ -206,10 +211,87 @@ class Scanner {
         start, around, "init");
   }
 
-  /// Local arrays in which each slot covers the `covered_` elements that end at it. Each stage
+  /// The state of what the sweep gains where `loops` have the values of `position`, if they do.
+  Values gained_if_reached(const Symbols& loops, const Exprs& position, const Site& stage) {
+    Substitution values;
+    for (std::size_t k = 0; k < loops.size(); ++k) {
+      values[loops[k]] = position[k] + extent_of(kernel_, loops[k]).first;
+    }
+    Exprs reached = constraints_on(kernel_, outside(stage, free_names(all_of(position))), loops);
+    for (Expr& constraint : reached) {
+      constraint = substitute(constraint, values);
+    }
+    return gained(values, stage, reached);
+  }
+
+  /// With one element for each work item.
+  Values scan_items(const Site& site) {
+    return fill_scratch(outside(site, {inner_}), [&](const Expr& item, const Site& stage) {
+      return gained_if_reached({inner_}, {item}, stage);
+    });
+  }
+
+  /// The work items bring in a tile in several turns. Each then takes a run of neighbours from
+  /// local memory, so that they exchange only the totals of their runs.
+  Values scan_tile(Symbol turn, const Values& carry, const Site& site) {
+    const Site block = outside(site, {turn, inner_});
+    Slots own;
+    own.add_fixed(kernel_, turn);
+    own.add_fixed(kernel_, inner_);
+    const std::int64_t run = own.extents[0]->integer;
+    count_ = own.extents[1]->integer;
+    Slots slots = Slots::of_group(kernel_, block);
+    slots.extents.emplace_back(run * count_);
+    slots.indices.push_back(simplify_index(count_ * own.indices[0] + own.indices[1]));
+    const Exprs tile = expansion_.add_storage(operation_, "tile_" + inner_.str(),
+                                              AddressSpace::local, slots.extents, slots.indices);
+    const auto add_turns = [&] {
+      return variable(expansion_.add_loop(turn.str() + "_turn", {TagKind::unroll}, run));
+    };
+
+    Expr step = add_turns();
+    Expr item = variable(add_items());
+    Site stage = block.inside({step->name, item->name});
+    const Values filled =
+        expansion_.assign(at_slot(tile, count_ * step + item),
+                          gained_if_reached({turn, inner_}, {step, item}, stage), stage, "store");
+
+    const Values earlier = fill_scratch(block, [&](const Expr& next, const Site& inside) {
+      const Expr term = add_turns();
+      const auto elements = [&](const Site&) {
+        return Values{where(next >= 1, at_slot(tile, run * (next - 1) + term), operation_),
+                      filled.after};
+      };
+      return expansion_.reduce({operation_, {term->name}, elements}, inside);
+    });
+
+    item = variable(add_items());
+    stage = block.inside({item->name});
+    Values start = prefix_at(earlier, item, stage);
+    append(start.after, carry.after);
+    Values running = expansion_.assign(
+        expansion_.add_storage(operation_, "running", AddressSpace::private_),
+        combine_all(expansion_, operation_, {carry.parts, start.parts}, start.after, stage), stage,
+        "start");
+    step = add_turns();
+    stage = stage.inside({step->name});
+    const Exprs place = at_slot(tile, run * item + step);
+    running = expansion_.update(operation_, running, {place, running.after}, stage);
+    const Symbols scanned = expansion_.assign(place, running, stage, "scan").after;
+    return {
+        tile,
+        expansion_.assign(carry.parts, {at_slot(tile, run * count_ - 1), scanned}, block, "carry")
+            .after};
+  }
+
+  Symbol add_items() {
+    return expansion_.add_loop(inner_.str() + "_stage", kernel_.loop(inner_).tag, count_);
+  }
+
+  /// Local arrays in which each slot covers the `covered_` work items that end at it. Each stage
   /// extends that by the factor `radix`, between two arrays in turn.
-  Values fill_scratch(const Site& site) {
-    const Site around = outside(site, {inner_});
+  Values fill_scratch(const Site& around,
+                      const std::function<Values(const Expr&, const Site&)>& state_of_item) {
     Slots slots = Slots::of_group(kernel_, around);
     slots.add_fixed(kernel_, inner_);
     count_ = slots.extents.back()->integer;
@@ -218,19 +300,12 @@ class Scanner {
       return expansion_.add_storage(operation_, "scan_" + inner_.str(), AddressSpace::local,
                                     slots.extents, slots.indices);
     };
-    const auto add_items = [&] {
-      return expansion_.add_loop(inner_.str() + "_stage", kernel_.loop(inner_).tag, count_);
-    };
 
     Symbol item = add_items();
-    const Substitution position{{inner_, variable(item) + extent_of(kernel_, inner_).first}};
-    Exprs reached = constraints_on(kernel_, around, {inner_});
-    for (Expr& constraint : reached) {
-      constraint = substitute(constraint, position);
-    }
     Site stage = around.inside({item});
-    Values source = expansion_.assign(at_slot(add_scratch(), variable(item)),
-                                      gained(position, stage, reached), stage, "store");
+    const Values states = state_of_item(variable(item), stage);
+    Values source =
+        expansion_.assign(at_slot(add_scratch(), variable(item)), states, stage, "store");
     for (Exprs spare; covered_ * radix < count_; covered_ *= radix) {
       item = add_items();
       stage = around.inside({item});
