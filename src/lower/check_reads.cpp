@@ -11,6 +11,40 @@
 namespace treadle::lowering {
 namespace {
 
+/// Tells whether a write reaches every element of its array. Generated kernels repeat a few
+/// patterns under many names, so each is decided once.
+class WholeFills {
+ public:
+  bool includes(const Kernel& kernel, const Site& write) {
+    const std::vector<Axis>& axes = kernel.variable(write.expr->name).axes;
+    if (!write.expr.is(Op::subscript) || !write.guards.empty()) {
+      return false;
+    }
+    Substitution renamed;
+    Symbols loops;
+    for (const Symbol iname : write.nest->inames) {
+      renamed[iname] = variable(loops.emplace_back(fmt::format("loop.{}", loops.size())));
+    }
+    Exprs reached = write.nest->constraints;
+    Exprs inside;
+    for (std::size_t k = 0; k < axes.size(); ++k) {
+      const Expr place = variable(fmt::format("place.{}", k));
+      reached.push_back(equal(place, write.expr.operand(k)));
+      inside.push_back(place >= 0 && place < axes[k].extent);
+    }
+    const Expr pattern = substitute(all_of(reached), renamed);
+    const auto [entry, is_new] = known_.emplace(pattern && all_of(inside), false);
+    if (is_new && is_static(kernel, all_of(write.expr->operands))) {
+      const auto conditions = eliminate_exists({pattern}, loops);
+      entry->second = conditions && implies(inside, all_of(*conditions));
+    }
+    return entry->second;
+  }
+
+ private:
+  std::unordered_map<Expr, bool> known_;
+};
+
 void check_read(Plan& plan, const Site& read, const std::vector<const Site*>& writes) {
   std::vector<OrderedWrite> ordered;
   for (const Site* write : writes) {
@@ -26,7 +60,8 @@ void check_read(Plan& plan, const Site& read, const std::vector<const Site*>& wr
   const Exprs runs = project_out(read.nest->constraints, read.nest->inames);
   for (const Exprs& sizes : unwritten_cases(plan.survey, read, ordered)) {
     if (!implies(runs, all_of(sizes))) {
-      plan.requirements.push_back({!all_of(sizes), fmt::format("{} when {}", fault, all_of(sizes))});
+      plan.requirements.push_back(
+          {!all_of(sizes), fmt::format("{} when {}", fault, all_of(sizes))});
       continue;
     }
     throw Error({.code = ErrorCode::uninitialized,
@@ -40,6 +75,7 @@ void check_read(Plan& plan, const Site& read, const std::vector<const Site*>& wr
 }  // namespace
 
 void check_reads(Plan& plan) {
+  WholeFills whole_fills;
   for (const Variable* temporary : plan.kernel().variables()) {
     if (!plan.homes.contains(temporary->name) || temporary->initializer ||
         temporary->is_accumulator || !temporary->base_storage.empty()) {
@@ -52,8 +88,14 @@ void check_reads(Plan& plan) {
     if (std::ranges::any_of(sites, [&](auto& site) { return site.is_write && is_derived(site); })) {
       continue;
     }
+    const bool is_filled = whole_fills.includes(plan.kernel(), *writes.front());
+    const auto follows_fill = [&](const Site& read) {
+      return is_filled && shared_loops(*read.nest, *writes.front()->nest).empty() &&
+             plan.survey.graph().depends(read.statement, writes.front()->statement);
+    };
     for (const Site& read : sites) {
-      if (!read.is_write && !is_derived(read) && !covering_loops(plan.survey, read, writes)) {
+      if (!read.is_write && !is_derived(read) && !follows_fill(read) &&
+          !covering_loops(plan.survey, read, writes)) {
         check_read(plan, read, writes);
       }
     }

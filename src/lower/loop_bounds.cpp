@@ -155,11 +155,15 @@ Expr TreeBuilder::hoisted_checks(const Scope& scope, const Expr& first, const Ex
         fault = conditions.empty() ? expressions_.add_fault(access.expr) : fault;
         conditions.push_back(at(slope > 0 ? first : last) >= 0 &&
                              at(slope > 0 ? last : first) < limit);
+        if (!subscript.is(Op::variable)) {  // Either end may have wrapped around.
+          conditions.push_back(at(slope > 0 ? first : last) <= at(slope > 0 ? last : first));
+        }
         expressions_.assume(subscript >= 0 && subscript < limit);
       }
     }
   }
-  return conditions.empty() ? Expr() : first > last || all_of(conditions);
+  // Whether the loop is empty is hard to predict, so that is asked last.
+  return conditions.empty() ? Expr() : all_of(conditions) || first > last;
 }
 
 void TreeBuilder::add_range(Block& block, const Scope& scope, Tag tag, const Expr& first,

@@ -27,8 +27,8 @@ Expr reach_of(Variable array) {
   return array.offset.null() ? span_of(array) : span_of(array) + array.offset;
 }
 
-/// Bounds, in terms of sizes, on the arithmetic that statements do on loops and sizes alone, such as
-/// `n*n` or `i*(i + 1)//2`. It is exact, and so needs 64 bits where it outgrows 32.
+/// Bounds, in terms of sizes, on the arithmetic that statements do on loops and sizes alone, such
+/// as `n*n` or `i*(i + 1)//2`. It is exact, and so needs 64 bits where it outgrows 32.
 class IndexBounds {
  public:
   explicit IndexBounds(Plan& plan) : plan_(plan), kernel_(plan.kernel()) {
@@ -44,29 +44,35 @@ class IndexBounds {
   void search(const Expr& expr, bool is_bounded) {
     const bool grows = expr.is(Op::multiply) || expr.is(Op::shift_left) || expr.is(Op::power);
     const bool adds = expr.is(Op::add) || expr.is(Op::subtract);
-    if (!is_bounded && (grows || adds) && is_on_indices(expr)) {
-      if (const Expr bound = magnitude(expr); !bound.null()) {
-        found.push_back(simplify_index(bound));
-      }
+    const bool is_examined = !is_bounded && (grows || adds) && is_on_indices(expr);
+    const Expr bound = is_examined ? magnitude(expr) : Expr();
+    if (!bound.null()) {
+      found.push_back(simplify_index(bound));
     }
+    // The bound on a sum or a product holds for its parts too.
+    const bool covers_parts = (is_bounded || !bound.null()) && (adds || expr.is(Op::multiply));
     for (const Expr& operand : expr->operands) {
-      search(operand, is_access(expr) || (is_bounded && (adds || expr.is(Op::multiply))));
+      search(operand, is_access(expr) || covers_parts);
     }
   }
 
   [[nodiscard]] bool is_on_indices(const Expr& expr) const {
-    const auto is_data = [&](const Expr& node) {
-      return is_access(node) && kernel_.find_loop(node->name) == nullptr &&
-             Typer(kernel_, Typer::Unknowns::refuse)(variable(node->name)).weakness !=
-                 Weakness::index;
+    const auto is_index = [&](const Expr& part) {
+      return Typer(kernel_, Typer::Unknowns::refuse)(part).weakness == Weakness::index;
     };
-    return !any_node(expr, [](const Expr& node) { return node.is(Op::subscript) || node.is(Op::flat) || node.is(Op::reduce); }) &&
-           !any_node(expr, is_data) &&
-           Typer(kernel_, Typer::Unknowns::refuse)(expr).weakness == Weakness::index;
+    const auto is_data = [&](const Expr& node) {
+      return node.is(Op::variable) ? kernel_.find_loop(node->name) == nullptr && !is_index(node)
+                                   : is_access(node) || node.is(Op::reduce) || node.is(Op::real);
+    };
+    return !any_node(expr, is_data) && (is_static(kernel_, expr) || is_index(expr));
   }
 
   static Expr product(const Expr& a, const Expr& b) {
-    return simplify_index(minimum(a, most_narrow + 1) * minimum(b, most_narrow + 1));
+    const auto capped = [](const Expr& factor) {
+      return factor.is(Op::integer) ? Expr(std::min(factor->integer, most_narrow + 1))
+                                    : minimum(factor, most_narrow + 1);
+    };
+    return capped(a) * capped(b);
   }
 
   /// Null for a loop with bounds from data.
