@@ -268,6 +268,13 @@ Kernel split_array_axis(const Kernel& kernel, const Names& array_names, int axis
                           {.arrays = array_names, .axis = axis_nr, .count = count, .order = order});
 }
 
+Kernel split_array_dim(const Kernel& kernel, Symbol array, int axis, std::int64_t count,
+                       const std::string& order) {
+  Arguments arguments{.count = count};
+  arguments.arrays_and_axes = {Value::List{{array.str()}, {std::int64_t{axis}}, {order}}};
+  return old_split_definition(kernel, arguments);
+}
+
 Kernel add_padding(const Kernel& kernel, Symbol variable, int axis, std::int64_t align_bytes) {
   return padding_definition(kernel, {.arrays = {variable}, .axis = axis, .count = align_bytes});
 }

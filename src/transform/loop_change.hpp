@@ -34,6 +34,10 @@ void expect_affine(const Kernel& kernel, const Symbols& inames);
 [[nodiscard]] Symbol new_loop_name(const Kernel& kernel, KernelEditor& editor, Symbol given,
                                    std::string_view fallback);
 
+/// Renames the former loops whose names `change` gives to new ones, in the kernel and in `change`.
+/// Cost: linear in the kernel for each.
+[[nodiscard]] Kernel with_names_freed(Kernel kernel, LoopChange& change);
+
 /// A loop that takes the place of `old` in the nest, or of its part number `part`.
 [[nodiscard]] Loop successor(const Loop& old, Symbol name, Tag tag, std::optional<int> part = {});
 

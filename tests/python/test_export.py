@@ -167,14 +167,16 @@ def test_fortran_example(tmp_path, prefix):
 
 
 def test_find_package(tmp_path, prefix):
+    tutorial = (EXAMPLES.parent / "docs" / "tutorial.md").read_text()
+    (tmp_path / "solver.cpp").write_text(tutorial.split("```cpp")[1].split("```")[0])
     (tmp_path / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.22)\n"
         "project(solver LANGUAGES CXX)\n"
         "find_package(treadle 0.1 REQUIRED)\n"
-        f'add_executable(solver "{EXAMPLES}/global_barrier.cpp")\n'
+        "add_executable(solver solver.cpp)\n"
         "target_link_libraries(solver PRIVATE treadle::treadle)\n"
     )
     build_project(tmp_path, tmp_path / "build", prefix)
-    assert run(tmp_path / "build" / "solver", "cpu").count("correct") == 2
+    assert run(tmp_path / "build" / "solver") == "2\n"
     headers = "".join(path.read_text() for path in (prefix / "include").rglob("*.hpp"))
     assert "<fmt/" not in headers and "<isl/" not in headers

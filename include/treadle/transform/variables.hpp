@@ -21,6 +21,12 @@ namespace treadle {
 [[nodiscard]] Kernel split_array_axis(const Kernel& kernel, const Names& array_names, int axis_nr,
                                       std::int64_t count, const std::string& order = "C");
 
+/// `split_array_axis` that also splits the loops that subscript the axis:
+///
+///   a[i]  =>  a[i_outer, i_inner]
+[[nodiscard]] Kernel split_array_dim(const Kernel& kernel, Symbol array, int axis,
+                                     std::int64_t count, const std::string& order = "C");
+
 /// Rounds the stride of an axis up to a multiple of `align_bytes`. The type must be known.
 [[nodiscard]] Kernel add_padding(const Kernel& kernel, Symbol variable, int axis,
                                  std::int64_t align_bytes);
