@@ -56,8 +56,8 @@ void rotate_buffers(Work& work);
 ///   t[j] = a[i] if i < n else 0  =>  t[j] = load_if(a[i], i < n)
 void unguard_loads(Work& work);
 
-/// Puts barriers between branches of single work items, and before each jump of the whole group.
-/// PoCL 3.1 and 7.1 run the wrong stores where clang has merged two such branches or jumps.
+/// Puts a barrier between branches that follow one another between two barriers. Without it, PoCL
+/// 3.1 and 7.1 can drop a store of the first when the two test one condition.
 void separate_branches(Work& work);
 
 }  // namespace treadle::gpu

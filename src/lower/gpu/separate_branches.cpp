@@ -1,43 +1,37 @@
 #include <vector>
 
-#include <algorithm>
-
 #include "lower/gpu/passes.hpp"
 
 namespace treadle::gpu {
 namespace {
 
 /// Returns whether the block holds a barrier. All work items reach such a block together.
-bool separate(lowered::Block& block, bool is_inner) {
-  std::vector<bool> has_barrier;
+bool separate(lowered::Block& block) {
+  lowered::Block result;
+  bool has_barrier = false;
+  std::vector<bool> diverges;
   for (lowered::Node& node : block) {
-    bool has_one = std::holds_alternative<lowered::Barrier>(node);
+    bool is_uniform = std::holds_alternative<lowered::Barrier>(node);
     if (auto* loop = std::get_if<lowered::For>(&node)) {
-      has_one = separate(loop->body, true);
+      is_uniform = separate(loop->body);
     } else if (auto* branch = std::get_if<lowered::If>(&node)) {
-      has_one = separate(branch->then_body, true);
-      has_one = separate(branch->else_body, true) || has_one;
+      is_uniform = separate(branch->then_body);
+      is_uniform = separate(branch->else_body) || is_uniform;
     }
-    has_barrier.push_back(has_one);
+    has_barrier = has_barrier || is_uniform;
+    diverges.push_back(!is_uniform && std::holds_alternative<lowered::If>(node));
   }
-  if (std::ranges::count(has_barrier, true) == 0) {
+  if (!has_barrier) {
     return false;
   }
-  lowered::Block result;
-  bool has_branched = false;  // Since the last barrier.
+  bool follows_a_branch = false;
   for (std::size_t k = 0; k < block.size(); ++k) {
-    const bool is_if = std::holds_alternative<lowered::If>(block[k]);
-    const bool branches = is_if || std::holds_alternative<lowered::For>(block[k]);
-    const bool follows_a_barrier =
-        !result.empty() && std::holds_alternative<lowered::Barrier>(result.back());
-    if (has_barrier[k] ? branches && !follows_a_barrier : is_if && has_branched) {
+    if (diverges[k] && follows_a_branch) {
       result.emplace_back(lowered::Barrier{});
     }
-    has_branched = !has_barrier[k] && (branches || has_branched);
+    follows_a_branch =
+        diverges[k] || (follows_a_branch && !std::holds_alternative<lowered::Barrier>(block[k]));
     result.push_back(std::move(block[k]));
-  }
-  if (has_branched && is_inner) {
-    result.emplace_back(lowered::Barrier{});
   }
   block = std::move(result);
   return true;
@@ -45,6 +39,6 @@ bool separate(lowered::Block& block, bool is_inner) {
 
 }  // namespace
 
-void separate_branches(Work& work) { separate(work.body(), false); }
+void separate_branches(Work& work) { separate(work.body()); }
 
 }  // namespace treadle::gpu
