@@ -411,9 +411,26 @@ std::optional<Code> real_operation(Printer& printer, const Expr& expr) {
   return library_call(printer, expr, function);
 }
 
+/// A subscript that wraps mostly lies in its first period, and a branch is cheaper than a division.
+std::optional<Code> division_by_a_size(Printer& printer, const Expr& expr) {
+  const bool gives_rest = expr.is(Op::modulo) || expr.is(Op::remainder);
+  if ((!gives_rest && !expr.is(Op::floor_divide)) || expr->type != int64 ||
+      is_literal(expr.operand(1)) || expr.operand(0)->type != int64 ||
+      expr.operand(1)->type != int64 || expr.operand(1) == verbatim("b", int64)) {
+    return std::nullopt;
+  }
+  const Expr plain = with_operands(expr, {verbatim("a", int64), verbatim("b", int64)});
+  return call_helper(printer, fmt::format("usual_{}", name_of(expr->op)), expr, int64,
+                     fmt::format("return __builtin_expect(0 <= a && a < b, 1) ? {} : {};",
+                                 gives_rest ? "a" : "0", printer.text(plain)));
+}
+
 }  // namespace
 
 std::optional<Code> cpu_arithmetic(Printer& printer, const Expr& expr) {
+  if (auto code = division_by_a_size(printer, expr)) {
+    return code;
+  }
   if (is_comparison(expr->op) && !expr->type.is_bool() && expr.operand(0)->type.is_vector()) {
     return comparison(printer, expr);
   }

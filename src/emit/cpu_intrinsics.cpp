@@ -50,7 +50,7 @@ class Intrinsics {
         }
         return masked_store();
       case Intrinsic::stream:
-        return stream();
+        return expr_->operands.size() == 2 ? stream() : masked_stream();
       case Intrinsic::misalignment:
         return {
             fmt::format("(long)((unsigned long){} % {} / {})", printer_.address(expr_.operand(0)),
@@ -75,6 +75,9 @@ class Intrinsics {
                            fmt::format("__asm__(\"vpermi2{} %2, %1, %0\" : \"+v\"(c) : \"v\"(a), "
                                        "\"v\"(b));\nreturn ($T)c;",
                                        size_letter(expr_->type)));
+      case Intrinsic::hold:
+        return call_helper(printer_, "hold", expr_, expr_->type,
+                           "__asm__(\"\" : \"+v\"(a));\nreturn a;");
       case Intrinsic::blend:
         return blend();
       case Intrinsic::any:
@@ -157,6 +160,21 @@ class Intrinsics {
     return call_helper(printer_, "store", expr_, type, body, true);
   }
 
+  /// A plain store would first read its line, and hold up the streams behind it.
+  Code masked_stream() {
+    const DType type = expr_.operand(1)->type;
+    if (masking(type) == Masking::by_lanes || type.element().bytes() < 4) {
+      return masked_store();
+    }
+    const std::string store = R"(__asm__("movnti %1, %0" : "=m"(a[k]) : "r"((($I)b)[k])))";
+    return call_helper(
+        printer_, "stream_part", expr_, type,
+        masking(type) == Masking::avx512
+            ? "for (; c != 0; c &= c - 1) {\n  const int k = __builtin_ctz(c);\n  " + store + ";\n}"
+            : for_lanes('c', store),
+        true);
+  }
+
   Code stream() {
     const DType type = expr_.operand(1)->type;
     if (!fits_x86_register(target_, type)) {
@@ -203,7 +221,8 @@ class Intrinsics {
     if (has_indexed_instruction(type, offsets)) {
       const bool has_bits = masking(type) == Masking::avx512;
       body = fmt::format(
-          "{}__asm__(\"vpgather{}{} {}(%2,%3,{}), %0{}\" : \"+&v\"(r), {} : \"r\"(a), \"v\"(b) : "
+          "{}__asm__ volatile(\"vpgather{}{} {}(%2,%3,{}), %0{}\" : \"+&v\"(r), {} : \"r\"(a), "
+          "\"v\"(b) : "
           "\"memory\");",
           has_bits ? "" : "$I k = __builtin_convertvector(c, $I);\n", size_letter(offsets),
           size_letter(type), has_bits ? "" : "%1, ", type.element().bytes(),
@@ -405,9 +424,12 @@ Code call_helper(Printer& printer, std::string_view stem, const Expr& expr, DTyp
                     is_pointer ? "*" : "", "abcd"[k]);
     arguments.append(comma).append(is_pointer ? printer.address(operand) : printer.text(operand));
   }
-  if (!printer.is_defined(key)) {
-    printer.helper(key, expr->type, parameters, filled_in(printer, body, type, expr->type));
-  }
+  // Helpers of one stem and types may still differ. Only the first gets the number after its key's.
+  const std::string text = filled_in(printer, body, type, expr->type);
+  const std::size_t usual = printer.number_of(key) + 1;
+  const std::size_t number = printer.number_of(key + parameters + text);
+  key += number == usual ? "" : fmt::format("_{}", number);
+  printer.helper(key, expr->type, parameters, text);
   return {fmt::format("tr_{}({})", key, arguments)};
 }
 

@@ -123,13 +123,13 @@ class Linearizer {
   }
 
   /// With no group ready, they wait for each other, and the earliest that can begin is cut in two.
-  /// The loop of a fill comes last, since its users must stay in it.
+  /// The loop of a fill or a cache prefetch comes last, since its users must stay in it.
   [[nodiscard]] std::size_t group_to_cut(const std::vector<Group>& groups,
                                          Numbers::const_iterator first,
                                          Numbers::const_iterator last) const {
     const auto can_begin = [&](std::size_t k) {
       const Symbol iname = groups[group_of_[k]].iname;
-      return !is_placed_[k] && !iname.empty() &&
+      return !is_placed_[k] && !iname.empty() && graph_[k].kind != StatementKind::prefetch &&
              (!is_fill(plan_.kernel(), graph_[k]) || plan_.kernel().loop(iname).tag.is_lane()) &&
              std::ranges::all_of(graph_.prerequisites(k), [&](auto e) { return is_placed_[e]; });
     };

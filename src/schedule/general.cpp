@@ -8,6 +8,7 @@
 #include "schedule/restructure.hpp"
 #include "schedule/separate_passes.hpp"
 #include "schedule/storage.hpp"
+#include "schedule/time_tiles.hpp"
 #include "transform/editing.hpp"
 #include "treadle/support/error.hpp"
 #include "treadle/transform/launches.hpp"
@@ -28,11 +29,18 @@ Kernel with_scans(Kernel kernel, const Nest& nest) {
   return kernel;
 }
 
-Kernel with_launches(Kernel kernel, const Partition& parts) {
+Kernel with_launches(const Problem& problem, const Partition& parts, const Knobs& knobs) {
+  Kernel kernel = problem.kernel;
+  std::vector<TimeTiles> tiled;
   for (const Partition::Sequence& sequence : parts.sequences) {
-    if (sequence.parts.size() > 1 || !sequence.host_loops.empty()) {
+    if (auto tiles = choose_time_tiles(problem, parts, sequence, knobs)) {
+      tiled.push_back(std::move(*tiles));
+    } else if (sequence.parts.size() > 1 || !sequence.host_loops.empty()) {
       kernel = separate_launches(kernel, sequence.parts, sequence.host_loops);
     }
+  }
+  for (const auto& [time, space, steps, slope] : tiled) {
+    kernel = tile_in_time(kernel, time, space, steps, slope);
   }
   return kernel;
 }
@@ -51,11 +59,15 @@ Kernel schedule_with(Problem given, const Knobs& knobs) {
     problem = with_kernel(problem, shrunk);
     parts = partition(problem);
   }
-  Kernel kernel = with_launches(problem.kernel, parts);
+  Kernel kernel = with_launches(problem, parts, knobs);
   Steps steps(kernel);
   std::vector<Mapped> mapped;
   Symbols streamed;
   for (const Nest& nest : parts.nests) {
+    if (!nest.host_loops.empty() && kernel.find_loop(nest.host_loops.front()) == nullptr) {
+      mapped.emplace_back();  // It is tiled in time.
+      continue;
+    }
     if (auto tiled = knobs.restructure ? map_product(kernel, problem, nest) : std::nullopt) {
       kernel = std::move(*tiled);
       mapped.emplace_back();
@@ -72,8 +84,11 @@ Kernel schedule_with(Problem given, const Knobs& knobs) {
     return !kernel.variable(name).is_argument() || problem.kernel.users_of(name).size() > 1;
   });
   kernel = place_temporaries(kernel, problem, parts, mapped);
-  for (const Nest& nest : parts.nests) {
-    kernel = with_scans(kernel, nest);
+  for (std::size_t k = 0; k < mapped.size(); ++k) {
+    kernel = with_scans(kernel, parts.nests[k]);
+    if (const auto& traversal = mapped[k].traversal) {
+      kernel = fetch_ahead(kernel, parts.nests[k], *traversal, problem.target);
+    }
   }
   return streamed.empty() ? kernel : stream_stores(kernel, streamed);
 }
@@ -121,7 +136,7 @@ std::optional<Kernel> schedule_plainly(const Problem& problem) {
 std::optional<Kernel> schedule_outer_loops(const Problem& given) {
   const Problem problem = with_kernel(given, separate_loops(given));
   const Partition parts = partition(problem);
-  Kernel kernel = with_launches(problem.kernel, parts);
+  Kernel kernel = with_launches(problem, parts, {.stage = false});
   Steps steps(kernel);
   for (const Nest& nest : parts.nests) {
     // Where no loop is around all the statements, each group repeats those outside its loop.

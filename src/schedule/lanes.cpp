@@ -126,8 +126,11 @@ class Model {
       cost += loop.is_sweep ? loop.visits / used_lanes(loop) * combine_cost
                             : entries * combine_cost * (is_one_of_many ? 0.25 : 1);
     }
-    // Lanes with different bounds idle, and on a CPU need masks throughout.
-    return loop.bounds_inner ? cost * (target_.is_gpu ? 1.5 : width_) : cost;
+    // Lanes with different bounds idle. A CPU keeps them in step only if the bounds are static.
+    const bool is_in_step =
+        target_.is_gpu || (loop.is_free && loop.trips >= 4 * lane_count(nest_, target_) &&
+                           std::ranges::all_of(nest_.loops, &NestLoop::is_static));
+    return loop.bounds_inner ? cost * (is_in_step ? 1.5 : width_) : cost;
   }
 
   /// The share of a GPU that has work.
@@ -225,18 +228,25 @@ const NestLoop* crossing_loop(const Nest& nest, const NestLoop* lanes) {
   return nullptr;
 }
 
-const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes) {
+const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes, Extents extents) {
   const NestLoop* best = nullptr;
   double most = 0;
+  const bool is_accumulated = std::ranges::any_of(nest.accesses, [](const NestAccess& access) {
+    return access.is_write && !access.is_atomic && access.visits() > 4 * access.footprint();
+  });
   for (const NestLoop* loop : nest.free_loops()) {
     double shared = 0;
     for (const NestAccess& access : nest.accesses) {
-      if (!access.is_write && access.loop != nullptr && !access.loop->in_band &&
+      if (!access.is_write && access.loop != nullptr &&
+          (!access.loop->in_band || (is_accumulated && access.strides.size() > 1)) &&
           access.stride(loop) == 0 && access.stride(lanes) != 0) {
         shared += access.visits();
       }
     }
-    if (loop != lanes && loop->trips > 1 && !loop->bounds_inner && shared > 0 && shared >= most) {
+    const bool has_even_rows =
+        !loop->bounds_inner ||
+        (extents == Extents::any && std::ranges::all_of(nest.loops, &NestLoop::is_static));
+    if (loop != lanes && loop->trips > 1 && has_even_rows && shared > 0 && shared >= most) {
       best = loop;
       most = shared;
     }
@@ -244,12 +254,13 @@ const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes) {
   return best;
 }
 
-const NestLoop* sliding_loop(const Nest& nest, const NestLoop* lanes) {
+const NestLoop* sliding_loop(const Nest& nest, const NestLoop* lanes, Extents extents) {
   constexpr std::int64_t longest_window = 11;
   for (const NestAccess& access : nest.accesses) {
     for (const auto& [loop, stride] : access.strides) {
       const auto is_window = [&, step = stride](const auto& other) {
-        return other.first->reduces && other.first->most == other.first->trips &&
+        return other.first->reduces && other.first->is_static &&
+               (extents == Extents::any || other.first->most == other.first->trips) &&
                other.first->trips <= longest_window && other.second == step;
       };
       if (loop->is_free && loop != lanes && !loop->bounds_inner && stride != irregular &&
@@ -259,6 +270,66 @@ const NestLoop* sliding_loop(const Nest& nest, const NestLoop* lanes) {
     }
   }
   return nullptr;
+}
+
+Lanes row_sweeps(const Nest& nest) {
+  constexpr double most_operations = 40;
+  constexpr std::size_t most_accesses = 32;
+  constexpr std::int64_t shortest = 16;
+  const std::vector<const NestLoop*> rows = by_falling_stride(nest);
+  Lanes sweeps;
+  for (const NestLoop& loop : nest.loops) {
+    if (loop.is_free) {
+      continue;
+    }
+    const auto fits = [&](const NestAccess& access) {
+      // A step that reads what the last one stored leaves nothing to transpose.
+      const auto is_earlier_store = [&](const NestAccess& other) {
+        return other.is_write && other.expr->name == access.expr->name &&
+               !(other.expr == access.expr);
+      };
+      return access.loop != &loop ||
+             (std::ranges::none_of(nest.accesses, is_earlier_store) &&
+              std::abs(access.stride(&loop)) <= 1 && access.stride(rows.back()) != irregular);
+    };
+    const auto runs_along = [&](const NestAccess& access) {
+      return access.stride(&loop) != 0 && std::abs(access.stride(rows.back())) >= shortest;
+    };
+    if (rows.empty() || nest.accesses.size() > most_accesses || rows.back()->trips < shortest ||
+        loop.is_parallel || !loop.is_leaf || !loop.is_static || loop.reduces ||
+        loop.trips < shortest || rows.back()->bounds_inner || loop.operations > most_operations ||
+        !std::ranges::all_of(nest.accesses, fits) ||
+        std::ranges::none_of(nest.accesses, runs_along)) {
+      return {};
+    }
+    sweeps.push_back(&loop);
+  }
+  return sweeps;
+}
+
+Lanes short_walks(const Nest& nest, std::int64_t width) {
+  constexpr double most_operations = 64;
+  constexpr double fewest_rows = 1 << 13;  // The lengths of a smaller call are not made constants.
+  const NestLoop* rows = nest.band_end();
+  if (rows == nullptr || !rows->is_free || rows->bounds_inner || rows->visits < fewest_rows ||
+      rows->trips < 4 * width || by_falling_stride(nest).back() != rows) {
+    return {};
+  }
+  Lanes walks;
+  for (const NestLoop& loop : nest.loops) {
+    const auto is_along = [&](const NestAccess& access) {
+      return access.loop == &loop && access.stride(&loop) == 1 && access.stride(rows) == loop.trips;
+    };
+    if (loop.is_free) {
+      continue;
+    }
+    if (loop.parent != rows || !loop.is_static || !loop.is_parallel || loop.trips > width ||
+        loop.operations > most_operations || std::ranges::none_of(nest.accesses, is_along)) {
+      return {};
+    }
+    walks.push_back(&loop);
+  }
+  return walks.size() > 1 ? walks : Lanes{};
 }
 
 const NestLoop* divisible_sweep(const Nest& nest) {

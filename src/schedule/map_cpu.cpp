@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "schedule/mapping.hpp"
+#include "schedule/wavefront.hpp"
 #include "support/format.hpp"
 #include "transform/editing.hpp"
 #include "treadle/ir/linear.hpp"
@@ -13,51 +14,60 @@
 namespace treadle::schedule {
 namespace {
 
-/// Instructions that outweigh waking the other threads.
-constexpr double threaded_work = 1.6e5;
+/// Instructions that outweigh handing a group to another thread.
+constexpr double group_work = 4e3;
 /// Groups for each thread, so that all end at about the same time.
 constexpr std::int64_t groups_per_thread = 16;
-/// A run of memory that is long enough for the processor to fetch ahead.
+/// The part of each row that a walk down columns takes.
 constexpr std::int64_t run_bytes = 8 << 10;
 /// The side of a tile that is transposed, in elements and at most in bytes.
 constexpr std::int64_t transpose_side = 256;
 constexpr std::int64_t transpose_bytes = 1024;
 constexpr std::int64_t shared_rows = 64;
 constexpr std::int64_t record_parts = 8;
+/// The back end makes no register tile of a loop that bounds others, unless it is asked to.
+constexpr std::int64_t triangle_rows = 6;
 
 class CpuMapper {
  public:
   CpuMapper(Steps& steps, const Problem& problem, const Nest& nest, const Knobs& knobs)
       : steps_(steps),
+        problem_(problem),
         target_(problem.target),
         nest_(nest),
         knobs_(knobs),
         width_(lane_count(nest, problem.target)),
+        has_tiles_(problem.target.backend == Backend::cpu),
         free_(by_falling_stride(nest)) {}
 
   Mapped run(const Lanes& lanes) {
-    is_threaded_ = target_.cores > 1 && instructions(nest_, target_) >= threaded_work;
+    const double shares = instructions(nest_, target_) / group_work;
+    is_threaded_ = target_.cores > 1 && shares >= 2;
+    wanted_groups_ =
+        is_threaded_ ? std::min(shares, static_cast<double>(groups_per_thread * target_.cores)) : 1;
     const NestLoop* band_lanes = lanes.size() == 1 && lanes[0]->is_free ? lanes[0] : nullptr;
-    if (band_lanes != nullptr) {
-      // The few parts of a record stay together, inside a loop over the records.
-      Symbols parts;
-      while (free_.size() > 1 && free_.back()->trips <= record_parts &&
-             nest_.parallelism() > 64 * record_parts) {
-        const NestLoop* part = free_.back();
-        free_.pop_back();
-        parts.insert(parts.begin(), part->name);
-        band_lanes = band_lanes == part ? free_.back() : band_lanes;
+    if (const Lanes sweeps = row_sweeps(nest_);
+        !sweeps.empty() && has_tiles_ && knobs_.lanes == 0) {
+      interleave_rows(sweeps);
+    } else if (const Lanes walks = short_walks(nest_, width_);
+               !walks.empty() && has_tiles_ && knobs_.lanes == 0) {
+      take_short_rows(walks);
+    } else if (band_lanes != nullptr) {
+      const Lanes parts = take_record_parts();
+      tile_band(std::ranges::count(parts, band_lanes) > 0 ? free_.back() : band_lanes);
+      for (const NestLoop* part : parts) {
+        inner_.push_back({part->name, {part, part->trips}});
       }
-      tile_band(band_lanes);
-      std::erase_if(parts, [&](Symbol part) {
-        return contains(inner_, part) || steps_.kernel().find_loop(part) == nullptr;
-      });
-      append(inner_, parts);
+    } else if (const NestLoop* rows =
+                   lanes.size() == 1 ? sharing_loop(nest_, lanes[0], Extents::any) : nullptr;
+               rows != nullptr && has_tiles_ && rows->bounds_inner &&
+               rows->trips >= 4 * triangle_rows) {
+      tile(rows, scaled(triangle_rows, knobs_.depth), tiles_, "ilp");
     } else if (!free_.empty() && is_threaded_ &&
                (nest_.has_large_scratch || record_bytes(free_.back()) > 0)) {
       // Each group has a scratch array of its own, which should stay in the cache, and short
       // records are no work for a group.
-      const auto rows = static_cast<std::int64_t>(nest_.parallelism() / wanted_groups());
+      const auto rows = static_cast<std::int64_t>(nest_.parallelism() / wanted_groups_);
       tile(free_.back(), power_above(rows), tiles_);
     }
     const NestLoop* shared = share_reduction();
@@ -69,20 +79,65 @@ class CpuMapper {
                      scaled((loop->is_paired ? 2 : 4) * width_, knobs_.width), "", "vec", {0, 1});
       }
     }
+    if (!has_tiles_) {
+      steps_.unroll_short_loops(nest_);
+    }
     stage_loads();
-    add_hints(lanes);
     choose_streams(crossing_.other != nullptr ? Lanes{crossing_.lanes} : lanes);
+    note_traversal();
     return mapped_;
   }
 
  private:
   struct Outer {
     Symbol name;
-    std::int64_t trips = 1;
+    Level level;
   };
 
-  [[nodiscard]] double wanted_groups() const {
-    return is_threaded_ ? static_cast<double>(groups_per_thread * target_.cores) : 1;
+  /// The few parts of a record stay together, inside a loop over the records.
+  Lanes take_record_parts() {
+    Lanes parts;
+    for (const NestLoop* loop : Lanes(free_)) {
+      const auto is_along = [&](const NestAccess& access) {
+        const std::int64_t stride = std::abs(access.stride(loop));
+        return stride > 0 && stride <= record_parts && 4 * access.footprint() > access.visits();
+      };
+      if (free_.size() > 1 && loop->trips <= record_parts &&
+          nest_.parallelism() > 64 * record_parts &&
+          std::ranges::any_of(nest_.accesses, is_along)) {
+        std::erase(free_, loop);
+        parts.push_back(loop);
+      }
+    }
+    return parts;
+  }
+
+  /// Recurrences along rows run side by side, on squares that are transposed in registers.
+  void interleave_rows(const Lanes& sweeps) {
+    constexpr std::int64_t most_rows = 8;
+    const std::int64_t rows = std::min(width_, most_rows);
+    tile(free_.back(), scaled(rows, knobs_.width), tiles_, "vec");
+    walked_ = inner_.back().level.loop;
+    for (const NestLoop* sweep : sweeps) {
+      steps_.split(sweep->name, scaled(rows, knobs_.depth), "", "unr", {0, 1});
+    }
+  }
+
+  /// A length near `length` that leaves no sliver at the end of `loop`.
+  [[nodiscard]] std::int64_t evenly(const NestLoop* loop, std::int64_t length) const {
+    const std::int64_t tiles = std::max<std::int64_t>((loop->trips + length / 2) / length, 1);
+    return tiles > 4 ? length : ceil_div(ceil_div(loop->trips, tiles), width_) * width_;
+  }
+
+  /// Short rows lie across the lanes, so that no reduction has to combine them.
+  void take_short_rows(const Lanes& walks) {
+    const NestLoop* rows = free_.back();
+    const auto block = static_cast<std::int64_t>(nest_.parallelism() / wanted_groups_);
+    const Symbol inner = tile(rows, std::max(power_above(block), width_), tiles_);
+    inner_.back().name = steps_.split(inner, width_, "", "vec").outer;
+    for (const NestLoop* walk : walks) {
+      steps_.split(walk->name, walk->trips, "", "unr");
+    }
   }
 
   /// Splits a free loop. The outer part joins `outers`, and the inner part goes innermost.
@@ -90,14 +145,15 @@ class CpuMapper {
               const std::string& tag = {}, std::pair<int, int> slabs = {0, 0},
               bool must_split = false) {
     std::erase(free_, loop);
+    const Level inner{loop, std::min(length, loop->trips)};
     if (length >= loop->trips && tag.empty() && slabs.first == 0 && !must_split) {
-      return inner_.emplace_back(loop->name);
+      return inner_.emplace_back(Outer{loop->name, inner}).name;
     }
     const Steps::Parts parts = steps_.split(loop->name, length, "", tag, slabs);
     if (!parts.outer.empty()) {
-      outers.push_back({parts.outer, ceil_div(loop->trips, length)});
+      outers.push_back({parts.outer, {loop, ceil_div(loop->trips, length), length}});
     }
-    return inner_.emplace_back(parts.inner);
+    return inner_.emplace_back(Outer{parts.inner, inner}).name;
   }
 
   /// The bytes for each iteration of `loop` of the reads that stay the same along `sharing`.
@@ -123,7 +179,10 @@ class CpuMapper {
     });
     const bool walks = walk != access.strides.end() && lanes->trips >= 4 * width_ &&
                        access.stride(lanes) == 1 && access.footprint() * 2 > access.visits() &&
-                       nest_.footprint() > static_cast<double>(target_.l2_bytes);
+                       nest_.footprint() > static_cast<double>(target_.l2_bytes) &&
+                       std::ranges::none_of(nest_.accesses, [&](const NestAccess& other) {
+                         return other.visits() > 4 * access.visits();
+                       });
     return walks ? walk->first : nullptr;
   }
 
@@ -137,7 +196,7 @@ class CpuMapper {
                walked_loop(other, lanes) != nullptr;
       };
       if (walk != nullptr && std::ranges::any_of(nest_.accesses, walks_again)) {
-        const std::int64_t fitting = power_above(target_.l2_bytes / (2 * walk->trips));
+        const std::int64_t fitting = power_above(target_.l2_bytes / (6 * walk->trips));
         bytes =
             fitting >= std::int64_t{4} * target_.vector_bytes ? std::min(bytes, fitting) : bytes;
       }
@@ -152,20 +211,20 @@ class CpuMapper {
     is_sliding_ = true;
     tile(rows, std::min(scaled(tile_rows, knobs_.depth), rows->trips), tiles_, "ilp");
     Symbols order;
-    Symbol unrolled;
+    const NestLoop* unrolled = nullptr;
     for (const NestLoop& loop : nest_.loops) {
       const auto moves_as_rows = [&](const NestAccess& access) {
         return access.stride(&loop) != 0 && access.stride(&loop) == access.stride(rows);
       };
-      if (loop.reduces && loop.most && unrolled.empty() &&
+      if (loop.reduces && unrolled == nullptr &&
           std::ranges::any_of(nest_.accesses, moves_as_rows)) {
-        unrolled = loop.name;
+        unrolled = &loop;
       } else if (loop.reduces && !loop.holds_statements && loop.is_parallel) {
         order.push_back(loop.name);
       }
     }
-    steps_.tag(unrolled, "unr");
-    order.push_back(unrolled);
+    const Steps::Parts window = steps_.split(unrolled->name, unrolled->trips, "", "unr");
+    append(order, {window.outer, window.inner});
     if (std::ranges::count(nest_.loops, true, &NestLoop::is_leaf) == 1) {
       steps_.nest(order);
     }
@@ -196,11 +255,21 @@ class CpuMapper {
   void tile_band(const NestLoop* lanes) {
     if (nest_.footprint() > static_cast<double>(target_.l2_bytes)) {
       crossing_ = crossing_of(nest_, lanes);
+      const auto is_free = [&](const NestLoop* loop) {
+        return std::ranges::count(free_, loop) > 0;
+      };
+      crossing_ =
+          is_free(crossing_.lanes) && is_free(crossing_.other) ? crossing_ : Crossing{lanes};
       lanes = crossing_.lanes;
     }
     std::erase(free_, lanes);
-    const NestLoop* sliding = sliding_loop(nest_, lanes);
-    const NestLoop* sharing = sharing_loop(nest_, lanes);
+    const auto if_free = [&](const NestLoop* loop) {
+      return std::ranges::count(free_, loop) > 0 ? loop : nullptr;
+    };
+    const NestLoop* sliding =
+        has_tiles_ ? if_free(sliding_loop(nest_, lanes, Extents::any)) : nullptr;
+    const NestLoop* sharing =
+        if_free(sharing_loop(nest_, lanes, has_tiles_ ? Extents::any : Extents::even));
     const std::pair<int, int> slabs = edge_slabs(nest_, lanes);
     std::int64_t length = power_above(lanes->trips);
     std::string tag;
@@ -211,9 +280,10 @@ class CpuMapper {
       const std::int64_t row = std::min(length, transpose_bytes / nest_.element_bytes);
       // Each run of the loads continues in the next group.
       std::vector<Outer> fastest;
+      swept_.push_back(tile(crossing_.other, evenly(crossing_.other, scaled(row, knobs_.depth)),
+                            fastest, {}, {0, 0}, is_staged));
       swept_.push_back(
-          tile(crossing_.other, scaled(row, knobs_.depth), fastest, {}, {0, 0}, is_staged));
-      swept_.push_back(tile(lanes, scaled(length, knobs_.width), tiles_, {}, {0, 0}, is_staged));
+          tile(lanes, evenly(lanes, scaled(length, knobs_.width)), tiles_, {}, {0, 0}, is_staged));
       append(tiles_, fastest);
       return;
     }
@@ -221,20 +291,20 @@ class CpuMapper {
       slide(sliding);
       length = width_;
       tag = "vec";
-    } else if (sliding != nullptr && sharing != nullptr && lanes->trips >= 4 * width_) {
-      // The back end would unroll the window and leave no registers for a tile.
+    } else if (sharing != nullptr && lanes->trips >= 4 * width_ &&
+               (sliding != nullptr || sharing->bounds_inner)) {
+      // The back end would unroll the window and leave no registers for a tile, or see no tile.
       tile(sharing, std::min(scaled(target_.vector_registers / 5, knobs_.depth), sharing->trips),
            last_tiles, "ilp");
       length = 4 * width_;
       tag = "vec";
       is_sliding_ = true;
-    } else if (sharing != nullptr) {
+    } else if (sharing != nullptr && !sharing->bounds_inner) {
       const auto fitting = static_cast<std::int64_t>(static_cast<double>(target_.l1_bytes) /
                                                      shared_bytes(lanes, sharing));
       length = std::max(power_above(fitting) / 2, 4 * width_);
       tile(sharing, scaled(shared_rows, knobs_.depth), tiles_);
-    } else if (!lanes->bounds_inner &&
-               std::ranges::any_of(nest_.accesses, [&](const NestAccess& access) {
+    } else if (std::ranges::any_of(nest_.accesses, [&](const NestAccess& access) {
                  return walked_loop(access, lanes) != nullptr;
                })) {
       length = walked_length(lanes);
@@ -249,10 +319,19 @@ class CpuMapper {
     const NestLoop* reduction = outer_reduction(nest_);
     const bool splits_reduction =
         can_reduce_across_groups(nest_, reduction) && reduction->trips > 4 * lanes->trips;
-    const double wanted = tag.empty() ? wanted_groups() : 2.0 * target_.cores;
+    const double wanted =
+        tag.empty()
+            ? wanted_groups_
+            : std::min<double>(wanted_groups_, target_.cores * (lanes->bounds_inner ? 4 : 1));
     while (length > 4 * width_ && !splits_reduction &&
            groups_so_far() * static_cast<double>(ceil_div(lanes->trips, length)) < wanted) {
       length /= 2;
+    }
+    if (walked_ != nullptr && length < lanes->trips) {
+      // A few long blocks must be of one length, and as many for each thread.
+      const std::int64_t threads = groups_so_far() < wanted ? target_.cores : 1;
+      const std::int64_t blocks = ceil_div(ceil_div(lanes->trips, length), threads) * threads;
+      length = ceil_div(ceil_div(lanes->trips, blocks), width_) * width_;
     }
     tile(lanes, length, tiles_, tag, slabs);
     append(tiles_, last_tiles);
@@ -261,7 +340,7 @@ class CpuMapper {
   [[nodiscard]] std::vector<Outer> outer_loops() const {
     std::vector<Outer> order = strips_;
     for (const NestLoop* loop : free_) {
-      order.push_back({loop->name, loop->trips});
+      order.push_back({loop->name, {loop, loop->trips}});
     }
     append(order, tiles_);
     return order;
@@ -270,7 +349,7 @@ class CpuMapper {
   [[nodiscard]] double groups_so_far() const {
     double count = 1;
     for (const Outer& outer : outer_loops()) {
-      count *= static_cast<double>(outer.trips);
+      count *= static_cast<double>(outer.level.count);
     }
     return count;
   }
@@ -291,11 +370,11 @@ class CpuMapper {
     // Short blocks also keep the rounding error of a long sum small.
     constexpr std::int64_t longest_sum = 1 << 14;
     const std::int64_t share =
-        power_above(loop->trips / static_cast<std::int64_t>(2 * wanted_groups()));
+        power_above(loop->trips / static_cast<std::int64_t>(2 * wanted_groups_));
     const std::int64_t block =
         loop->reduces && loop->is_leaf && inner_.empty() ? std::min(share, longest_sum) : share;
     const Steps::Parts parts = steps_.split(loop->name, block, "", "");
-    strips_.insert(strips_.begin(), {parts.outer, ceil_div(loop->trips, block)});
+    strips_.insert(strips_.begin(), {parts.outer, {loop, ceil_div(loop->trips, block), block}});
     return loop;
   }
 
@@ -304,9 +383,9 @@ class CpuMapper {
     const std::vector<Outer> outers = outer_loops();
     std::size_t count = 0;
     for (double groups = 1; is_threaded_ && count < std::min<std::size_t>(outers.size(), 3) &&
-                            groups < 4 * wanted_groups();
+                            groups < 4 * wanted_groups_;
          ++count) {
-      groups *= static_cast<double>(outers[count].trips);
+      groups *= static_cast<double>(outers[count].level.count);
     }
     Symbols order;
     for (std::size_t k = 0; k < outers.size(); ++k) {
@@ -325,14 +404,17 @@ class CpuMapper {
         const auto is_around = [&](const NestLoop& other) {
           return other.is_free && loop.encloses(&other);
         };
+        const auto moves_a_store = [&](const NestAccess& access) {
+          return access.is_write && access.stride(&loop) != 0;
+        };
         (std::ranges::any_of(nest_.loops, is_around) && !loop.is_sweep && loop.is_static &&
-                 !inner_.empty()
+                 !inner_.empty() && std::ranges::any_of(nest_.accesses, moves_a_store)
              ? order
              : later)
             .push_back(loop.name);
       }
     }
-    append(order, inner_);
+    std::ranges::transform(inner_, std::back_inserter(order), &Outer::name);
     append(order, later);
     steps_.nest(order);
   }
@@ -340,66 +422,37 @@ class CpuMapper {
   /// Loads that cross the lanes go through a transposed tile, a square of vectors at a time, so
   /// that memory is both read and written in long runs.
   void stage_loads() {
+    const std::int64_t side = std::min<std::int64_t>(width_, target_.vector_bytes / 4);
     for (const NestAccess* load :
          knobs_.stage ? crossing_.loads : std::vector<const NestAccess*>{}) {
       const Steps::Fill fill =
           steps_.stage(*load, crossing_, swept_, Steps::Rows::transposed, width_);
-      steps_.kernel() = add_cache_prefetch(steps_.kernel(), load->expr->name, fill.lanes, width_);
+      steps_.kernel() = add_cache_prefetch(steps_.kernel(), load->expr->name, fill.lanes, side);
       fetched_.push_back(load->expr->name);
-      const Steps::Parts rows = steps_.split(fill.lanes, width_, "", "", {0, 1});
-      const Steps::Parts columns = steps_.split(fill.crossing, width_, "", "", {0, 1});
+      const Steps::Parts rows = steps_.split(fill.lanes, side, "", "", {0, 1});
+      const Steps::Parts columns = steps_.split(fill.crossing, side, "", "", {0, 1});
       steps_.nest({rows.outer, columns.outer, rows.inner, columns.inner});
     }
   }
 
-  /// Asks, once for each array, for what the loads that `is_chosen` takes need `distance` later.
-  template <class Test>
-  void fetch_ahead(const NestLoop* loop, std::int64_t distance, const Test& is_chosen) {
-    Kernel& kernel = steps_.kernel();
-    for (const NestAccess& access : nest_.accesses) {
-      const Symbol name = access.expr->name;
-      const auto is_irregular = [](const auto& step) { return step.second == irregular; };
-      if (knobs_.stage && !loop->is_sweep && access.stride(loop) != 0 && !kernel.is_written(name) &&
-          std::ranges::none_of(access.strides, is_irregular) && !contains(fetched_, name) &&
-          is_chosen(access)) {
-        fetched_.push_back(name);
-        kernel = add_cache_prefetch(kernel, name, kernel.parts_of(loop->name).back(), distance,
-                                    "id:" + access.statement.str());
+  void note_traversal() {
+    if (!knobs_.stage || !has_tiles_ ||
+        nest_.footprint() < static_cast<double>(2 * target_.l2_bytes * target_.cores)) {
+      return;
+    }
+    Traversal& traversal = mapped_.traversal.emplace();
+    traversal.skipped = fetched_;
+    append(traversal.skipped, mapped_.streamed);
+    traversal.has_plain_stores = !is_sliding_ && walked_ == nullptr;
+    for (const std::vector<Outer>& loops : {outer_loops(), inner_}) {
+      for (const auto& [name, level] : loops) {
+        if (level.loop == walked_ && level.step == 1) {
+          traversal.lanes = walked_;
+          traversal.length = level.count;
+        } else if (level.loop->is_free) {
+          traversal.outside.push_back(level);
+        }
       }
-    }
-  }
-
-  /// The processor follows a few long runs of memory by itself, and needs hints for the rest.
-  void add_hints(const Lanes& lanes) {
-    if (nest_.footprint() < static_cast<double>(2 * target_.l2_bytes * target_.cores)) {
-      return;
-    }
-    for (const NestLoop& loop : nest_.loops) {
-      fetch_ahead(&loop, 2, [&](const NestAccess& access) {
-        return walked_ != nullptr && walked_loop(access, walked_) == &loop;
-      });
-    }
-    if (crossing_.other != nullptr) {
-      fetch_ahead(crossing_.other, 2,
-                  [&](const NestAccess& access) { return access.stride(crossing_.lanes) == 1; });
-    }
-    const NestLoop* rows = nest_.band_end();
-    if (rows == nullptr || !rows->is_free) {
-      return;
-    }
-    if (const std::int64_t bytes = record_bytes(rows); bytes > 0) {
-      fetch_ahead(rows, power_above(run_bytes / bytes), [&](const NestAccess& access) {
-        return access.stride(rows) * access.bytes == bytes;
-      });
-    } else if (lanes.size() > 1) {
-      // Of several walks along a row, that with the most arithmetic fetches the next row.
-      const NestLoop* heaviest = std::ranges::max(lanes, {}, [](const NestLoop* loop) {
-        return loop->operations * (loop->reduces ? 2 : 1);
-      });
-      fetch_ahead(rows, 1, [&](const NestAccess& access) {
-        return access.loop == heaviest && access.stride(heaviest) == 1 &&
-               heaviest->trips * access.bytes < target_.l2_bytes / 8;
-      });
     }
   }
 
@@ -425,38 +478,47 @@ class CpuMapper {
         static_cast<double>(std::max(target_.l3_bytes, target_.l2_bytes * target_.cores));
     // The rows of a transposed tile are too short for the processor to fetch them ahead.
     const double least = crossing_.other != nullptr ? cache / 8 : cache;
-    if ((nest_.footprint() > least) == knobs_.flip_streaming || target_.backend != Backend::cpu ||
-        is_sliding_) {
+    if ((nest_.footprint() > least) == knobs_.flip_streaming || !has_tiles_ || is_sliding_) {
       return;
     }
     for (const NestAccess& access : nest_.accesses) {
+      const Symbol name = access.expr->name;
       const auto is_along = [&](const NestLoop* loop) {
-        return access.stride(loop) == 1 && loop->trips >= 4 * width_;
+        return access.stride(loop) == 1 &&
+               loop->trips >= (crossing_.other != nullptr ? 4 : 16) * width_;
       };
       const auto is_other_use = [&](const NestAccess& other) {
         return &other != &access && other.expr->name == access.expr->name;
       };
+      // The ends of a row of narrow elements would be plain stores among the streams.
       if (access.is_write && !access.is_atomic && access.footprint() >= access.visits() &&
+          (access.bytes >= 4 || crossing_.other == nullptr) &&
           access.footprint() * static_cast<double>(access.bytes) > nest_.footprint() / 16 &&
           std::ranges::any_of(lanes, is_along) &&
-          std::ranges::none_of(nest_.accesses, is_other_use)) {
-        mapped_.streamed.push_back(access.expr->name);
+          std::ranges::none_of(nest_.accesses, is_other_use) &&
+          problem_.kernel.variable(name).is_argument() &&
+          problem_.kernel.users_of(name).size() == 1) {
+        mapped_.streamed.push_back(name);
       }
     }
   }
 
   Steps& steps_;
+  const Problem& problem_;
   const Target& target_;
   const Nest& nest_;
   const Knobs& knobs_;
   std::int64_t width_;
+  bool
+      has_tiles_;  ///< An OpenCL driver makes vectors of the innermost loop, and no register tiles.
   bool is_threaded_ = false;
+  double wanted_groups_ = 1;
   bool is_sliding_ = false;  ///< A tile's rows are not aligned alike, which streaming stores need.
   // The loops from the outside in.
   std::vector<Outer> strips_;
   std::vector<const NestLoop*> free_;  ///< Those that are not tiled.
   std::vector<Outer> tiles_;
-  Symbols inner_;
+  std::vector<Outer> inner_;
   Symbols fetched_;
   Crossing crossing_;
   const NestLoop* walked_ = nullptr;  ///< The lanes, if a sequential loop takes them through rows.
@@ -468,7 +530,8 @@ class CpuMapper {
 
 Mapped map_for_cpu(Steps& steps, const Problem& problem, const Nest& nest, const Lanes& lanes,
                    const Knobs& knobs) {
-  return CpuMapper(steps, problem, nest, knobs).run(lanes);
+  return skew_rows(steps, nest, knobs) ? Mapped{}
+                                       : CpuMapper(steps, problem, nest, knobs).run(lanes);
 }
 
 }  // namespace treadle::schedule

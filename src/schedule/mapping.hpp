@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "schedule/fetch_ahead.hpp"
 #include "schedule/lanes.hpp"
 #include "schedule/nest.hpp"
 
@@ -77,6 +78,7 @@ struct Mapped {
   /// Whether the work items of a group share the scratch arrays of an iteration of the band.
   bool shares_scratch = false;
   Symbols streamed{};
+  std::optional<Traversal> traversal{};  ///< If the nest's arrays are to be fetched ahead.
 };
 
 /// Each schedules one nest.

@@ -17,6 +17,7 @@ namespace {
 
 constexpr double function_cost = 12;
 constexpr double division_cost = 4;
+constexpr double paired_cost = 8;
 /// Temporaries up to this size stay in the nearest cache or in registers.
 constexpr std::int64_t scratch_bytes = 16 << 10;
 
@@ -210,7 +211,7 @@ class Builder {
         loop->is_ordered |= node->name.str().starts_with("segmented");
       }
     }
-    loop->operations += 1;
+    loop->operations += loop->is_paired && !problem_.target.is_gpu ? paired_cost : 1;
     for (const Expr& operand : operands) {
       add_value(operand, loop);
     }

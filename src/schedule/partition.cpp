@@ -18,7 +18,7 @@ namespace {
 using Statements = std::vector<const Statement*>;
 
 /// Operations in one launch that outweigh starting it on all threads of a CPU.
-constexpr double threaded_work = 1e6;
+constexpr double threaded_work = 1.5e5;
 /// Work items past which a GPU needs more than one group.
 constexpr double group_work = 16384;
 

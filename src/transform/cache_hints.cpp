@@ -32,14 +32,54 @@ bool share_a_line(const Variable& array, const Expr& a, const Expr& b) {
   return true;
 }
 
+/// `index` away from the edges at which it wraps or is clamped. A request may miss its array.
+Expr unbent(const Expr& index, const Symbols& loops) {
+  return rewrite(index, [&](const Expr& node) {
+    const bool clamps =
+        node.is(Op::minimum) || node.is(Op::maximum) ||
+        (node.is(Op::call) && (node->name == Symbol("min") || node->name == Symbol("max")));
+    if (clamps && node->operands.size() == 2) {
+      return node.operand(mentions_any(node.operand(0), loops) ? 0 : 1);
+    }
+    return node.is(Op::modulo) ? node.operand(0) : node;
+  });
+}
+
+/// Whether a loop of the statement takes `index` through its values one by one.
+bool slides(const Kernel& kernel, const UseSite& use, const Expr& index) {
+  return std::ranges::any_of(use.statement->within, [&](Symbol iname) {
+    return linear_of(index).coefficient(iname) == 1 && extent_of(kernel, iname).most != 1;
+  });
+}
+
+/// Whether `leader` came to the elements of `use` in earlier iterations, as in a stencil.
+bool follows(const Kernel& kernel, const UseSite& use, const UseSite& leader) {
+  std::int64_t lead = 0;
+  for (std::size_t k = 0; k < use.indices.size(); ++k) {
+    const auto apart = constant_index(leader.indices[k] - use.indices[k]);
+    if (!apart || (*apart != 0 && !slides(kernel, use, use.indices[k]))) {
+      return false;
+    }
+    lead = lead != 0 ? lead : *apart;
+  }
+  return lead > 0;
+}
+
 /// The element that a use reads `distance` iterations later. Lanes that walk along the last axis
-/// read neighbours, so only the first of them is asked for.
+/// read neighbours, so only the first of them is asked for, and of a sliding window only the end.
 Expr element_ahead(const Kernel& kernel, const UseSite& use, Symbol iname, std::int64_t distance) {
   Substitution values{{iname, variable(iname) + distance}};
   for (const Symbol other : use.loops) {
     if (other != iname && kernel.loop(other).tag.kind == TagKind::vector &&
         std::abs(linear_of(use.indices.back()).coefficient(other)) == 1) {
       values.emplace(other, extent_of(kernel, other).first);
+    }
+    const auto is_window = [&](const Expr& index) {
+      return linear_of(index).coefficient(other) == 1 && slides(kernel, use, index);
+    };
+    if (other != iname && !contains(use.statement->within, other) &&
+        std::ranges::any_of(use.indices, is_window)) {
+      values.emplace(other, extent_of(kernel, other).last);
     }
   }
   return simplify_subscripts(substitute(subscript(use.expr->name, use.indices), values));
@@ -56,7 +96,13 @@ Kernel add_hints(const Kernel& kernel, const PrefetchArguments& arguments) {
   }
   KernelEditor editor(kernel);
   Exprs asked;
-  for (const UseSite& use : uses.chosen()) {
+  std::vector<UseSite> straight = uses.chosen();
+  for (UseSite& use : straight) {
+    for (Expr& index : use.indices) {
+      index = unbent(index, use.loops);
+    }
+  }
+  for (const UseSite& use : straight) {
     const Expr element = element_ahead(kernel, use, iname, arguments.distance);
     if (any_node(all_of(element->operands), [&](const Expr& node) {
           return (node.is(Op::subscript) || node.is(Op::flat)) && mentions(node, iname);
@@ -65,7 +111,9 @@ Kernel add_hints(const Kernel& kernel, const PrefetchArguments& arguments) {
              fmt::format("a subscript of '{}' would have to be read ahead itself", array.name));
     }
     if (std::ranges::any_of(asked,
-                            [&](const Expr& e) { return share_a_line(array, e, element); })) {
+                            [&](const Expr& e) { return share_a_line(array, e, element); }) ||
+        std::ranges::any_of(straight,
+                            [&](const UseSite& other) { return follows(kernel, use, other); })) {
       continue;
     }
     asked.push_back(element);

@@ -16,6 +16,20 @@ namespace treadle {
 [[nodiscard]] Kernel separate_launches(const Kernel& kernel, const std::vector<std::string>& parts,
                                        const Names& within_inames = {});
 
+/// Cuts a time loop, and the loop in space around each stage of its body, into diamonds:
+///
+///   for t: (for i: f(t, i));  (for p: g(t, p))
+///   =>  for t_outer, t_phase (on the host): for t_tile (g.0): for t_inner:
+///           (for i_inner: f(...));  (for p_inner: g(...))
+///
+/// A diamond widens for `steps` steps and narrows for as many, by `slope` iterations a side in each
+/// stage. List the stages in order. `lower` refuses the result if a stage depends on an element
+/// that is farther away than `slope`. Throws Error unless each statement of the time loop is inside
+/// one of `space_inames`. Cost: linear in those statements.
+[[nodiscard]] Kernel tile_in_time(const Kernel& kernel, Symbol time_iname,
+                                  const Names& space_inames, std::int64_t steps,
+                                  std::int64_t slope = 1);
+
 /// Computes the elements of temporaries where they are read, and removes the temporaries:
 ///
 ///   t[i] = 2*x[i];  y[j] = t[j] + t[j + 1]  =>  y[j] = 2*x[j] + 2*x[j + 1]

@@ -12,7 +12,7 @@ namespace {
 /// A tile whose text is longer keeps its guards, which cost little beside the rest.
 constexpr std::int64_t largest_copied_tile = 300;
 /// The copy with guards is unrolled only up to this size, or far less if no register gains by it.
-constexpr std::int64_t largest_unrolled_remainder = 240;
+constexpr std::int64_t largest_unrolled_remainder = 900;
 
 /// What holds throughout most tiles of one loop.
 class Assumptions {
@@ -252,7 +252,7 @@ void separate(Context& context, Block& block) {
       has_registers = has_registers || (part.is(Op::flat) && context.is_private(part->name));
     });
     const bool is_large =
-        unrolled_size(node) > largest_unrolled_remainder / (has_registers ? 1 : 20);
+        unrolled_size(node) > largest_unrolled_remainder / (has_registers ? 1 : 75);
     Block partial = block_of(std::move(node));
     Block full = partial;
     lowered::map_expressions(full, [&](const Expr& expr) { return assumptions->apply(expr); });

@@ -8,10 +8,11 @@ namespace treadle::cpu {
 namespace {
 
 const auto& names() {
-  static const auto table =
-      std::to_array<Symbol>({"first_group", "last_group", "load", "store", "stream", "misalignment",
-                             "strided_load", "strided_store", "gather", "pick", "scatter", "pack",
-                             "lane", "shuffle", "permute", "blend", "any", "first_lanes", "part"});
+  static const auto table = std::to_array<Symbol>(
+      {"first_group",  "last_group",   "load",          "store",       "stream",
+       "misalignment", "strided_load", "strided_store", "gather",      "pick",
+       "scatter",      "pack",         "lane",          "shuffle",     "permute",
+       "hold",         "blend",        "any",           "first_lanes", "part"});
   static_assert(table.size() == static_cast<std::size_t>(Intrinsic::part) + 1);
   return table;
 }

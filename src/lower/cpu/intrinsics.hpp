@@ -16,7 +16,7 @@ enum class Intrinsic : std::uint8_t {
   last_group,     ///< `()`: its `last`.
   load,           ///< `(element[, mask])`: consecutive elements. Other lanes hold anything.
   store,          ///< `(element, value[, mask])`
-  stream,         ///< `(element, value)`: a store past the cache, at any alignment.
+  stream,         ///< `(element, value[, mask])`: a store past the cache, at any alignment.
   misalignment,   ///< `(element, bytes)`: its address modulo `bytes`, in elements.
   strided_load,   ///< `(element, stride)`. `lower_strides` removes it.
   strided_store,  ///< `(element, value, stride, streams)`. `lower_strides` removes it.
@@ -27,6 +27,7 @@ enum class Intrinsic : std::uint8_t {
   lane,           ///< `(vector, number)`
   shuffle,        ///< `(a, b, numbers...)`: lanes of `a` followed by `b`. -1 is any value.
   permute,        ///< `(a, b, numbers)`: the same with a vector of numbers, on AVX-512 alone.
+  hold,           ///< `(vector)`: itself, in a register that is not loaded again for each use.
   blend,          ///< `(mask, if_true, if_false)`
   any,            ///< `(mask)`
   first_lanes,    ///< `(count, lanes)`: a mask. The count may be negative or too large.

@@ -314,6 +314,19 @@ class Vectorizer {
         context_, in_vectors(std::move(inner), head, std::move(chunks), begin, lanes, is_partial_));
   }
 
+  /// Whether it reads neighbours along `head`, so that successive vectors can share their loads.
+  [[nodiscard]] bool has_window(const For& head, int lanes) const {
+    const auto is_shifted = [&](const Linear& a, const Linear& b) {
+      const Linear gap = difference(a, b);
+      return gap.terms.empty() && gap.constant > 0 && gap.constant < lanes;
+    };
+    return context_.target().instruction_set == InstructionSet::avx512 &&
+           std::ranges::any_of(subscripts_, [&](const Linear& a) {
+             return constant_stride(a, head.iname) == 1 &&
+                    std::ranges::any_of(subscripts_, std::bind_front(is_shifted, a));
+           });
+  }
+
   Block with_remainder(Nest inner, const For& head, int lanes) {
     Block result;
     const auto bind = [&](const Expr& value) {
@@ -330,7 +343,20 @@ class Vectorizer {
     const Expr lead = iterations_to_alignment(head, inner, lanes);
     const Expr begin = lead.null() ? head.begin : bind(head.begin + lead);
     const Expr count = bind(binary(Op::quotient, maximum(zero, end - begin), width));
-    For chunks = context_.new_loop(head.iname, zero, count);
+    Expr done = zero;
+    if (inner.heads.empty() && size_ <= largest_copied_body / 2 && has_window(head, lanes)) {
+      const Expr together = index_literal(most_unrolled_vectors);
+      For turns = context_.new_loop(head.iname, zero, bind(binary(Op::quotient, count, together)));
+      Nest several = inner;
+      several.heads.push_back(context_.new_loop(head.iname, zero, together, TagKind::ilp));
+      done = together * turns.end;
+      const Expr first = begin + width * (together * index_variable(turns.iname) +
+                                          index_variable(several.heads[0].iname));
+      Block bulk = put_together(
+          context_, in_vectors(std::move(several), head, std::move(turns), first, lanes, false));
+      append(result, context_.instantiate(std::move(bulk), {}));
+    }
+    For chunks = context_.new_loop(head.iname, done, count);
     Expr start = begin + width * index_variable(chunks.iname);
     append(result,
            put_together(context_, in_vectors(inner, head, std::move(chunks), start, lanes, false)));

@@ -59,6 +59,11 @@ void widen(Context& context);
 /// Turns neighbouring strided loads and stores into whole vectors and shuffles.
 void lower_strides(Context& context);
 
+/// Makes vectors that overlap in memory from shuffles of a few of them, on AVX-512, where nearly
+/// every such load would span two cache lines. A vector that is used again is loaded once. Drops
+/// repeated requests for a cache line.
+void share_overlaps(Context& context);
+
 /// Keeps in variables the elements that a loop, or the whole life of a private array, touches at
 /// fixed places.
 void promote_to_registers(Context& context);

@@ -25,6 +25,7 @@ constexpr std::array to_vectors{
     unroll_tiles,
     widen,
     lower_strides,
+    share_overlaps,
     promote_to_registers,
     move_to_scratch,
 };

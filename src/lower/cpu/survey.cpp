@@ -181,7 +181,9 @@ class Surveyor {
         enter(*loop, leaf);
         continue;
       }
-      add_statement(node, leaf);
+      if (as<lowered::Prefetch>(node) == nullptr) {
+        add_statement(node, leaf);
+      }
       for_each_body(node, [&](const Block& body) { add(body, leaf); });
     }
   }

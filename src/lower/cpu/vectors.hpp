@@ -9,6 +9,8 @@
 /// Builds expressions on vectors. A count of lanes is a power of two, and one lane is a scalar.
 namespace treadle::cpu {
 
+inline constexpr std::int64_t cache_line_bytes = 64;
+
 /// The vector that holds `lanes` elements of an array of `element`. A bool is a byte.
 [[nodiscard]] DType vector_of(DType element, int lanes);
 

@@ -30,6 +30,17 @@ bool divides_integers(const Expr& expr) {
 
 bool may_trap(const Expr& expr) { return reads_memory(expr) || any_node(expr, divides_integers); }
 
+/// Adds the elements that `expr` reads whatever its conditions come to.
+void add_certain_reads(const Expr& expr, Exprs& elements) {
+  if (expr.is(Op::flat)) {
+    elements.push_back(expr);
+  }
+  const bool branches = expr.is(Op::select) || expr.is(Op::logical_and) || expr.is(Op::logical_or);
+  for (const Expr& operand : expr->operands | std::views::take(branches ? 1 : 4)) {
+    add_certain_reads(operand, elements);
+  }
+}
+
 /// Gives each lane its own copy of the arrays that `body` declares.
 void copy_arrays(const Context& context, const For& loop, Block& body) {
   NameSet arrays;
@@ -77,6 +88,9 @@ Block Widener::nested(const std::function<void()>& fill) {
 
 void Widener::statements(const Block& block, const Mask& mask) {
   for (const Node& node : block) {
+    certain_.clear();
+    lowered::for_each_expression(node,
+                                 [this](const Expr& expr) { add_certain_reads(expr, certain_); });
     if (const auto* declaration = as<Declare>(node)) {
       declare(*declaration, mask);
     } else if (const auto* choice = as<If>(node)) {
@@ -226,6 +240,15 @@ Exprs Widener::at_lanes(const Expr& expr) const {
   return lanes;
 }
 
+bool Widener::needs_mask(const Expr& expr) const {
+  if (expr.is(Op::flat)) {
+    return std::ranges::find(certain_, expr) == certain_.end();
+  }
+  const auto has_need = [this](const Expr& operand) { return needs_mask(operand); };
+  return expr.is(Op::subscript) || expr.is(Op::checked) || divides_integers(expr) ||
+         std::ranges::any_of(expr->operands, has_need);
+}
+
 Expr Widener::uniform(const Expr& expr, const Mask& mask) {
   return mask.has_lane || !may_trap(expr) ? expr
                                           : select(Masks::any(mask), expr, zero_of(expr->type));
@@ -309,7 +332,7 @@ Expr Widener::choice(const Expr& expr, const Mask& mask) {
     return value(expr.operand(masks_.is_all(taken) ? 1 : 2), mask);
   }
   const auto side = [&](const Expr& chosen, const Mask& where) {
-    return value(chosen, may_trap(chosen) ? bind(masks_.both(mask, where)) : mask);
+    return value(chosen, needs_mask(chosen) ? bind(masks_.both(mask, where)) : mask);
   };
   const Expr if_true = side(expr.operand(1), taken);
   return masks_.blend(taken, if_true, side(expr.operand(2), masks_.inverse(taken)));
@@ -435,7 +458,7 @@ Mask Widener::logic(const Expr& expr, const Mask& mask) {
                       mask);
   }
   const Mask left = bind(condition(expr.operand(0), mask));
-  const bool stops = (op == Op::logical_and || op == Op::logical_or) && may_trap(expr.operand(1));
+  const bool stops = (op == Op::logical_and || op == Op::logical_or) && needs_mask(expr.operand(1));
   const Mask right =
       condition(expr.operand(1),
                 stops ? bind(masks_.both(mask, is_and ? left : masks_.inverse(left))) : mask);

@@ -9,8 +9,6 @@
 namespace treadle::cpu {
 namespace {
 
-constexpr std::int64_t cache_line_bytes = 64;
-
 bool is_constant(const std::optional<Linear>& stride, std::int64_t value) {
   return stride && stride->terms.empty() && stride->constant == value;
 }
@@ -263,7 +261,7 @@ void Widener::write(const Assign& node, const Mask& mask) {
     } else if (node.streaming && !mask.bits) {
       const Expr once = bind(stored);
       out_->emplace_back(If{Masks::any(masks_.inverse(mask)),
-                            block_of(effect(Intrinsic::store, {first(), once, mask.value})),
+                            block_of(effect(whole, {first(), once, mask.value})),
                             block_of(effect(whole, {first(), once}))});
     } else {
       out_->emplace_back(effect(Intrinsic::store, {first(), stored, mask.value}));

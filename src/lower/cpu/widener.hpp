@@ -40,6 +40,8 @@ class Widener {
   [[nodiscard]] bool varies(const Expr& expr) const;
   [[nodiscard]] Expr at_lane(const Expr& expr, const Expr& lane) const;
   [[nodiscard]] Exprs at_lanes(const Expr& expr) const;
+  /// Whether it may be evaluated only in the lanes that the conditions around it choose.
+  [[nodiscard]] bool needs_mask(const Expr& expr) const;
   [[nodiscard]] static Expr uniform(const Expr& expr, const Mask& mask);
   [[nodiscard]] Expr value(const Expr& expr, const Mask& mask);
   [[nodiscard]] Expr operation(const Expr& expr, const Mask& mask);
@@ -74,6 +76,7 @@ class Widener {
   Masks masks_;
   std::unordered_map<Symbol, Varying> variables_;
   NameSet varying_;  ///< The names of `variables_`.
+  Exprs certain_;    ///< The elements that the present statement touches in all its lanes.
   Block* out_ = nullptr;
 };
 

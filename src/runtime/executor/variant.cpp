@@ -35,16 +35,16 @@ using FixedSizes = std::vector<std::pair<std::string, Expr>>;
 
 /// The tiny sizes of a large call, such as the 3 of many points in space. As constants they turn
 /// short loops into straight code and strided accesses into shuffles.
-FixedSizes tiny_sizes(const Call& call) {
-  constexpr std::int64_t tiny = 8;
-  constexpr double large = 1 << 20;
+FixedSizes tiny_sizes(const Call& call, const Target& target) {
+  const std::int64_t tiny = target.is_gpu ? 8 : 32;
+  const double large = target.is_gpu ? 1 << 20 : 1 << 14;
   FixedSizes fixed;
   double volume = 1;
   for (const CallArgument& argument : call.arguments) {
     const auto size = call.sizes.find(argument.name);
     if (size != call.sizes.end() && !call.kernel.domains_using(argument.name).empty()) {
       volume *= static_cast<double>(size->second);
-      if (size->second > 1 && size->second <= tiny) {
+      if (size->second >= (target.is_gpu ? 2 : 1) && size->second <= tiny) {
         fixed.emplace_back(argument.name.str(), size->second);
       }
     }
@@ -130,7 +130,7 @@ Kernel placed_kernel(const Call& call, const std::vector<Placement>& placements)
 
 std::shared_ptr<Variant> variant_for(const Call& call, const VariantRequest& request,
                                      const Context& context) {
-  const FixedSizes fixed = tiny_sizes(call);
+  const FixedSizes fixed = tiny_sizes(call, context.target());
   std::string base = key_of(request, context);
   for (const auto& [name, value] : fixed) {
     fmt::format_to(std::back_inserter(base), " {}={}", name, value);
