@@ -288,9 +288,8 @@ def generation(_: Bench, size: int, folder: Path) -> Job:
         run = functools.partial(fresh_process.generate, lp, "array_chain", statements=size)
         return Contender(run)
 
-    ours = Contender(
-        lambda: tr.generate_code_v2(tr.read_kernel_file(folder / "kernel.tr")).device_code()
-    )
+    ours_path = str(folder / "kernel.tr")
+    ours = Contender(lambda: tr.generate_code_v2(tr.read_kernel_file(ours_path)).device_code())
     files = {"kernel.tr": tr.to_file_text(workloads.array_chain(tr, size)[1])}
     return Job({"treadle": ours, "loopy": with_loopy}, None, "generation", files)
 
@@ -308,7 +307,8 @@ def kernel_file(_: Bench, size: int, folder: Path) -> Job:
             ]
         )
 
-    ours = Contender(lambda: tr.read_kernel_file(folder / "kernel.tr"))
+    ours_path = str(folder / "kernel.tr")
+    ours = Contender(lambda: tr.read_kernel_file(ours_path))
     files = {"kernel.tr": tr.to_file_text(workloads.array_chain(tr, size)[1])}
     return Job({"treadle": ours, "loopy's pickle": with_loopy}, None, "kernel_file", files)
 

@@ -86,16 +86,20 @@ HostArguments check_and_time(const KernelJob& job, const CommandQueue& queue, bo
   return std::move(result.outputs);
 }
 
-HostArguments run_once(const Kernel& kernel, const CommandQueue& queue,
-                       const Arguments& arguments) {
+void run_once(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments,
+              const Paths& paths) {
   const Results results = treadle::run(kernel, queue, arguments);
   queue.finish();
-  HostArguments outputs;
   for (const auto& [name, array] : results.outputs) {
-    outputs[name] = array.get();
     fmt::print("{}: {} ({})\n", name, array.dtype(), fmt::join(array.shape(), ", "));
   }
-  return outputs;
+  for (const auto& [name, path] : paths) {
+    if (const Array& array = results[name]; array.is_host() && array.layout().is_contiguous()) {
+      write_npy(path, array.dtype(), array.shape(), array.address());
+    } else {
+      write_npy(path, array.get());
+    }
+  }
 }
 
 void run_kernel(const Options& options) {
@@ -104,13 +108,13 @@ void run_kernel(const Options& options) {
   check_outputs(job.file.kernel, paths);
   const CommandQueue queue(options.text("--device"));
   const Arguments arguments = arguments_of(job, options);
-  const bool is_test = !options.has("--input") || options.has("--check");
-  if (is_test) {
-    // What is missing must not be drawn beside real inputs.
-    static_cast<void>(Executor(job.file.kernel).bind(queue, arguments));
+  if (options.has("--input") && !options.has("--check")) {
+    run_once(job.file.kernel, queue, arguments, paths);
+    return;
   }
-  const HostArguments outputs = is_test ? check_and_time(job, queue, !options.has("--no-check"))
-                                        : run_once(job.file.kernel, queue, arguments);
+  // What is missing must not be drawn beside real inputs.
+  static_cast<void>(Executor(job.file.kernel).bind(queue, arguments));
+  const HostArguments outputs = check_and_time(job, queue, !options.has("--no-check"));
   for (const auto& [name, path] : paths) {
     write_npy(path, outputs.at(name));
   }

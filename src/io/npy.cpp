@@ -376,9 +376,14 @@ HostArray read_npy(const std::filesystem::path& path) {
 }
 
 void write_npy(const std::filesystem::path& path, const HostArray& array) {
-  std::string text = fmt::format("{{'descr': {}, 'fortran_order': False, 'shape': ({}{}), }}",
-                                 describe(array.dtype()), fmt::join(array.shape(), ", "),
-                                 array.shape().size() == 1 ? "," : "");
+  write_npy(path, array.dtype(), array.shape(), array.data());
+}
+
+void write_npy(const std::filesystem::path& path, DType dtype, const Shape& shape,
+               const void* data) {
+  std::string text =
+      fmt::format("{{'descr': {}, 'fortran_order': False, 'shape': ({}{}), }}", describe(dtype),
+                  fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
   constexpr std::size_t alignment = 64;
   const bool is_long = text.size() + alignment > UINT16_MAX;
   std::string start = std::string(magic) + (is_long ? '\2' : '\1') + '\0';
@@ -388,10 +393,9 @@ void write_npy(const std::filesystem::path& path, const HostArray& array) {
   for (std::size_t byte = 0; byte < length_bytes; ++byte) {
     start += static_cast<char>(text.size() >> (8 * byte));
   }
-  write_file(path, {start,
-                    text,
-                    {reinterpret_cast<const char*>(array.data()),
-                     static_cast<std::size_t>(array.bytes())}});
+  const auto bytes = std::reduce(shape.begin(), shape.end(), dtype.bytes(), std::multiplies());
+  write_file(path,
+             {start, text, {static_cast<const char*>(data), static_cast<std::size_t>(bytes)}});
 }
 
 }  // namespace treadle

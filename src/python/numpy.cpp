@@ -64,7 +64,7 @@ std::optional<runtime::Passed> bare_numpy(Symbol name, nb::handle object) {
                          .dtype = number_type(PyArray_DESCR(array)),
                          .shape = {PyArray_DIMS(array), rank},
                          .strides = {PyArray_STRIDES(array), rank},
-                         .is_writable = PyArray_ISWRITEABLE(array)};
+                         .is_writable = PyArray_ISWRITEABLE(array) != 0};
 }
 
 std::optional<Number> scalar_of(nb::handle object) {

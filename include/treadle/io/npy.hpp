@@ -18,5 +18,8 @@ namespace treadle {
 
 /// Writes the whole file or nothing. Throws Error for bfloat16, which NumPy lacks.
 void write_npy(const std::filesystem::path& path, const HostArray& array);
+/// The same for dense row-major elements anywhere in host memory.
+void write_npy(const std::filesystem::path& path, DType dtype, const Shape& shape,
+               const void* data);
 
 }  // namespace treadle
