@@ -18,11 +18,13 @@ from bench.harness import Bench, Contender, Missing, build_library, kernel_conte
 
 SHAPES = {
     **{f"square {n}": (n, n, n) for n in (64, 128, 256, 512, 1024, 2048)},
-    **{f"odd {n}": (n, n + 2, n - 2) for n in (101, 333, 777, 1501)},
+    **{f"odd {n}": (n, n + 2, n - 2) for n in (65, 101, 333, 777, 1501)},
     "skinny rows": (16, 2048, 2048),
     "skinny columns": (2048, 16, 2048),
     "skinny terms": (2048, 2048, 32),
     "skinny deep": (64, 64, 2048),
+    "one row": (1, 2048, 2048),
+    "one column": (2048, 1, 2048),
 }
 """Rows, columns and terms."""
 REAL_TYPES = {"f32": np.float32, "f64": np.float64}

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import treadle as tr
 
-from bench.harness import Bench, Contender, cupy_contender, kernel_contender
+from bench.harness import Bench, Contender, cupy_contender
 
 SHAPES = {
     **{f"square {n}": (n, n, n) for n in (64, 256, 512, 1024, 2048, 4096, 8192)},
     **{f"odd {n}": (n, n + 2, n - 2) for n in (777, 2049, 3001)},
+    **{f"square {n}": (n, n, n) for n in (3000, 5000)},
     "uneven 3000": (3000, 5000, 2504),
     "skinny rows": (64, 8192, 8192),
     "skinny columns": (8192, 64, 8192),
@@ -33,20 +34,27 @@ def random(shape: tuple[int, ...], dtype: str) -> Any:
 
 def compare(bench: Bench, knl: Any, peer: Any, inputs: dict[str, Any]) -> dict[str, Any]:
     """`peer` takes CuPy arrays, of any precision, and gives the product `c`."""
-    wide = {name: x.astype(np.result_type(x.dtype, float)) for name, x in inputs.items()}
-    dtype = inputs["a"].dtype
+    import cupy
 
-    def with_cublas() -> Contender:
-        return cupy_contender(functools.partial(peer, **inputs), lambda: peer(**inputs).get())
+    def sample(c: Any) -> np.ndarray:
+        """About a million results from all over, which is quicker to fetch than all."""
+        return cupy.asnumpy(c.ravel()[:: c.size // 2**20 | 1])
 
+    def with_treadle() -> Contender:
+        arrays = {name: tr.from_dlpack(x.copy(), bench.queue) for name, x in inputs.items()}
+        _, (arrays["c"],) = knl(bench.queue, **arrays)
+        first = sample(cupy.from_dlpack(arrays["c"]))
+        run = functools.partial(knl, bench.queue, **arrays)
+        return cupy_contender(run, lambda: first, bench.queue)
+
+    run_peer = functools.partial(peer, **inputs)
     contenders = {
-        "treadle": lambda: kernel_contender(
-            bench.queue, knl, {k: x.get() for k, x in inputs.items()}
-        ),
-        "cublas": with_cublas,
+        "treadle": with_treadle,
+        "cublas": lambda: cupy_contender(run_peer, lambda: sample(run_peer())),
     }
-    expected = peer(**wide).astype(dtype).get()
-    return bench.measure(contenders, expected=expected, tolerance=TOLERANCES.get(dtype.name, 1e-12))
+    wide = {name: x.astype(np.result_type(x.dtype, float)) for name, x in inputs.items()}
+    tolerance = TOLERANCES.get(inputs["a"].dtype.name, 1e-12)
+    return bench.measure(contenders, expected=sample(peer(**wide)), tolerance=tolerance)
 
 
 def measure_product(bench: Bench, shape: tuple[int, int, int], dtype: str, form: str) -> Any:
@@ -99,7 +107,7 @@ def run_products(bench: Bench) -> None:
 def run_batches(bench: Bench) -> None:
     table = bench.table("Batches", "GB/s")
     for label in ("f32", "f64"):
-        for n in (4, 8, 12, 16, 24, 32, 64):
+        for n in (4, 8, 11, 16, 24, 27, 32, 48, 64):
             if bench.wants(name := f"{label} batch {n}"):
                 count = int(BATCH_BYTES / (3 * n * n * np.dtype(TYPES[label]).itemsize))
                 domain = "{[e,i,j,k]: 0<=e<count and 0<=i,j,k<n}"
@@ -124,8 +132,48 @@ def run_fused(bench: Bench) -> None:
                 table.add(name, compare(bench, knl, peer, inputs), work=2 * 8192 * 2048 * terms)
 
 
+def run_forms(bench: Bench) -> None:
+    """Other ways to write products, each with its operands, their number, and cuBLAS's calls."""
+    import cupy
+
+    n = 3072
+    forms: dict[str, tuple[str, str, int, Any]] = {
+        "update": ("c[i, j] + a[i, k]*b[k, j]", "abc", 1, lambda a, b, c: c + a.dot(b)),
+        "scaled operand": ("sum(k, 2*a[i, k]*b[k, j])", "ab", 1, lambda a, b: (2 * a).dot(b)),
+        "two sums": (
+            "sum(k, a[i, k]*b[k, j]) + sum(k, b[i, k]*a[k, j])",
+            "ab",
+            2,
+            lambda a, b: a.dot(b) + b.dot(a),
+        ),
+        "chain": (
+            "sum(l, sum(k, a[i, k]*b[k, l])*a[l, j])",
+            "ab",
+            2,
+            lambda a, b: a.dot(b).dot(a),
+        ),
+    }
+    table = bench.table("Other forms", "TFLOP/s")
+    for label in ("f32", "f64"):
+        for form, (value, names, count, peer) in forms.items():
+            if bench.wants(name := f"{label} {form}"):
+                loops = "i,j,k,l" if form == "chain" else "i,j,k"
+                knl = tr.make_kernel(f"{{[{loops}]: 0<={loops}<n}}", f"c[i, j] = {value}")
+                inputs = {v: random((n, n), TYPES[label]) for v in names}
+                table.add(name, compare(bench, knl, peer, inputs), work=2 * count * n**3)
+        if bench.wants(name := f"{label} einsum"):
+            knl = tr.make_kernel(
+                "{[p,q,i,j,k,l]: 0<=p,q,i,j,k,l<n}",
+                "c[p, q, i, j] = sum((k, l), a[p, k, i, l]*b[l, q, k, j])",
+            )
+            inputs = {v: random((48,) * 4, TYPES[label]) for v in "ab"}
+            row = compare(bench, knl, lambda a, b: cupy.einsum("pkil,lqkj->pqij", a, b), inputs)
+            table.add(name, row, work=2 * 48**6)
+
+
 def run(bench: Bench) -> None:
     if bench.is_cuda:
         run_products(bench)
         run_batches(bench)
         run_fused(bench)
+        run_forms(bench)

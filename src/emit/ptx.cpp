@@ -5,6 +5,7 @@
 
 #include "lower/gpu/bulk_copies.hpp"
 #include "support/format.hpp"
+#include "treadle/ir/linear.hpp"
 #include "treadle/ir/matrix_instruction.hpp"
 
 namespace treadle::printing {
@@ -144,12 +145,19 @@ Code warp_product(Printer& printer, const Expr& call) {
 }
 
 Code descriptor(Printer& printer, const Expr& call) {
-  // Addresses and distances count 16 bytes, and the top bits select the swizzle of 128 bytes.
-  const std::uint64_t fields = static_cast<std::uint64_t>(call.operand(1)->integer) / 16 << 16U |
-                               static_cast<std::uint64_t>(call.operand(2)->integer) / 16 << 32U |
-                               1ULL << 62U;
-  return {fmt::format("({} >> 4 & 0x3fff | {:#x}ul)",
-                      shared_address(printer.address(call.operand(0))), fields)};
+  // Addresses and distances count 16 bytes, and the top bits select the swizzle of 128 bytes. The
+  // offset is added last, so that one addition leads from a descriptor to the next.
+  const Expr& element = call.operand(0);
+  const std::int64_t unit = 16 / element->type.bytes();
+  Linear offset = linear_of(element.operand(0));
+  offset.constant /= unit;
+  for (Linear::Term& term : offset.terms) {
+    term.coefficient /= unit;
+  }
+  const std::string start = shared_address(printer.address(with_operands(element, {0})));
+  return {fmt::format("(({} >> 4 & 0x3fff | {:#x}u) + (unsigned)({}) | {:#x}ul << 32)", start,
+                      call.operand(1)->integer / 16 * 0x10000, printer.index(to_expr(offset)).text,
+                      call.operand(2)->integer / 16 + 0x40000000)};
 }
 
 Code warpgroup_product(Printer& printer, const Expr& call) {
@@ -194,6 +202,11 @@ Code ptx_intrinsic(Printer& printer, const Expr& expr) {
       return warp_product(printer, expr);
     case Intrinsic::first_in_warp:
       return {fmt::format("__shfl_sync(0xffffffffu, {}, 0)", printer.index(expr.operand(0)).text)};
+    case Intrinsic::is_elected:
+      return {printer.helper("is_elected", boolean, "",
+                             "unsigned one;\nasm volatile(\"{ .reg .pred p; elect.sync _|p, -1; "
+                             "selp.b32 %0, 1, 0, p; }\" : \"=r\"(one));\nreturn one;") +
+              "()"};
     case Intrinsic::descriptor:
       return descriptor(printer, expr);
     case Intrinsic::warpgroup_product:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <numeric>
 #include <tuple>
 #include <unordered_set>
 
@@ -90,13 +91,13 @@ std::int64_t tile_step(std::int64_t size) {
   return size <= 8192 ? std::min<std::int64_t>(step, 64) : step;
 }
 
-/// Each step has a class for its last size, one for other multiples of 8, and one for the rest.
+/// Each step has a class for its last size, for other multiples of 16 and of 8, and for the rest.
 std::int64_t tile_class(std::int64_t size) {
+  if (size < 0 || size > size_class(size)) {
+    return size_class(size);
+  }
   const std::int64_t last = ceil_div(size, tile_step(size)) * tile_step(size);
-  return size < 0 || size > size_class(size) ? size_class(size)
-                                             : last - (size == last    ? 0
-                                                       : size % 8 == 0 ? 8
-                                                                       : 1);
+  return size == last ? last : last - (size % 8 == 0 ? std::gcd<std::int64_t>(size, 16) : 1);
 }
 
 }  // namespace

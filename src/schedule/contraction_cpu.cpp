@@ -35,8 +35,9 @@ struct Shape {
   Lengths rows;
   Lengths columns;
   Lengths terms;
-  std::int64_t third_terms = 1;  ///< Of the third fastest summed loop.
-  std::int64_t batches = 1;      ///< With the other rows and columns.
+  std::int64_t fine_columns = 1;  ///< `columns.inner` by the fine size class.
+  std::int64_t third_terms = 1;   ///< Of the third fastest summed loop.
+  std::int64_t batches = 1;       ///< With the other rows and columns.
   DType type;
 };
 
@@ -70,6 +71,9 @@ std::optional<Shape> shape_of(const Problem& problem, const Contraction& contrac
   Shape shape{contraction, lengths_of(problem, contraction.rows),
               lengths_of(problem, contraction.columns), lengths_of(problem, contraction.summed)};
   shape.type = type_of(problem.typed, contraction.sum);
+  Problem fine = problem;
+  fine.sizes = problem.fine_sizes;
+  shape.fine_columns = fine.trip_count(contraction.columns.back());
   if (const Symbols& summed = contraction.summed; summed.size() > 2) {
     shape.third_terms = problem.trip_count(summed[summed.size() - 3]);
   }
@@ -80,7 +84,8 @@ std::optional<Shape> shape_of(const Problem& problem, const Contraction& contrac
   const bool is_long =
       shape.rows.inner >= 64 && shape.terms.inner >= 64 && shape.columns.outer == 1;
   const bool is_thin =
-      shape.rows.inner < 2 || shape.columns.inner < (is_long ? 2 : 5) || total(shape.terms) <= 4;
+      (shape.rows.inner < 2 && (total(shape.rows) > 1 || shape.columns.inner < 256)) ||
+      shape.columns.inner < (is_long ? 2 : 5) || total(shape.terms) <= 4;
   const bool has_halves =
       shape.type.is_float() && !contraction.is_ordered && !contraction.products.empty();
   if (shape.type.bytes() == 2 && has_halves) {
@@ -101,7 +106,13 @@ void choose_register_tile(const Shape& shape, const Target& target, PanelOptions
   const int registers = target.vector_registers * 3 / 4 / parts;
   options.vectors = static_cast<int>(std::min<std::int64_t>(
       std::max(1, registers / 6), ceil_div(shape.columns.inner, options.lanes)));
-  const std::int64_t most_rows = std::min(registers / options.vectors, 8);
+  // A last panel of one vector would have too few sums to hide the latency.
+  const std::int64_t needed = ceil_div(shape.fine_columns, options.lanes);
+  if (options.vectors == 4 && needed <= 10 && needed % 4 != 0 && needed != 7) {
+    options.vectors = needed % 5 == 0 ? 5 : 3;
+  }
+  const std::int64_t most_rows =
+      std::min((registers + 1) / options.vectors, options.vectors == 1 && parts == 1 ? 12 : 8);
   options.rows =
       static_cast<int>(ceil_div(shape.rows.inner, ceil_div(shape.rows.inner, most_rows)));
 }
@@ -133,6 +144,18 @@ void choose_blocks(const Shape& shape, const Target& target, PanelOptions& optio
                                ceil_div(shape.rows.inner, most_block_rows));
   options.outer_rows =
       std::clamp<std::int64_t>(most_block_rows / shape.rows.inner, 1, shape.rows.outer);
+}
+
+/// A few rows use a large right operand too seldom to pack it. Short passes over wide blocks read
+/// its rows as a few streams, which the processor fetches ahead.
+void stream_right(const Shape& shape, const Target& target, PanelOptions& options) {
+  options.pack_right = false;
+  options.vectors *= options.rows <= 2 ? 2 : 1;
+  options.depth = options.row_tiles == 1 ? 8 : 12;
+  options.outer_depth = options.third_depth = options.outer_columns = 1;
+  options.panels =
+      ceil_div(std::min(ceil_div(shape.columns.inner, target.cores), most_block_columns),
+               std::int64_t{options.lanes} * options.vectors);
 }
 
 /// A long sum with few results is shared by its terms, so that each core reads its own operands.
@@ -213,6 +236,14 @@ PanelOptions choose_options(const Problem& problem, const Shape& shape) {
   options.pack_left =
       left_stays_near || is_plain(contraction.left, contraction.summed.back()) ? 0 : 8;
   choose_blocks(shape, target, options);
+  if (total(shape.rows) <= 3 * std::int64_t{options.rows} && !shape.type.is_complex() &&
+      shape.columns.inner >= std::int64_t{128} * target.cores &&
+      product({total(shape.columns), total(shape.terms), bytes}) >
+          product({target.l2_bytes, target.cores}) &&
+      is_plain(contraction.right, contraction.columns.back())) {
+    stream_right(shape, target, options);
+    return options;
+  }
   share_terms(shape, target, options);
   share_among_cores(shape, target, options);
   const bool is_small = fits_level_1(shape.rows) && fits_level_1(shape.columns);

@@ -47,19 +47,20 @@ TileOptions untransposed(TileOptions tile) {
 
 std::vector<Tiling> plain_tiles(const ProductShape& shape) {
   if (shape.type.bytes() <= 4) {
-    return {{{128, 128, 16, 8, 8, 0, {}, 3}, 200, 2},
+    return {{{128, 128, 32, 8, 8, 0, {}, 3}, 203, 2},
+            {{96, 128, 16, 12, 8, 0, {}, 3}, 199, 3},
             {{64, 128, 16, 8, 8, 0, {}, 3}, 191, 4},
-            {{64, 64, 16, 8, 8, 0, {}, 3}, 178, 8},
+            {{64, 64, 16, 8, 8, 0, {}, 3}, 184, 8},
             {{64, 64, 16, 4, 8, 0, {}, 3}, 155, 4},
             {{32, 128, 16, 4, 8, 0, {}, 3}, 150, 4},
-            {{16, 128, 16, 4, 4, 0, {}, 4}, 90, 4},
+            {{16, 128, 16, 4, 4, 0, {}, 4}, 110, 4},
             {{32, 32, 32, 2, 2, 0, {}, 3}, 80, 4},
-            {untransposed({128, 32, 32, 8, 4, 0, {}, 3}), 130, 3},
-            {untransposed({128, 16, 32, 4, 4, 0, {}, 3}), 85, 3}};
+            {untransposed({128, 32, 32, 8, 4, 0, {}, 3}), 145, 3},
+            {untransposed({128, 16, 32, 4, 4, 0, {}, 3}), 110, 3}};
   }
   if (shape.type == complex64) {
-    return {{{128, 64, 8, 8, 8, 0, {}, 3}, 47, 2},
-            {{64, 64, 8, 4, 8, 0, {}, 3}, 43, 4},
+    return {{{64, 128, 8, 8, 8, 0, {}, 3}, 44, 2},
+            {{64, 64, 8, 4, 8, 0, {}, 3}, 41, 4},
             {{32, 32, 16, 2, 4, 0, {}, 3}, 33, 4}};
   }
   if (shape.type.bytes() == 8) {
@@ -86,55 +87,75 @@ std::vector<Tiling> tiles_for(const Problem& problem, const ProductShape& shape)
   if (const std::string wide = instruction_for(problem, shape, shape.operand, Unit::warpgroup);
       !wide.empty()) {
     return {
-        {{128, 256, 64, 2, 64, 0, wide, 4}, 2650, 1}, {{128, 224, 64, 2, 56, 0, wide, 4}, 2580, 1},
-        {{128, 192, 64, 2, 48, 0, wide, 4}, 2500, 1}, {{128, 160, 64, 2, 40, 0, wide, 4}, 2380, 1},
-        {{128, 128, 64, 2, 32, 0, wide, 4}, 2250, 1}, {{64, 128, 64, 2, 32, 0, wide, 4}, 1700, 2},
-        {{64, 64, 64, 2, 16, 0, wide, 4}, 1300, 3},   {{32, 32, 64, 2, 4, 0, name, 3}, 400, 4}};
+        {{128, 256, 64, 2, 64, 0, wide, 4}, 3120, 1}, {{128, 224, 64, 2, 56, 0, wide, 4}, 3020, 1},
+        {{192, 192, 64, 2, 48, 0, wide, 4}, 3100, 1}, {{192, 160, 64, 2, 40, 0, wide, 4}, 2950, 1},
+        {{128, 192, 64, 2, 48, 0, wide, 4}, 2980, 1}, {{128, 160, 64, 2, 40, 0, wide, 5}, 2750, 1},
+        {{128, 128, 64, 2, 32, 0, wide, 3}, 2700, 2}, {{64, 128, 64, 2, 32, 0, wide, 4}, 2200, 2},
+        {{64, 64, 64, 2, 16, 0, wide, 4}, 1600, 3},   {{32, 32, 64, 2, 4, 0, name, 3}, 250, 4}};
   }
   return {{{128, 128, 32, 8, 8, 0, name, 3}, 800, 2},
           {{64, 64, 32, 4, 8, 0, name, 3}, 600, 4},
           {{32, 32, 64, 2, 4, 0, name, 3}, 400, 4}};
 }
 
-/// Many small products: one tile covers each, and a group has several of them.
-std::optional<TileOptions> tile_for_small(const Problem& problem, const ProductShape& shape) {
-  constexpr int group_size = 128;
+int rounded(std::int64_t count, int unit) { return static_cast<int>(ceil_div(count, unit)) * unit; }
+
+/// Whether there are many products, each of which one tile can cover better than the usual ones.
+bool is_batch_of_small(const Target& target, const ProductShape& shape) {
   const Contraction& loops = shape.contraction;
-  const std::int64_t rows = shape.rows.fast_count;
-  const std::int64_t columns = shape.columns.fast_count;
+  const auto [narrow, wide] = std::minmax(shape.rows.fast_count, shape.columns.fast_count);
   const std::int64_t terms = shape.terms.count();
   const bool shares_operands = loops.rows.size() + loops.columns.size() > 2;
-  const bool are_many = shares_operands
-                            ? terms <= small_size
-                            : shape.batches > (terms <= 8 * small_size ? 1 : problem.target.cores);
-  if (!are_many || std::max(rows, columns) > 2 * small_size || std::min(rows, columns) <= 4 ||
-      rows * columns > small_size * small_size || shape.rows.fast != loops.rows.back() ||
-      shape.terms.fast != loops.summed.back()) {
-    return std::nullopt;
+  const bool are_many =
+      shares_operands ? terms <= small_size : shape.batches > (terms <= 256 ? 1 : target.cores);
+  const std::int64_t side = shares_operands || terms > 64 ? small_size : 48;
+  return are_many && narrow > 4 && wide <= 64 && narrow * wide <= side * side &&
+         shape.rows.fast == loops.rows.back() && shape.terms.fast == loops.summed.back();
+}
+
+TileOptions small_tile_for_instruction(const ProductShape& shape, const std::string& fastest) {
+  // The instruction of 8 rows wastes less, and memory bounds these products.
+  const std::string name = shape.operand == float64 ? "mma.m8n8k4.f64" : fastest;
+  const MatrixInstruction& instruction = matrix_instruction(name);
+  const std::int64_t run = shape.terms.fast_count;
+  return {.rows = rounded(shape.rows.fast_count, instruction.rows),
+          .columns = rounded(shape.columns.fast_count, 8),
+          .depth = rounded(run <= 48 ? run : small_size, instruction.depth),
+          .item_rows = instruction.rows / 8,
+          .item_columns = rounded(shape.columns.fast_count, 8) / 4,
+          .batch = shape.rows.fast_count <= small_size ? instruction.rows / 8 : 1,
+          .instruction = name};
+}
+
+/// One tile covers a product, and a group has several of them.
+TileOptions small_tile(const Problem& problem, const ProductShape& shape) {
+  constexpr int group_size = 128;
+  constexpr int most_item_rows = 14;
+  const std::int64_t rows = shape.rows.fast_count;
+  const std::int64_t columns = shape.columns.fast_count;
+  const std::int64_t run = shape.terms.fast_count;
+  // In larger products, multiply-adds would wait for local memory.
+  if (const std::string name = instruction_for(problem, shape, shape.operand, Unit::warp);
+      !name.empty() && std::min(rows, columns) > (columns % 4 == 0 ? 20 : 16)) {
+    return small_tile_for_instruction(shape, name);
   }
-  const auto rounded = [](std::int64_t count, int unit) {
-    return static_cast<int>(ceil_div(count, unit)) * unit;
-  };
-  const auto depth = static_cast<int>(std::min(shape.terms.fast_count, small_size));
-  // Past 16, multiply-adds would wait for local memory.
-  if (std::string name = instruction_for(problem, shape, shape.operand, Unit::warp);
-      !name.empty() && std::min(rows, columns) > 16) {
-    // The instruction of 8 rows wastes less, and memory bounds these products.
-    name = shape.operand == float64 ? "mma.m8n8k4.f64" : name;
-    const MatrixInstruction& instruction = matrix_instruction(name);
-    return TileOptions{.rows = rounded(rows, instruction.rows),
-                       .columns = rounded(columns, 8),
-                       .depth = rounded(depth, instruction.depth),
-                       .item_rows = instruction.rows / 8,
-                       .item_columns = rounded(columns, 8) / 4,
-                       .batch = instruction.rows / 8,
-                       .instruction = name};
+  // Sides that are multiples of 4 let the work items share the fills evenly.
+  const auto side = [](std::int64_t count) { return rounded(count, count > 12 ? 4 : 1); };
+  const auto lanes = static_cast<int>(std::clamp<std::int64_t>(16 / shape.type.bytes(), 2, 4));
+  TileOptions tile{.columns = side(columns),
+                   .depth = side(ceil_div(run, ceil_div(run, small_size))),
+                   .item_rows = rows > 8 ? 4 : 2,
+                   .item_columns = lanes};
+  // Where rows hold no whole vectors, neighbouring work items take neighbouring columns.
+  if (columns % lanes != 0) {
+    for (tile.item_rows = most_item_rows; side(rows) % tile.item_rows != 0;) {
+      --tile.item_rows;
+    }
+    tile.item_columns = 1;
+    tile.transpose_left = false;
+    tile.depth = run <= 64 ? side(run) : tile.depth;
   }
-  const int most_columns = static_cast<int>(std::max<std::int64_t>(16 / shape.type.bytes(), 2));
-  TileOptions tile{
-      .depth = depth, .item_rows = rows > 8 ? 4 : 2, .item_columns = std::min(most_columns, 4)};
-  tile.rows = rounded(rows, tile.item_rows);
-  tile.columns = rounded(columns, tile.item_columns);
+  tile.rows = rounded(side(rows), tile.item_rows);
   tile.batch = std::clamp(
       group_size / (tile.rows / tile.item_rows * (tile.columns / tile.item_columns)), 1, 32);
   return tile;
@@ -143,9 +164,11 @@ std::optional<TileOptions> tile_for_small(const Problem& problem, const ProductS
 Kernel in_bands(const Problem& problem, const ProductShape& shape, const TileOptions& tile,
                 const Kernel& tiled) {
   const Contraction& loops = shape.contraction;
+  const int waves = tile.instruction.starts_with("wgmma") ? 1 : 2;
   const bool takes_waves = loops.rows.size() + loops.columns.size() == 2 && tile.batch == 0 &&
-                           shape.groups(tile) / shape.batches / 2 > problem.target.cores &&
-                           shape.batches == 1 && shape.rows.count() >= 2 * band * tile.rows;
+                           shape.batches == 1 &&
+                           shape.groups(tile) / waves > problem.target.cores &&
+                           shape.rows.count() >= band * tile.rows * waves;
   return takes_waves ? group_blocks(tiled, tiled.parts_of(shape.rows.fast).front(), band) : tiled;
 }
 
@@ -160,8 +183,8 @@ Kernel apply(const Kernel& kernel, const Problem& problem, const ProductShape& s
 
 std::vector<Tiling> choices(const Problem& problem, const ProductShape& shape) {
   std::vector<Tiling> tilings = ranked(problem.target, shape, tiles_for(problem, shape));
-  if (const auto small = tile_for_small(problem, shape)) {
-    tilings.insert(tilings.begin(), {*small});
+  if (is_batch_of_small(problem.target, shape)) {
+    tilings.insert(tilings.begin(), {small_tile(problem, shape)});
   }
   return tilings;
 }
@@ -175,8 +198,8 @@ std::optional<TileOptions> tile_for_halves(const Problem& problem, ProductShape 
   if (problem.kernel.options().matmul_precision != MatmulPrecision::split ||
       shape.type != float32 || shape.operand.in(Scalar::float16, Scalar::bfloat16) ||
       loops.products.size() != 1 || !is_single(loops.left[0] * loops.right[0]) ||
-      !loops.batch.empty() || loops.rows.size() + loops.columns.size() + loops.summed.size() > 3 ||
-      std::min({shape.rows.count(), shape.columns.count(), shape.terms.count()}) <
+      loops.summed.size() > 1 || shape.rows.fast != loops.rows.back() ||
+      std::min({shape.rows.fast_count, shape.columns.fast_count, shape.terms.count()}) <
           least_split_size) {
     return std::nullopt;
   }
@@ -190,18 +213,28 @@ std::optional<TileOptions> tile_for_halves(const Problem& problem, ProductShape 
     tilings = {{{128, 64, 32, 4, 8, 0, name, 3}}};
   }
   // Each entry is two halves, in whole tiles, and each row has two integers.
-  shape.sides = {OperandShape{.element_bytes = 4}, OperandShape{.element_bytes = 4}};
+  for (OperandShape& side : shape.sides) {
+    side = {.element_bytes = 4 + 8.0 / static_cast<double>(shape.terms.count()),
+            .copies = side.copies};
+  }
   std::erase_if(tilings, [&](const Tiling& tiling) {
-    const auto rows =
-        shape.rows.count() + shape.columns.count() + 2 * std::int64_t{tiling.tile.rows};
-    return shape.packed_bytes(tiling.tile, 0) + shape.packed_bytes(tiling.tile, 1) +
-               8 * static_cast<double>(rows) >
-           shape.room;
+    return shape.packed_bytes(tiling.tile, 0) + shape.packed_bytes(tiling.tile, 1) > shape.room;
   });
   shape.may_split = false;
   shape.room = 0;
   tilings = ranked(problem.target, shape, tilings);
   return tilings.empty() ? std::nullopt : std::optional(tilings.front().tile);
+}
+
+/// The halves leave no room for packing or for parts. Where the plain product has parts, which make
+/// it round less, sums by tiles do the same.
+TileOptions tile_beside_halves(const Target& target, ProductShape shape) {
+  std::vector<Tiling> tilings = plain_tiles(shape);
+  if (ranked(target, shape, tilings).front().parts > 1) {
+    tilings = {{{.depth = 32, .item_columns = 8, .stages = 3, .sums_tiles = true}}};
+  }
+  shape.room = 0;
+  return ranked(target, shape, tilings).front().tile;
 }
 
 std::optional<Contraction> whole_contraction(const Problem& problem) {
@@ -231,18 +264,24 @@ const Strategy strategy{"tiles", Rank::contraction, schedule, candidates};
 
 std::optional<Kernel> tile_for_gpu(const Kernel& kernel, const Problem& problem,
                                    const Contraction& contraction, const std::string& within) {
-  auto shape = product_shape(problem, contraction);
-  auto halves = shape ? tile_for_halves(problem, *shape) : std::nullopt;
-  if (shape && halves) {
-    shape->room = 0;  // The halves take it.
-  }
-  auto tilings = shape ? choices(problem, *shape) : std::vector<Tiling>{};
-  if (!shape || tilings.empty()) {
+  const auto shape = product_shape(problem, contraction);
+  if (!shape) {
     return std::nullopt;
   }
-  if (halves) {
+  ProductShape single = *shape;
+  for (Span* span : {&single.rows, &single.columns}) {
+    *span = {.fast = span->fast,
+             .fast_count = span->fast_count,
+             .others = span->slow_count * span->others};
+  }
+  if (auto halves = tile_for_halves(problem, single)) {
     halves->within = within;
-    return in_bands(problem, *shape, *halves, split_precision(kernel, *halves, tilings[0].tile));
+    const TileOptions plain = tile_beside_halves(problem.target, single);
+    return in_bands(problem, single, *halves, split_precision(kernel, *halves, plain));
+  }
+  std::vector<Tiling> tilings = choices(problem, *shape);
+  if (tilings.empty()) {
+    return std::nullopt;
   }
   tilings[0].tile.within = within;
   return apply(kernel, problem, *shape, tilings[0]);

@@ -69,8 +69,9 @@ OperandShape operand_shape(const Problem& problem, const ProductShape& shape,
     side.obstacle =
         std::max(side.obstacle, !side.runs_along_terms && !lies_along(own.fast) ? Obstacle::strides
                                 : !is_access(value)                             ? Obstacle::work
-                                : run % 8 != 0 ? Obstacle::alignment
-                                               : Obstacle::none);
+                                : run % 8 != 0  ? Obstacle::alignment
+                                : run % 16 != 0 ? Obstacle::sectors
+                                                : Obstacle::none);
     side.element_bytes += static_cast<double>(type_of(problem.typed, value).bytes());
     Symbols batch = shape.contraction.batch;
     std::erase_if(batch, [&](Symbol iname) { return !mentions(value, iname); });
@@ -117,21 +118,23 @@ double least_bytes(Problem problem, const Contraction& contraction) {
   return bytes;
 }
 
-/// How much longer the tiles take for not being packed.
-double slowdown(const TileOptions& tile, const OperandShape& side, bool is_left) {
-  constexpr std::array for_halves{1.0, 1.8, 2.2, 2.5};
-  constexpr std::array for_others{1.0, 1.02, 1.2, 1.3};
-  const bool transposes =
-      tile.instruction.empty() && side.runs_along_terms && (!is_left || tile.transpose_left);
-  // The fill counts for more the fewer columns use each element.
-  const double transposing = 1 + (is_left ? 6.0 / tile.columns : 10.0 / tile.rows);
-  return (tile.instruction.ends_with("f16") ? for_halves : for_others)
-             .at(static_cast<std::size_t>(side.obstacle)) *
-         (transposes ? transposing : 1);
-}
-
 int items_of(const TileOptions& tile) {
   return tile.rows / tile.item_rows * (tile.columns / tile.item_columns);
+}
+
+/// How much longer the tiles take for not being packed.
+double slowdown(const TileOptions& tile, const OperandShape& side, bool is_left) {
+  const std::array for_halves{1.0, 1 + 31.0 / (is_left ? tile.columns : tile.rows), 2.5, 2.5, 3.0};
+  constexpr std::array for_others{1.0, 1.0, 1.08, 1.2, 1.3};
+  const auto obstacle = static_cast<std::size_t>(side.obstacle);
+  if (!tile.instruction.empty()) {
+    return (tile.instruction.ends_with("f16") ? for_halves : for_others).at(obstacle);
+  }
+  // A fill that transposes moves single elements, and counts for more the fewer use each.
+  const bool transposes = side.runs_along_terms && (!is_left || tile.transpose_left);
+  const double transposing =
+      (items_of(tile) > 128 ? 1.09 : 1.03) + (is_left ? 4.0 / tile.columns : 8.0 / tile.rows);
+  return std::max(for_others.at(obstacle), transposes ? transposing : 1);
 }
 
 double scratch_bytes(const ProductShape& shape, const Tiling& tiling) {
@@ -145,20 +148,24 @@ double scratch_bytes(const ProductShape& shape, const Tiling& tiling) {
 
 /// An estimate, in nanoseconds. The busiest multiprocessor decides it.
 double duration(const Target& target, const ProductShape& shape, const Tiling& tiling) {
-  constexpr double start_and_store = 2000;
   constexpr double launch = 2500;
   constexpr double adding_a_part = 80;
   constexpr double bytes_a_nanosecond = 19;
   const TileOptions& tile = tiling.tile;
+  const double start_and_store =
+      is_for_warpgroups(tile) ? 1200 + tile.rows * tile.columns / 11.0 : 2000;
   const auto groups =
       static_cast<double>(ceil_div(shape.groups(tile) * tiling.parts, target.cores));
   const Span::Cut terms = shape.terms.cut(tile.depth);
   const std::int64_t repeats = terms.tiles / terms.along;
   const auto steps = static_cast<double>(repeats * ceil_div(terms.along, tiling.parts));
   const auto products = std::max<double>(1, static_cast<double>(shape.contraction.products.size()));
-  // Fewer groups hide less latency, and fewer than four warps leave schedulers idle.
-  double rate = tiling.rate * std::pow(std::min(groups / tiling.groups, 1.0), 1.0 / 6) *
-                std::min(groups * items_of(tile) / 128, 1.0);
+  // Fewer groups hide less latency, and each of the four schedulers takes whole warps.
+  const double warps = groups * items_of(tile) / 32;
+  double rate = tiling.rate *
+                std::pow(std::min(groups / tiling.groups, 1.0),
+                         tile.instruction.starts_with("mma") ? 1.0 / 3 : 1.0 / 6) *
+                warps / (4 * std::ceil(warps / 4));
   rate /= tile.pack_left ? 1 : slowdown(tile, shape.sides[0], true);
   rate /= tile.pack_right ? 1 : slowdown(tile, shape.sides[1], false);
   const double bandwidth = bytes_a_nanosecond * target.cores;
@@ -187,6 +194,7 @@ std::optional<TileOptions> fitted(const Target& target, const ProductShape& shap
   take(shape.rows, tile.rows, tile.inner_rows, shape.contraction.rows);
   take(shape.columns, tile.columns, tile.inner_columns, shape.contraction.columns);
   take(shape.terms, tile.depth, tile.inner_depth, shape.contraction.summed);
+  tile.stores_vectors = !is_for_warpgroups(tile) || shape.columns.fast_count % 8 == 0;
   const int padding = is_for_warpgroups(tile) ? 0 : 8;
   const double stage_bytes = ((tile.rows + padding) * shape.sides[0].element_bytes +
                               (tile.columns + padding) * shape.sides[1].element_bytes) *
@@ -204,12 +212,8 @@ std::optional<TileOptions> fitted(const Target& target, const ProductShape& shap
 
 /// Whether the fills can do what the tile asks of them.
 bool can_fill(const ProductShape& shape, const TileOptions& tile) {
-  if (!is_for_warpgroups(tile)) {
-    return true;
-  }
-  return tile.pack_left == tile.pack_right &&
-         (tile.pack_left ? tile.stages > 1
-                         : tile.columns % line_length == 0 || shape.sides[1].runs_along_terms);
+  return !is_for_warpgroups(tile) || tile.columns % line_length == 0 || tile.pack_right ||
+         shape.sides[1].runs_along_terms;
 }
 
 }  // namespace
@@ -258,7 +262,10 @@ std::optional<ProductShape> product_shape(Problem problem, const Contraction& co
   // With so few rows, columns or terms, local memory saves nothing.
   // Other summands test each term, and need a longer sum to gain from it.
   const auto spanned = [](const Span& span) { return span.fast_count * span.slow_count; };
+  std::array counts{shape.rows.count(), shape.columns.count(), shape.terms.count()};
+  std::ranges::sort(counts);
   if (std::min({spanned(shape.rows), spanned(shape.columns), spanned(shape.terms)}) <= 4 ||
+      (counts[1] <= 12 && counts[2] > 64) ||
       (contraction.products.empty() && shape.terms.count() < 32) || shape.type.is_vector() ||
       shape.type.is_bool() || shape.type.is_record()) {
     return std::nullopt;

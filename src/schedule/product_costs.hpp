@@ -31,8 +31,9 @@ struct Span {
   [[nodiscard]] std::int64_t count() const { return fast_count * slow_count * others; }
 };
 
-/// What keeps the tiles of one side from being plain copies of aligned vectors.
-enum class Obstacle : std::uint8_t { none, alignment, work, strides };
+/// What keeps the tiles of one side from being plain copies of aligned vectors. With
+/// `sectors`, rows start on 16 bytes, but halves then straddle the 32 bytes of the cache.
+enum class Obstacle : std::uint8_t { none, sectors, alignment, work, strides };
 
 struct OperandShape {
   Obstacle obstacle = Obstacle::none;

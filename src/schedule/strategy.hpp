@@ -19,7 +19,7 @@ struct Problem {
   Target target;
   Sizes sizes;  ///< Size classes. They guide choices: a schedule must be right for any sizes.
   /// The same in eight steps from one power of two to the next. For a GPU's tiles the steps are
-  /// finer, and a class is a multiple of 8 only if its sizes are.
+  /// finer, and a class is a multiple of 8 or 16 only if its sizes are.
   Sizes fine_sizes{};
 
   /// The usual value of an integer expression of the sizes.

@@ -57,7 +57,7 @@ class Tiler {
         type_(total_type(typed_, contraction_)) {}
 
   Kernel run() {
-    check_instruction();
+    check_options();
     cut_loops();
     const Expr total = accumulate();
     const bool trades = uses_warpgroups() && type_.bytes() == 2 &&
@@ -78,7 +78,10 @@ class Tiler {
   }
 
  private:
-  void check_instruction() const {
+  void check_options() const {
+    if (contraction_.is_ordered && options_.sums_tiles) {
+      refuse(kernel_, "an update takes its terms in order, so `sums_tiles` does not suit it");
+    }
     if (instruction_ != nullptr && !type_.known()) {
       refuse(kernel_, "a matrix instruction needs the types of the operands",
              "call add_dtypes first");
@@ -167,6 +170,11 @@ class Tiler {
     writer_.nest(joined({steps_, terms_.inner, items_}));
   }
 
+  /// What makes a row an odd number of vectors, so that a column spreads over the banks.
+  [[nodiscard]] std::int64_t odd_padding(std::int64_t length) const {
+    return (ceil_div(length, vector_length()) | 1) * vector_length() - length;
+  }
+
   /// The padding puts the elements that a warp touches at once in different banks.
   [[nodiscard]] std::int64_t padding_for_instruction(DType stored, bool runs_along_terms) const {
     if (stored == complex128) {
@@ -185,11 +193,12 @@ class Tiler {
     if (instruction_ != nullptr) {
       layout.padding = uses_warpgroups() ? 0 : padding_for_instruction(stored, runs_along_terms);
     } else if (runs_along_terms && is_kept) {
-      layout.padding = vector_length();
+      layout.padding = odd_padding(terms_.length);
     } else if (runs_along_terms && operand.packed.empty()) {
-      const std::int64_t run = std::gcd(terms_.cuts.back().length, transposed_run);
+      const std::int64_t common = std::gcd(terms_.cuts.back().length, transposed_run);
+      const std::int64_t run = 2 * common < transposed_run ? terms_.cuts.back().length : common;
       layout.copied = {{&terms_, terms_.length / run, run}, {&side, side.length}, {&terms_, run}};
-      layout.padding = vector_length();
+      layout.padding = odd_padding(side.length);
     }
     if (!batch_.inner.empty() && batch_.is_named_by(operand.value)) {
       for (auto* axes : {&layout.stored, &layout.copied}) {
@@ -291,7 +300,7 @@ class Tiler {
     if (splits_complex() && type_of(typed_, original).is_complex()) {
       return {cast(sum_type(), call("real", {factor})), cast(sum_type(), call("imag", {factor}))};
     }
-    return {sum_type() != type_ || sum_.adds_by_tiles ? cast(sum_type(), factor) : factor};
+    return {sum_type() != type_ ? cast(sum_type(), factor) : factor};
   }
 
   void add_products(std::vector<Total>& sums, const Exprs& lefts, const Exprs& rights,
@@ -346,21 +355,23 @@ class Tiler {
       rights.push_back(stage(operand, columns_, "right"));
     }
     const Symbols in_step = joined({in_item, steps_});
-    std::vector<Total> sums =
-        sum_.adds_by_tiles ? std::vector{start_sum("tile_total", in_step)} : totals;
+    std::vector<Total> sums = totals;
+    for (std::size_t k = 0; k < sums.size() && options_.sums_tiles; ++k) {
+      sums[k] = start_sum("tile_total", in_step);
+    }
     const Statement update{.within = joined({in_step, terms_.inner}), .depends_on = fills_};
     if (contraction_.products.empty()) {
       add_step(sums[0], lefts, rights, update);
     } else {
       add_products(sums, lefts, rights, update);
     }
-    if (sum_.adds_by_tiles) {
-      assign(totals[0], "add_tile",
-             {.value = totals[0].value + sums[0].value,
+    for (std::size_t k = 0; k < sums.size() && options_.sums_tiles; ++k) {
+      assign(totals[k], "add_tile",
+             {.value = totals[k].value + sums[k].value,
               .within = in_step,
-              .depends_on = {sums[0].writer}});
+              .depends_on = {sums[k].writer}});
     }
-    return whole_total(sum_.adds_by_tiles ? totals : sums);
+    return whole_total(options_.sums_tiles ? totals : sums);
   }
 
   Expr whole_total(const std::vector<Total>& totals) {
@@ -378,7 +389,7 @@ class Tiler {
     return sum_type() != type_ ? cast(type_, total.value) : total.value;
   }
 
-  /// Two neighbouring halves are too few to store well, so the work items of a row trade totals.
+  /// Two neighbouring halves are too few to store well, so each warp takes whole rows of totals.
   /// From here on, the places in the tile are those of the new owners.
   Expr exchanged(const Expr& total) {
     const Symbol tile =
@@ -389,21 +400,28 @@ class Tiler {
                                    .value = total,
                                    .within = joined({groups_, items_}),
                                    .depends_on = last_})};
-    const std::int64_t lanes = std::gcd<std::int64_t>(vector_length(), options_.item_columns);
+    const std::int64_t warps = rows_.length / options_.item_rows / 8;
+    const std::int64_t lanes = !options_.stores_vectors ? 1 : columns_.length > 128 ? 8 : 4;
     const Tag ilp{TagKind::ilp};
-    writer_.add_digits(
-        rows_, {{"_result_run", options_.item_rows, ilp},
-                {"_result_warp", rows_.length / options_.item_rows / 8, {TagKind::local, 2}},
-                {"_result_item", 8, {TagKind::local, 1}}});
-    writer_.add_digits(columns_, {{"_result_run", options_.item_columns / lanes, ilp},
+    writer_.add_digits(rows_, {{"_result_run", rows_.length / warps, ilp},
+                               {"_result_warp", warps, {TagKind::local, 2}}});
+    const std::int64_t runs = ceil_div(columns_.length, 32 * lanes);
+    writer_.add_digits(columns_, {{"_result_run", runs, ilp},
+                                  {"_result_four", 8, {TagKind::local, 1}},
                                   {"_result_item", 4, {TagKind::local, 0}},
                                   {"_result_lane", lanes, ilp}});
+    // A work item past the edge then skips all its lanes at once.
+    const Expr first = simplify_index(
+        lanes > 1 ? substitute(columns_.place, columns_.inner.back(), 0) : columns_.place);
+    has_result_ = writer_.point_at({{&columns_, first}}).exist;
+    has_result_.insert(has_result_.begin(), first < columns_.length);
     items_ = joined({rows_.inner, columns_.inner});
     return element();
   }
 
   void rewrite_statements(const Expr& total) {
-    const TilePoint point = result_point();
+    TilePoint point = result_point();
+    point.exist.insert(point.exist.begin(), has_result_.begin(), has_result_.end());
     for (Statement& statement :
          finishing(kernel_, editor_, contraction_, sum_.result ? sum_.result(total) : total)) {
       statement = map_expressions(std::move(statement), [&](const Expr& expr) {
@@ -434,9 +452,10 @@ class Tiler {
   Side columns_;
   Side terms_;
   Side batch_;
-  Symbols groups_;  ///< The loops that pick a group,
-  Symbols items_;   ///< those that pick a result within it,
-  Symbols steps_;   ///< and those that pick a tile of terms.
+  Symbols groups_;    ///< The loops that pick a group,
+  Symbols items_;     ///< those that pick a result within it,
+  Symbols steps_;     ///< and those that pick a tile of terms.
+  Exprs has_result_;  ///< What holds of the items that have a result, if not all do.
   Symbols fills_;
   Symbols last_;
 };

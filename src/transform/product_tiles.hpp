@@ -25,8 +25,6 @@ struct ProductSum {
   Contraction contraction;
   std::vector<TiledOperand> left{};
   std::vector<TiledOperand> right{};
-  /// Each tile of terms has a sum of its own, which ordinary additions then add to the total.
-  bool adds_by_tiles = false;
   Exprs predicates{};    ///< For every statement.
   Symbols depends_on{};  ///< For every statement.
   /// The sum's value from the total; the total itself if there is none.

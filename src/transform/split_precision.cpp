@@ -43,17 +43,18 @@ struct Halves {
 
 class Splitter {
  public:
-  Splitter(const Kernel& kernel, const ProductSum& sum)
+  Splitter(const Kernel& kernel, const ProductSum& sum, const TiledLoops& loops)
       : kernel_(kernel),
         sum_(sum),
+        loops_(loops),
         editor_(kernel),
         writer_(kernel, editor_, model_for(kernel, sum)) {}
 
   Kernel run(const Arguments& arguments) {
     const Contraction& contraction = sum_.contraction;
     const Halves left =
-        split(sum_.left[0], contraction.rows[0], arguments.halves.rows, arguments.halves, "left");
-    const Halves right = split(sum_.right[0], contraction.columns[0], arguments.halves.columns,
+        split(sum_.left[0], loops_.rows[0].iname, arguments.halves.rows, arguments.halves, "left");
+    const Halves right = split(sum_.right[0], loops_.columns[0].iname, arguments.halves.columns,
                                arguments.halves, "right");
     const Expr terms = count_of(contraction.summed[0]);
     const Expr fits = subscript(add_array("split_fits", int32, {1}, AddressSpace::global), {0});
@@ -67,7 +68,7 @@ class Splitter {
     // The small products come first, while the tensor core's truncation costs them nothing.
     fast.contraction.products = {{1, 0}, {0, 1}, {0, 0}};
     fast.contraction.start = 0;
-    fast.adds_by_tiles = true;
+    fast.contraction.is_ordered = false;
     fast.predicates = {not_equal(fits, 0)};
     fast.depends_on = {end_launch()};
     fast.result = [&](const Expr& total) {
@@ -82,7 +83,9 @@ class Splitter {
     ProductSum plain =
         product_sum(editor_.finish(), selected_contraction(editor_.finish(), copies));
     plain.predicates = {!fast.predicates[0]};
-    return tile_sum(tile_sum(editor_.finish(), fast, arguments.halves), plain, arguments.plain);
+    TileOptions halves = arguments.halves;
+    halves.sums_tiles = true;
+    return tile_sum(tile_sum(editor_.finish(), fast, halves), plain, arguments.plain);
   }
 
  private:
@@ -105,12 +108,42 @@ class Splitter {
   void add(const Exprs& loops, const Expr& target, const Expr& value, Statement statement = {}) {
     statement.targets = {target};
     statement.value = value;
-    statement.within = free_names(all_of(loops));
+    statement.within = joined({matrix_loops_, free_names(all_of(loops))});
     statement.depends_on = launch_;
     launch_ = {writer_.add("set_" + target->name.str(), std::move(statement))};
   }
 
-  Symbol end_launch() { return writer_.end_launch(std::exchange(launch_, {})); }
+  Symbol end_launch() {
+    matrix_loops_.clear();
+    return writer_.end_launch(std::exchange(launch_, {}));
+  }
+
+  /// Loops over the matrices that an operand has in the batch.
+  struct Matrices {
+    Symbols loops{};
+    Substitution values{};
+    Exprs counts{};
+    Exprs offsets{};  ///< In terms of the product's own loops.
+  };
+
+  Matrices add_matrix_loops(const Expr& operand, TagKind kind) {
+    Matrices matrices;
+    for (const Symbol iname : loops_.others_in(operand)) {
+      const auto [first, count] = whole_range(kernel_, iname);
+      const int axis = kind == TagKind::group ? static_cast<int>(matrices.loops.size()) + 1 : 0;
+      const Expr loop = writer_.add_loop(iname.str() + "_split", {kind, axis}, 1, count);
+      matrices.loops.push_back(loop->name);
+      matrices.values[iname] = first + loop;
+      matrices.counts.push_back(count);
+      matrices.offsets.push_back(simplify_index(variable(iname) - first));
+    }
+    return matrices;
+  }
+
+  static Exprs followed_by(Exprs first, const Exprs& rest) {
+    append(first, rest);
+    return first;
+  }
 
   /// A launch in which each group finds the scales of some rows and then splits them, while they
   /// are still in the cache.
@@ -126,6 +159,9 @@ class Splitter {
     const Expr all_rows = padded(rows, tile_rows);
     const Expr all_terms = padded(terms, tile.depth);
     const bool runs_along_terms = is_contiguous_along(kernel_, operand, summed);
+    const Matrices matrices = add_matrix_loops(operand, TagKind::group);
+    matrix_loops_ = matrices.loops;
+    const Exprs matrix = variables_named(matrices.loops);
     const Side side{.length = tile_rows};
     const Side depth{.length = tile.depth};
     const TileAxes axes =
@@ -134,19 +170,21 @@ class Splitter {
       Exprs indices{floor_divide(row, tile_rows), floor_divide(term, tile.depth)};
       append(indices,
              writer_.indices_at(axes, {{&side, row % tile_rows}, {&depth, term % tile.depth}}));
-      return indices;
+      return followed_by(matrix, indices);
     };
     Exprs extents{simplify_index(floor_divide(all_rows, tile_rows)),
                   simplify_index(floor_divide(all_terms, tile.depth))};
     std::ranges::transform(axes, std::back_inserter(extents), &TileAxis::length);
     const auto add_halves = [&](const char* suffix) {
-      return add_array(stem + suffix, float16, extents, AddressSpace::global,
-                       is_for_warpgroups(tile) ? 2 * line_length : 0);
+      return add_array(stem + suffix, float16, followed_by(matrices.counts, extents),
+                       AddressSpace::global, is_for_warpgroups(tile) ? 2 * line_length : 0);
     };
     const Symbol high = add_halves("_high");
     const Symbol low = add_halves("_low");
-    const Symbol shifts = add_array(stem + "_shifts", int32, {all_rows}, AddressSpace::global);
-    const Symbol smalls = add_array(stem + "_smalls", int32, {all_rows}, AddressSpace::global);
+    const Symbol shifts = add_array(stem + "_shifts", int32,
+                                    followed_by(matrices.counts, {all_rows}), AddressSpace::global);
+    const Symbol smalls = add_array(stem + "_smalls", int32,
+                                    followed_by(matrices.counts, {all_rows}), AddressSpace::global);
 
     // Few rows are under way at once, so that the second pass finds them in the cache.
     const std::int64_t group_rows = runs_along_terms ? 1 : std::gcd<std::int64_t>(tile_rows, 16);
@@ -170,8 +208,9 @@ class Splitter {
       const Expr step = writer_.add_loop(stem + suffix, {}, lanes * batch, all_terms);
       const Expr load = writer_.add_loop(stem + suffix + "_load", {TagKind::ilp}, 1, batch);
       const Expr term = simplify_index(lanes * (batch * step + load) + lane);
-      const Expr entry = simplify_subscripts(
-          substitute(operand, {{own, first_row + row}, {summed, first_term + term}}));
+      const Expr entry =
+          simplify_subscripts(substitute(substitute(operand, matrices.values),
+                                         {{own, first_row + row}, {summed, first_term + term}}));
       const Expr exists = row < rows && term < terms;
       return Pass{{group, own_row, lane, step, load},
                   term,
@@ -218,9 +257,9 @@ class Splitter {
     add(store.loops, small,
         small + cast(int32, store.exists && call("abs", {scaled}) < least_large_entry));
     add(in_item, row_smalls, row_smalls + small, {.atomic = true});
-    add(in_row, subscript(shifts, {row}), top_exponent - exponent);
+    add(in_row, subscript(shifts, followed_by(matrix, {row})), top_exponent - exponent);
     // A row of zeros is exact.
-    add(in_row, subscript(smalls, {row}),
+    add(in_row, subscript(smalls, followed_by(matrix, {row})),
         select(equal(exponent, not_finite), terms,
                select(exponent < least_exponent, 0, row_smalls)));
     end_launch();
@@ -228,10 +267,14 @@ class Splitter {
     const Expr place = simplify_index(variable(own) - first_row);
     const Expr band = writer_.add_loop(stem + "_band", {TagKind::unroll_hint, 16}, tile_rows, rows);
     const Expr member = writer_.add_loop(stem + "_member", {TagKind::local}, 1, tile_rows);
-    const Expr most = reduce("max", {band->name, member->name},
-                             {subscript(smalls, {simplify_index(tile_rows * band + member)})});
-    return {
-        {{operand, {}, high}, {operand, {}, low}}, subscript(shifts, {place}), maximum(most, 0)};
+    const Symbols each = add_matrix_loops(operand, TagKind::none).loops;
+    const Expr most =
+        reduce("max", joined({each, {band->name, member->name}}),
+               {subscript(smalls, followed_by(variables_named(each),
+                                              {simplify_index(tile_rows * band + member)}))});
+    return {{{operand, float32, high}, {operand, float32, low}},
+            subscript(shifts, followed_by(matrices.offsets, {place})),
+            maximum(most, 0)};
   }
 
   /// Adds the product's statements again, in a launch after them, with loops and temporaries of
@@ -241,7 +284,7 @@ class Splitter {
     const Symbols members = members_of(contraction);
     Renaming names;
     for (const Symbol iname :
-         {contraction.rows[0], contraction.columns[0], contraction.summed[0]}) {
+         joined({contraction.batch, contraction.rows, contraction.columns, contraction.summed})) {
       names[iname] = copy_loop(kernel_, editor_, iname, "_plain");
       editor_.set(Loop{.name = names[iname], .root = iname, .cause = current_step()});
     }
@@ -282,9 +325,11 @@ class Splitter {
 
   const Kernel& kernel_;
   const ProductSum& sum_;
+  const TiledLoops& loops_;
   KernelEditor editor_;
   TileWriter writer_;
-  Symbols launch_;  ///< What the next statement follows.
+  Symbols matrix_loops_;  ///< Those that pick a matrix of the batch in the present launch.
+  Symbols launch_;        ///< What the next statement follows.
 };
 
 Kernel split(const Kernel& input, const Arguments& arguments) {
@@ -295,13 +340,15 @@ Kernel split(const Kernel& input, const Arguments& arguments) {
     refuse(kernel, "only a product that is known to be of float32 can be split",
            "call add_dtypes first");
   }
-  static_cast<void>(tiled_loops(kernel, contraction, arguments.halves));
-  if (contraction.products.size() != 1 || !contraction.batch.empty() ||
-      arguments.halves.batch > 0 ||
-      contraction.rows.size() + contraction.columns.size() + contraction.summed.size() != 3) {
-    refuse(kernel, "only a product with one loop each for rows, columns and terms can be split");
+  const TiledLoops loops = tiled_loops(kernel, contraction, arguments.halves);
+  if (contraction.products.size() != 1 || contraction.summed.size() != 1) {
+    refuse(kernel, "only one product over one summed loop can be split");
   }
-  return Splitter(kernel, sum).run(arguments);
+  if (arguments.halves.batch > 0 || !arguments.halves.loops.empty() ||
+      !arguments.plain.loops.empty()) {
+    refuse(kernel, "the tiles of a split product take neither `batch` nor `loops`");
+  }
+  return Splitter(kernel, sum, loops).run(arguments);
 }
 
 const Definition<Arguments> definition{

@@ -44,6 +44,8 @@ std::vector<Definition<TileOptions>::Field> fields() {
   all.emplace_back("pack_left", &TileOptions::pack_left);
   all.emplace_back("pack_right", &TileOptions::pack_right);
   all.emplace_back("transpose_left", &TileOptions::transpose_left);
+  all.emplace_back("stores_vectors", &TileOptions::stores_vectors);
+  all.emplace_back("sums_tiles", &TileOptions::sums_tiles);
   all.emplace_back("within", &TileOptions::within);
   return all;
 }
@@ -69,12 +71,11 @@ void check_sizes(const Kernel& kernel, const TileOptions& tile) {
   }
   const bool suits_warpgroups = tile.depth == line_length && tile.columns % 8 == 0 &&
                                 tile.columns == 4 * tile.item_columns && tile.item_rows % 2 == 0 &&
-                                tile.rows / tile.item_rows % 32 == 0 && tile.batch == 0 &&
-                                tile.pack_left == tile.pack_right;
+                                tile.rows / tile.item_rows % 32 == 0 && tile.batch == 0;
   if (!suits_warpgroups && is_for_warpgroups(tile)) {
     refuse(kernel, "the tile does not suit wgmma",
            "take depth=64, columns in multiples of 8, a quarter of them for item_columns, an even "
-           "item_rows and rows in multiples of 32*item_rows, and pack both sides or neither");
+           "item_rows and rows in multiples of 32*item_rows");
   }
 }
 

@@ -254,6 +254,8 @@ static void ptx(const char* text, const Operands& operands) {
       std::memcpy(operands[k].place, bits_as<const char*>(operands[words + 1].bits) + k * bytes,
                   bytes);
     }
+  } else if (std::strstr(text, "elect.sync")) {
+    *static_cast<unsigned*>(operands[0].place) = current % 32 == 0;
   } else if (starts("cvt")) {
     std::sscanf(std::strchr(text + (starts("cvt.rn") ? 4 : 0), '.'), ".%7[^.].%7s", to, from);
     convert(to, from, operands);

@@ -344,3 +344,17 @@ def test_scratch_memory_stays_below_the_operands(precision, dtype, size):
         if array.address_space == tr.AddressSpace.GLOBAL
     )
     assert scratch <= (m * terms + terms * n + m * n) * np.dtype(dtype).itemsize
+
+
+def test_split_precision_of_a_batch_of_updates(queue):
+    knl = tr.make_kernel(
+        "{[e, i, j, k]: 0<=e<count and 0<=i<m and 0<=j<n and 0<=k<l}",
+        "c[e, i, j] = c[e, i, j] - a[e, i, k]*b[k, j]",
+    )
+    tile = dict(rows=16, columns=16, depth=8, item_rows=2, item_columns=2)
+    knl = tr.split_precision(tr.add_dtypes(knl, {"a, b, c": np.float32}), tile, tile)
+    rng = np.random.default_rng(0)
+    for terms in (20, 200):
+        shapes = [(3, 20, terms), (terms, 9), (3, 20, 9)]
+        a, b, c = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
+        assert_close(knl(queue, a=a, b=b, c=c.copy())[1][0], c - a.astype(float) @ b, 1e-6)

@@ -73,3 +73,29 @@ def test_batches_with_shifted_loops(cpu_queue):
 def test_other_kernels_are_refused(body, domain):
     with pytest.raises(tr.Error, match="not one contraction"):
         tr.pack_panels(product(body, domain))
+
+
+def test_parts_of_a_long_sum(cpu_queue):
+    body = "<> t = sum(k, a[i, k]*b[k, j])\nc[i, j] = max(t, 0) + c[i, j]"
+    knl = tr.pack_panels(product(body), **SMALL, parts=3)
+    for p in (0, 4, 15, 47):
+        a, b, c = (RNG.normal(size=shape) for shape in [(7, p), (p, 19), (7, 19)])
+        want = np.maximum(a @ b, 0) + c
+        np.testing.assert_allclose(knl(cpu_queue, a=a, b=b, c=c)[1]["c"], want)
+
+
+def test_a_convolution_layer_with_any_channels(cpu_queue):
+    knl = product(
+        "y[o, i, j] = sum((c, r, s), w[o, c, r, s]*x[c, i + r, j + s])",
+        "{[o,i,j,c,r,s]: 0<=o<maps and 0<=i,j<n and 0<=c<channels and 0<=r,s<3}",
+    )
+    knl = tr.pack_panels(knl, **SMALL, third_depth=4)
+    w, x = RNG.random((5, 9, 3, 3)), RNG.random((9, 13, 13))
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), axis=(1, 2))
+    want = np.einsum("ocrs,cijrs->oij", w, windows)
+    np.testing.assert_allclose(knl(cpu_queue, w=w, x=x)[1]["y"], want)
+
+
+def test_sums_of_halves_are_kept_in_float32(cpu_queue):
+    a, b = np.ones((9, 3000), np.float16), np.ones((3000, 20), np.float16)
+    np.testing.assert_array_equal(product()(cpu_queue, a=a, b=b)[1]["c"], 3000)

@@ -34,6 +34,9 @@ struct TileOptions {
   /// Without an instruction, tiles lie across the terms. False leaves the left one as its operand
   /// lies, which is faster to fill and slower to read.
   bool transpose_left = true;
+  bool stores_vectors = true;  ///< False suits rows of halves that do not start on 16 bytes.
+  /// Sum each tile of terms apart, and add that to the total. It rounds less, in more registers.
+  bool sums_tiles = false;
   std::string within{};  ///< The product's statements, if the kernel has others.
 };
 
@@ -70,7 +73,7 @@ struct TileOptions {
 /// accuracy, the kernel takes the plain product with the tiles of `plain`.
 ///
 /// The halves take as much global memory as the operands, rounded up to whole tiles.
-/// Throws Error unless the product is of float32, with one loop each for rows, columns and terms.
+/// Throws Error unless the product is of float32, with one summed loop.
 [[nodiscard]] Kernel split_precision(const Kernel& kernel, const TileOptions& halves,
                                      const TileOptions& plain);
 

@@ -21,6 +21,7 @@ Expr intrinsic(Intrinsic kind, Exprs operands, DType type) {
                                                    "copy_tile",
                                                    "warp_product",
                                                    "first_in_warp",
+                                                   "is_elected",
                                                    "descriptor",
                                                    "warpgroup_product",
                                                    "begin_products",

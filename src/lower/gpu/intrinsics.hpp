@@ -31,6 +31,7 @@ enum class Intrinsic : std::uint8_t {
   warp_product,  ///< `(instruction, accumulators..., left elements..., right elements...)`
 
   first_in_warp,  ///< `(value)`: lane 0's, which tells the compiler that all lanes agree.
+  is_elected,     ///< `()`: true in one lane of a whole warp.
   descriptor,     ///< `(element, leading bytes, stride bytes)`: a tile, as `wgmma` takes it.
   /// `(instruction, left, right, left is transposed, right is transposed, adds, accumulators...)`
   warpgroup_product,

@@ -212,8 +212,12 @@ class Sharer {
                                 work_.index(dimension.length));
       substitute(body, {{dimension.iname, work_.index(dimension.step) * digit}});
     }
-    return block_of(work_.unrolled(round, ceil_div(total, work_.group_size()),
-                                   guarded({number < work_.index(total)}, std::move(body))));
+    // A branch around each round would have it wait for the loads of the one before.
+    const std::int64_t whole = total / work_.group_size();
+    Block last = guarded({number < work_.index(total)}, body);
+    substitute(last, {{round->name, work_.index(whole)}});
+    last.insert(last.begin(), work_.unrolled(round, whole, std::move(body)));
+    return last;
   }
 
   Work& work_;

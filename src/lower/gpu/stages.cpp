@@ -52,13 +52,14 @@ class Pipeline {
   Block run() {
     // Products that are all that an iteration does may run on into the next, and keep their stage.
     const Block& uses = loop_.uses;
-    const bool overlaps = loop_.stages > 3 && !is_whole_tile(loop_.fills[0]) &&
+    const bool is_bulk = std::ranges::all_of(loop_.fills, is_whole_tile);
+    const bool overlaps = loop_.stages > (is_bulk ? 2 : 3) &&
                           std::ranges::count_if(uses, is_wait) == 1 &&
                           is(uses.front(), Intrinsic::pin) && is(uses.back(), Intrinsic::pin);
-    ahead_ = loop_.stages - (overlaps ? 2 : 1);
+    ahead_ = loop_.stages - (overlaps && !is_bulk ? 2 : 1);
     declare_stages();
-    if (std::ranges::all_of(loop_.fills, is_whole_tile)) {
-      signal();
+    if (is_bulk) {
+      signal(overlaps);
     } else {
       start(batch(early_iteration(), fills_of(early_iteration(), early_)));
       can_interleave() ? interleave() : alternate(overlaps);
@@ -134,10 +135,8 @@ class Pipeline {
     }
   }
 
-  /// Each iteration starts a whole fill and then uses its own stage.
-  void alternate(bool overlaps) {
-    For steady = loop_.head;
-    await_stage(steady.body);
+  /// With `overlaps`, they wait only for the products of the iteration before.
+  Block steady_uses(bool overlaps) {
     Block uses = in_stage(loop_.uses, read_);
     if (overlaps) {
       uses.pop_back();
@@ -145,12 +144,10 @@ class Pipeline {
       result_.push_back(uses.front());
       uses.erase(uses.begin());
     }
-    // Where products run by themselves, they start first.
-    const auto wait = std::ranges::find_if(uses, is_wait);
-    const Block next = batch(later_iteration(), fills_of(later_iteration(), write_));
-    uses.insert(wait == uses.end() ? uses.begin() : wait, next.begin(), next.end());
-    append(steady.body, std::move(uses));
-    advance(steady.body);
+    return uses;
+  }
+
+  void add_steady(For steady, bool overlaps) {
     Block whole = block_of(std::move(steady));
     if (overlaps) {
       // If the path around an empty loop joined before the last wait, ptxas would read the
@@ -161,9 +158,23 @@ class Pipeline {
     append(result_, std::move(whole));
   }
 
-  /// One work item fetches whole tiles. Signals that a stage is full or free replace the barrier,
+  /// Each iteration starts a whole fill and then uses its own stage.
+  void alternate(bool overlaps) {
+    For steady = loop_.head;
+    await_stage(steady.body);
+    Block uses = steady_uses(overlaps);
+    // Where products run by themselves, they start first.
+    const auto wait = std::ranges::find_if(uses, is_wait);
+    const Block next = batch(later_iteration(), fills_of(later_iteration(), write_));
+    uses.insert(wait == uses.end() ? uses.begin() : wait, next.begin(), next.end());
+    append(steady.body, std::move(uses));
+    advance(steady.body);
+    add_steady(std::move(steady), overlaps);
+  }
+
+  /// The copy engine fetches whole tiles. Signals that a stage is full or free replace the barrier,
   /// so one warpgroup's products run while another adds up its last ones.
-  void signal() {
+  void signal(bool overlaps) {
     const Symbol signals = work_.fresh("signals", uint64)->name;
     work_.launch().storage.push_back(
         {signals, uint64, AddressSpace::local, work_.index(std::int64_t{2} * loop_.stages)});
@@ -172,14 +183,30 @@ class Pipeline {
       return flat(signals, stage + work_.index(loop_.stages), uint64);
     };
     const Expr is_first = equal(work_.item(), work_.index(0));
-    const auto fetch = [&](const Expr& iteration, const Expr& stage, Block block) {
+    const Expr warp = work_.fresh_index("warp");
+    result_.emplace_back(declare_value(
+        warp->name, intrinsic(Intrinsic::first_in_warp,
+                              {work_.item_digit(warp_size, work_.group_size() / warp_size)},
+                              work_.index_type())));
+    const Expr is_elected = intrinsic(Intrinsic::is_elected, {}, boolean);
+    // Starting a copy is slow, so the first four warps take turns.
+    const auto fetch = [&](const Expr& iteration, const Expr& stage, const Block& first) {
+      std::vector<Block> copies(std::min<std::size_t>(loop_.fills.size(), 4));
+      std::size_t number = 0;
       for (const Node& fill : fills_of(iteration, stage)) {
         const Expr& tile = as<Assign>(fill)->value;
-        block.push_back(effect(Intrinsic::arrive, {full(stage), tile.operand(1)}));
-        block.push_back(effect(Intrinsic::copy_tile, {as<Assign>(fill)->target, tile.operand(0),
-                                                      tile.operand(1), full(stage)}));
+        append(copies[number++ % copies.size()],
+               {effect(Intrinsic::arrive, {full(stage), tile.operand(1)}),
+                effect(Intrinsic::copy_tile,
+                       {as<Assign>(fill)->target, tile.operand(0), tile.operand(1), full(stage)})});
       }
-      return guarded({is_first, iteration < loop_.head.end}, std::move(block));
+      Block block = first;
+      for (std::int64_t k = 0; k < std::ssize(copies); ++k) {
+        append(block, guarded({equal(warp, work_.index(k))},
+                              guarded({is_elected}, std::move(copies.begin()[k]))));
+      }
+      return guarded({warp < work_.index(std::ssize(copies)), iteration < loop_.head.end},
+                     std::move(block));
     };
     const Block resets{
         effect(Intrinsic::reset_signal, {full(early_), loop_.fills.size()}),
@@ -188,33 +215,30 @@ class Pipeline {
     result_.push_back(effect(Intrinsic::publish_stores));
     start(fetch(early_iteration(), early_, {}));
 
-    // The parities of the stage that is read and of the one before it.
+    // Each iteration frees the stage before its own, which for the first was never used.
     const Expr parity = work_.fresh_index("parity");
-    const Expr last_parity = work_.fresh_index("last_parity");
-    for (const auto& [counter, first] : {std::pair(parity, 0), std::pair(last_parity, 1)}) {
-      result_.emplace_back(Declare{{.name = counter->name, .type = counter->type}});
-      result_.emplace_back(Assign{counter, work_.index(first)});
-    }
+    result_.emplace_back(Declare{{.name = parity->name, .type = parity->type}});
+    result_.emplace_back(Assign{parity, work_.index(0)});
+    const Block release = guarded({equal(work_.item_digit(1, warp_size), work_.index(0))},
+                                  {effect(Intrinsic::arrive, {free(write_), 0})});
+    const Block refill =
+        fetch(later_iteration(), write_, {effect(Intrinsic::await_signal, {free(write_), parity})});
     For steady = loop_.head;
-    steady.body.push_back(effect(Intrinsic::await_signal, {full(read_), parity}));
-    for (Node& node : in_stage(loop_.uses, read_)) {
-      const bool ends_products = is_wait(node);
-      if (ends_products) {
-        append(steady.body, fetch(later_iteration(), write_,
-                                  {effect(Intrinsic::await_signal, {free(write_), last_parity})}));
-      }
-      steady.body.push_back(std::move(node));
-      if (ends_products) {
-        append(steady.body, guarded({equal(work_.item_digit(1, warp_size), work_.index(0))},
-                                    {effect(Intrinsic::arrive, {free(read_), 0})}));
-      }
+    Block uses = steady_uses(overlaps);
+    if (overlaps) {
+      append(uses, release);
+      append(uses, refill);
+    } else {
+      steady.body = release;
+      uses.insert(std::ranges::find_if(uses, is_wait), refill.begin(), refill.end());
     }
-    steady.body.emplace_back(Assign{last_parity, parity});
+    steady.body.push_back(effect(Intrinsic::await_signal, {full(read_), parity}));
+    append(steady.body, std::move(uses));
     advance(steady.body);
     steady.body.emplace_back(Assign{
         parity,
         select(equal(read_, work_.index(0)), binary(Op::bit_xor, parity, work_.index(1)), parity)});
-    result_.emplace_back(std::move(steady));
+    add_steady(std::move(steady), overlaps);
   }
 
   /// Whether the uses are an even number of steps that each load fragments from the buffers and
