@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "lower/cpu/pipeline.hpp"
 #include "lower/plan.hpp"
 #include "support/format.hpp"
 #include "treadle/analysis/types.hpp"
@@ -81,6 +82,10 @@ lowered::Program lower(const Kernel& kernel, const Target& target, const LowerOp
     share_storage(plan, hazards.local);
     place_barriers(plan, std::move(hazards.local));
     lowered::Program program = build_program(plan);
+    if (options.without_barriers &&
+        std::ranges::any_of(plan.scopes, &lowering::Scope::has_barrier)) {
+      cpu::serialize_work_items(program);
+    }
     if (std::getenv("TREADLE_SHOW_LOOP_TREE") != nullptr) {  // NOLINT(concurrency-mt-unsafe)
       fmt::print(stderr, "{}", to_string(program));
     }

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "treadle/runtime/cache.hpp"
+#include "treadle/runtime/device.hpp"
 
 namespace treadle {
 struct Source;
@@ -45,5 +46,9 @@ struct Library {
 
 /// Throws the Error for a driver that was started before this process was forked.
 [[noreturn]] void refuse_after_fork(std::string_view driver);
+
+[[nodiscard]] inline bool is_pocl(const Device& device) {
+  return device.platform->name == "Portable Computing Language";
+}
 
 }  // namespace treadle::runtime

@@ -15,3 +15,9 @@ def test_random_kernels_are_right_or_rightly_refused(device, family):
     counts = collections.Counter(outcome for _, outcome, _ in results)
     assert counts["right"] > cases / 3
     assert counts["legal but refused"] <= 0.02 * counts["right"]
+
+
+@pytest.mark.parametrize("seed", [1, 10, 123, 252])
+def test_exchanges_that_gcc_and_pocl_have_miscompiled(device, seed):
+    ((_, outcome, report),) = random_kernels.run_cases([seed], [device], "exchanges")
+    assert outcome == "right", report

@@ -12,6 +12,8 @@ struct LowerOptions {
   /// For source that others launch, which has exactly the kernel's arguments: subscripts that
   /// depend on data are not checked, since there is nowhere to report a fault.
   bool exported = false;
+  /// A kernel with barriers gets one work item for each group, which loops over the others' work.
+  bool without_barriers = false;
 };
 
 /// Orders the statements, checks the schedule against the reference order, places barriers and

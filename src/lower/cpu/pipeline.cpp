@@ -1,5 +1,6 @@
 #include "lower/cpu/pipeline.hpp"
 
+#include <algorithm>
 #include <array>
 #include <span>
 #include <utility>
@@ -30,6 +31,16 @@ constexpr std::array to_vectors{
     move_to_scratch,
 };
 
+void drop_local_atomics(lowered::Launch& launch) {
+  map_nodes(launch.body, [&](Node&& node, Block& result) {
+    if (auto* update = std::get_if<Assign>(&node); update != nullptr && update->atomic) {
+      const Symbol array = base_access(update->target)->name;
+      update->atomic = std::ranges::count(launch.storage, array, &Storage::name) == 0;
+    }
+    result.push_back(std::move(node));
+  });
+}
+
 }  // namespace
 
 void serialize_work_items(lowered::Program& program) {
@@ -45,6 +56,10 @@ void serialize_work_items(lowered::Program& program) {
                                                      .integer = static_cast<std::int64_t>(axis)}));
     }
     lowered::map_expressions(launch.body, [&](const Expr& expr) { return substitute(expr, ids); });
+    launch.group_size = {1, 1, 1};
+    if (program.target.backend == Backend::opencl) {  // In C, `omp simd` relies on the mark.
+      drop_local_atomics(launch);
+    }
   }
 }
 

@@ -56,8 +56,4 @@ void rotate_buffers(Work& work);
 ///   t[j] = a[i] if i < n else 0  =>  t[j] = load_if(a[i], i < n)
 void unguard_loads(Work& work);
 
-/// Puts a barrier between branches that follow one another between two barriers. Without it, PoCL
-/// 3.1 and 7.1 can drop a store of the first when the two test one condition.
-void separate_branches(Work& work);
-
 }  // namespace treadle::gpu

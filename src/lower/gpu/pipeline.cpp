@@ -22,7 +22,7 @@ void arrange_for_tiles(Work& work) {
 void optimize(Work& work) {
   const bool has_products =
       work.target().backend == Backend::cuda && has_anywhere(work, is_matrix_update);
-  // A processor gains nothing from fills ahead of time, and PoCL loses guards after their versions.
+  // A processor gains nothing from fills ahead of time.
   const bool has_fills = work.target().is_gpu && has_anywhere(work, is_asynchronous);
   if (has_products || has_fills) {
     inline_indices(work);
@@ -51,9 +51,6 @@ void optimize(Work& work) {
   }
   if (has_products || has_fills) {
     lowered::map_expressions(work.body(), simplify_subscripts);
-  }
-  if (!work.target().is_gpu) {
-    separate_branches(work);
   }
   work.finish();
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "runtime/build.hpp"
 #include "support/format.hpp"
 #include "support/overloaded.hpp"
 #include "treadle/analysis/dependences.hpp"
@@ -108,6 +109,8 @@ class Planner {
 
   Plan run(bool auto_schedule) {
     request_.auto_schedule = auto_schedule;
+    // PoCL 3.1 and 7.1 lose or repeat stores around barriers, and abort on some nests of them.
+    request_.lowering.without_barriers = is_pocl(queue_.device());
     if (!plan_.demands.empty()) {
       return std::move(plan_);
     }

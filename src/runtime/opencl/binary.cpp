@@ -32,7 +32,7 @@ class ClBinary final : public Binary {
     compile(source.text);
     // Asking PoCL for a binary makes it compile every kernel once more. An empty entry puts that
     // off until the source has shown that it comes back.
-    const bool is_dear = device.platform->name == "Portable Computing Language";
+    const bool is_dear = is_pocl(device);
     if (key && caching_enabled()) {
       store_cached(*key, is_dear && !cached ? std::string() : binary());
     }
