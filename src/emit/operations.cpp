@@ -181,18 +181,22 @@ Code integer_extreme(Printer& printer, const Expr& expr, DType type) {
                       expr->operands);
 }
 
-/// The same assembler forgets to wrap `neg.s16` when it widens the result.
-Code negated_short(Printer& printer, const Expr& expr) {
-  return printer.call(
-      helper_in_ptx(printer, "negate_int16", int16, "int a",
-                    "asm(\"neg.s32 %0, %0;\" : \"+r\"(a));\nreturn (short)a;", "(short)-a"),
-      expr->operands);
+bool may_negate(const Expr& expr) {
+  const bool has_literal = std::ranges::any_of(expr->operands, is_literal);
+  return expr.is(Op::negate) || expr.is(Op::floor_divide) ||
+         (expr.is(Op::call) && expr->name.str() == "abs") ||
+         ((expr.is(Op::subtract) || expr.is(Op::multiply)) && has_literal);
+}
+
+/// The same assembler forgets to wrap `neg.s16` and `abs.s16` when it widens the result.
+Code short_through_int32(Printer& printer, const Expr& expr) {
+  const Expr wide = map_operands(expr, [](const Expr& operand) { return cast(int32, operand); });
+  return printer.call(helper_in_ptx(printer, "wrap_int16", int16, "int a",
+                                    "asm(\"\" : \"+r\"(a));\nreturn (short)a;", "(short)a"),
+                      {with_type(wide, int32)});
 }
 
 Code integer_operation(Printer& printer, const Expr& expr, DType type) {
-  if (expr.is(Op::negate) && type == int16 && printer.program().target.is_gpu) {
-    return negated_short(printer, expr);
-  }
   const bool is_promoted = type.bytes() < 4;
   const auto narrowed = [&](Code code) { return c_cast(printer.type_name(type), std::move(code)); };
   if (can_overflow(expr->op) &&
@@ -412,6 +416,9 @@ Code scalar_operation(Printer& printer, const Expr& expr) {
   const DType type = working_type(printer, expr);
   if (is_half(type)) {
     return through_float32(printer, expr);
+  }
+  if (type == int16 && printer.program().target.is_gpu && may_negate(expr)) {
+    return short_through_int32(printer, expr);
   }
   if (expr.is(Op::call)) {
     return library_call(printer, expr->name.str(), type, expr->operands);

@@ -168,7 +168,9 @@ Footprint::Side Footprint::side(std::size_t axis) const {
   Exprs bases{0};
   add_new(bases, to_expr(fixed));
   for (const Expr& bound : bound_candidates(axis, 0, false)) {
-    add_new(bases, bound);
+    if (is_quasi_affine(bound)) {  // `cover` cannot keep any other box inside its array.
+      add_new(bases, bound);
+    }
   }
   if (const std::optional<Side> found = constant_side(axis, bases)) {
     return *found;

@@ -66,6 +66,9 @@ def test_integers_wrap_around_and_never_trap(queue, dtype):
     cases |= dict.fromkeys(["a + 1 > a", "(a * b) >> 2", "a ** (b & 7)", "a ** 3"])
     high = [int(x) * int(y) >> info.bits for x, y in zip(a, b, strict=True)]
     cases |= {
+        "int64(abs(a))": abs(a).astype(np.int64),
+        "int64(0 - a)": (0 - a).astype(np.int64),
+        "int64(a // b)": (a // b).astype(np.int64),
         "min(a, b)": np.minimum(a, b),
         "max(a, b)": np.maximum(a, b),
         "max(max(a, -b), a ^ b)": np.maximum(np.maximum(a, -b), a ^ b),
