@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "schedule/gpu/separate_passes.hpp"
 #include "schedule/mapping.hpp"
 #include "schedule/partition.hpp"
 #include "schedule/products.hpp"
 #include "schedule/restructure.hpp"
-#include "schedule/separate_passes.hpp"
 #include "schedule/storage.hpp"
 #include "schedule/time_tiles.hpp"
 #include "transform/editing.hpp"
@@ -43,6 +43,15 @@ Kernel with_launches(const Problem& problem, const Partition& parts, const Knobs
     kernel = tile_in_time(kernel, time, space, steps, slope);
   }
   return kernel;
+}
+
+/// A schedule can hide that an output is written before it is read, and a call would then need it.
+void expect_same_inputs(const Kernel& given, const Kernel& scheduled) {
+  for (std::size_t k = 0; k < given.arguments().size(); ++k) {
+    if (argument_uses(scheduled)[k].is_input && !argument_uses(given)[k].is_input) {
+      refuse(given, given.arguments()[k]->name.str() + " would have to be passed");
+    }
+  }
 }
 
 Kernel schedule_with(Problem given, const Knobs& knobs) {
@@ -90,7 +99,9 @@ Kernel schedule_with(Problem given, const Knobs& knobs) {
       kernel = fetch_ahead(kernel, parts.nests[k], *traversal, problem.target);
     }
   }
-  return streamed.empty() ? kernel : stream_stores(kernel, streamed);
+  kernel = streamed.empty() ? kernel : stream_stores(kernel, streamed);
+  expect_same_inputs(given.kernel, kernel);
+  return kernel;
 }
 
 std::vector<Kernel> candidates(const Problem& problem) {

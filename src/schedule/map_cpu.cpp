@@ -530,8 +530,10 @@ class CpuMapper {
 
 Mapped map_for_cpu(Steps& steps, const Problem& problem, const Nest& nest, const Lanes& lanes,
                    const Knobs& knobs) {
-  return skew_rows(steps, nest, knobs) ? Mapped{}
-                                       : CpuMapper(steps, problem, nest, knobs).run(lanes);
+  constexpr std::int64_t rows_at_once = 8;
+  const bool is_skewed = nest.free_loops().empty() && knobs.restructure &&
+                         skew_rows(steps, nest, scaled(rows_at_once, knobs.depth), "unr");
+  return is_skewed ? Mapped{} : CpuMapper(steps, problem, nest, knobs).run(lanes);
 }
 
 }  // namespace treadle::schedule

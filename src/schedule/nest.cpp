@@ -187,9 +187,13 @@ class Builder {
     }
     const reduction::Site site{statement_->within, statement_->predicates};
     for (const Symbol sweep : reduction::possible_sweeps(kernel_, site, node)) {
-      if (by_name_.contains(sweep) && contains(statement_->within, loop->name) &&
+      // A loop that was reversed goes by its first name.
+      const auto present = std::ranges::find_if(statement_->within, [&](Symbol iname) {
+        return iname == sweep || kernel_.loop(iname).root == sweep;
+      });
+      if (by_name_.contains(*present) && contains(statement_->within, loop->name) &&
           reduction::find_scan(kernel_, site, node, sweep).scan) {
-        return by_name_[sweep];
+        return by_name_[*present];
       }
     }
     return nullptr;

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "schedule/mapping.hpp"
 #include "transform/editing.hpp"
 #include "treadle/transform/distribute.hpp"
 #include "treadle/transform/loops.hpp"
@@ -173,7 +174,9 @@ class Partitioner {
           side_by_side[loop.parent] * (counts ? static_cast<double>(loop.trips) : 1);
       most = std::max(most, side_by_side[&loop] = count);
     }
-    const bool is_plain_reduction = outer.is_free && nest.statements.size() == 1;
+    const bool is_plain_reduction =
+        outer.is_free && (nest.statements.size() == 1 ||
+                          (target.is_gpu && can_reduce_across_groups(nest, outer_reduction(nest))));
     if (is_plain_reduction || most < 4 * nest.parallelism()) {
       return false;
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "schedule/expose_scans.hpp"
 #include "schedule/lanes.hpp"
 #include "schedule/partition.hpp"
 #include "schedule/products.hpp"
@@ -152,6 +153,13 @@ std::optional<Kernel> fused(const Problem& problem, const Kernel& kernel, const 
   return parallelism >= enough ? best : std::nullopt;
 }
 
+/// On a GPU, a transposition needs its loops to itself, for the tiles in local memory.
+bool stays_apart(const Problem& problem, const Nest& nest) {
+  const Lanes lanes = problem.target.is_gpu ? rank_lanes(nest, problem.target).front() : Lanes{};
+  return is_large_product(problem, nest) ||
+         (lanes.size() == 1 && lanes[0]->is_free && crossing_loop(nest, lanes[0]) != nullptr);
+}
+
 /// Neighbouring nests that touch the same arrays share their outer loops, so the second finds in
 /// the cache what the first left there.
 Problem fuse_nests(Problem problem) {
@@ -165,8 +173,8 @@ Problem fuse_nests(Problem problem) {
       const Nest& first = parts.nests[next - 1];
       const Nest& second = parts.nests[next];
       if (first.host_loops == second.host_loops && first.scans.empty() && second.scans.empty() &&
-          shares_an_array(first, second) && !is_large_product(problem, first) &&
-          !is_large_product(problem, second)) {
+          shares_an_array(first, second) && !stays_apart(problem, first) &&
+          !stays_apart(problem, second)) {
         kernel = fused(problem, problem.kernel, first, second);
       }
     }
@@ -297,7 +305,7 @@ Problem with_kernel(const Problem& problem, const Kernel& kernel) {
 Problem restructured(const Problem& problem) {
   Problem result =
       with_kernel(problem, inline_what_stays_legal(problem.kernel, InliningChoice(problem).run()));
-  result = with_products_apart(result);
+  result = expose_scans(with_products_apart(result));
   const Kernel hoisted = hoist_reductions(result.kernel);
   if (hoisted.statements().size() > result.kernel.statements().size()) {
     result = with_kernel(result, hoisted);

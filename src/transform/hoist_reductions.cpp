@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <limits>
 #include <optional>
 #include <unordered_map>
 
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
+#include "transform/loop_change.hpp"
 #include "treadle/analysis/accesses.hpp"
 #include "treadle/analysis/dependences.hpp"
 #include "treadle/analysis/iteration.hpp"
@@ -22,6 +24,7 @@ constexpr std::int64_t small_scratch = 1024;
 
 struct Arguments {
   std::string within;
+  Names inames;
 };
 
 /// Where a reduction is computed: inside `shared` loops of its statement, and copies of `swept`.
@@ -30,10 +33,31 @@ struct Place {
   Symbols swept;
 };
 
+Expr with_loop_renamed(const Expr& reduction, Symbol iname, Symbol copy) {
+  ExprNode renamed = *reduction;
+  std::ranges::replace(renamed.inames, iname, copy);
+  renamed.operands = {substitute(reduction.operand(0), iname, variable(copy))};
+  return Expr(std::move(renamed));
+}
+
+/// The last axis of any subscript that names one of the loops, as a count from the end, negated.
+std::ptrdiff_t axis_named(const Expr& expr, const Symbols& inames) {
+  std::ptrdiff_t place = std::numeric_limits<std::ptrdiff_t>::min();
+  visit(expr, [&](const Expr& part) {
+    for (std::ptrdiff_t axis = 0; is_access(part) && axis < std::ssize(part->operands); ++axis) {
+      if (mentions_any(part.operand(axis), inames)) {
+        place = std::max(place, axis - std::ssize(part->operands));
+      }
+    }
+  });
+  return place;
+}
+
 class Hoister {
  public:
-  Hoister(const Kernel& kernel, KernelEditor& editor, const Statement& statement)
-      : kernel_(kernel), editor_(editor), statement_(statement) {}
+  Hoister(const Kernel& kernel, KernelEditor& editor, const Statement& statement,
+          const Symbols& apart)
+      : kernel_(kernel), editor_(editor), statement_(statement), apart_(apart) {}
 
   void run() {
     Statement changed = statement_;
@@ -74,13 +98,17 @@ class Hoister {
     std::erase_if(bounds, [&](const Expr& bound) { return !mentions_any(bound, own); });
 
     // The reduction cannot leave these, nor run in copies of them.
-    Symbols pinned = free_names(all_of(bounds));
+    const bool goes_apart = contains_any(node->inames, apart_);
+    Symbols pinned = goes_apart ? Symbols{} : free_names(all_of(bounds));
     Symbols read = free_names(node);
-    add_all(read, pinned);
+    add_all(read, free_names(all_of(bounds)));
     for (const Symbol name : read) {
       for (const Statement* writer : present.writers_of(name)) {
         add_all(pinned, writer->id == statement_.id ? around : writer->within);
       }
+    }
+    if (goes_apart) {
+      return place_apart(node, around, read, pinned);
     }
     Place place;
     bool leaves_one = false;
@@ -99,6 +127,26 @@ class Hoister {
       return std::nullopt;
     }
     return with_room(std::move(place), pinned);
+  }
+
+  /// Inside only those loops in which what it reads is written.
+  [[nodiscard]] std::optional<Place> place_apart(const Expr& node, const Symbols& around,
+                                                 const Symbols& read, const Symbols& pinned) const {
+    Place place;
+    for (const Symbol iname : around) {
+      if (contains(pinned, iname) &&
+          (!place.swept.empty() || !contains(statement_.within, iname))) {
+        return std::nullopt;
+      }
+      if (contains(pinned, iname) || contains(read, iname)) {
+        (contains(pinned, iname) ? place.shared : place.swept).push_back(iname);
+      }
+    }
+    // The array's axes follow those of what it reads. A loop that only bounds stands for its own.
+    std::ranges::stable_sort(place.swept, {}, [&](Symbol iname) {
+      return axis_named(node.operand(0), mentions(node, iname) ? Symbols{iname} : node->inames);
+    });
+    return with_static_bounds(std::move(place));
   }
 
   /// A large array is filled in a nest of its own.
@@ -127,6 +175,10 @@ class Hoister {
       append(place.shared, place.swept);
       place = {{}, place.shared};
     }
+    return with_static_bounds(std::move(place));
+  }
+
+  [[nodiscard]] std::optional<Place> with_static_bounds(Place place) const {
     const bool has_static_bounds = std::ranges::all_of(place.swept, [&](Symbol iname) {
       const LoopExtent extent = extent_of(kernel_, iname);
       return is_static(kernel_, extent.first) && is_static(kernel_, extent.last);
@@ -150,19 +202,31 @@ class Hoister {
     }
     Symbols needed = place.shared;
     append(needed, place.swept);
+    // The loops of a reduction that goes apart may have bounds that name the loops around it.
+    Symbols copied = place.swept;
+    Expr value = substitute(node, copies);
+    for (const Symbol iname : contains_any(node->inames, apart_) ? node->inames : Symbols{}) {
+      const Symbol copy = domain.inames.emplace_back(editor_.fresh_name(iname.str()));
+      copies[iname] = variable(copy);
+      value = with_loop_renamed(value, iname, copy);
+      needed.push_back(iname);
+      copied.push_back(iname);
+    }
     for (const Expr& constraint : iteration_constraints(kernel_, needed)) {
-      if (mentions_any(constraint, place.swept)) {
+      if (mentions_any(constraint, copied)) {
         domain.constraints.push_back(substitute(constraint, copies));
       }
     }
     Expr element = extents.empty() ? variable(name) : subscript(name, indices);
     Statement statement{.id = editor_.fresh_id(name.str()),
                         .targets = {substitute(element, copies)},
-                        .value = substitute(node, copies),
+                        .value = value,
                         .within = place.shared,
                         .derived = true,
                         .line = statement_.line};
-    append(statement.within, domain.inames);
+    for (const Symbol iname : place.swept) {
+      statement.within.push_back(copies[iname]->name);
+    }
     const Kernel present = editor_.finish();
     for (const Symbol read : free_names(node)) {
       for (const Statement* writer : present.writers_of(read)) {
@@ -193,20 +257,25 @@ class Hoister {
   const Kernel& kernel_;
   KernelEditor& editor_;
   const Statement& statement_;
+  const Symbols& apart_;
   std::unordered_map<Expr, Expr> hoisted_;
   Symbols added_;
 };
 
 Kernel hoist_all(const Kernel& input, const Arguments& arguments) {
   const Kernel kernel = expand_subst(input, arguments.within);
+  const Symbols apart = present_loops(kernel, arguments.inames);
   KernelEditor editor(kernel);
   for (const Statement* statement : matching(kernel, arguments.within)) {
     if (statement->predicates.empty() && statement->moved.empty() &&
         !bound_inames(*statement).empty()) {
-      Hoister(kernel, editor, *statement).run();
+      Hoister(kernel, editor, *statement, apart).run();
     }
   }
-  return editor.finish();
+  const Kernel hoisted = editor.finish();
+  Symbols unused = apart;
+  std::erase_if(unused, [&](Symbol iname) { return !hoisted.users_of(iname).empty(); });
+  return unused.empty() ? hoisted : without_loops(hoisted, unused);
 }
 
 const Definition<Arguments> definition{
@@ -214,12 +283,12 @@ const Definition<Arguments> definition{
     Role::schedule,
     "Computes reductions outside the loops that they do not depend on.",
     hoist_all,
-    {{"within", &Arguments::within}}};
+    {{"within", &Arguments::within}, {"inames", &Arguments::inames}}};
 
 }  // namespace
 
-Kernel hoist_reductions(const Kernel& kernel, const std::string& within) {
-  return definition(kernel, {within});
+Kernel hoist_reductions(const Kernel& kernel, const std::string& within, const Names& inames) {
+  return definition(kernel, {within, inames});
 }
 
 }  // namespace treadle

@@ -68,8 +68,9 @@ class Search {
     if (seconds > beyond_noise * progress_.best_seconds) {
       return std::nullopt;
     }
-    const bool is_close = beyond_noise * seconds > progress_.best_seconds;
-    for (int round = 0; is_close && round < rounds; ++round) {
+    // To time a very slow call again would only spend the budget.
+    const bool is_settled = progress_.best_seconds > std::max(beyond_noise * seconds, 1.0);
+    for (int round = 0; !is_settled && round < rounds; ++round) {
       const double to_beat = time_call(best_.call, queue_, duration_ / rounds);
       seconds = time_call(contender.call, queue_, duration_ / rounds);
       if (seconds > (1 - clear_gain) * to_beat) {

@@ -65,6 +65,31 @@ FORMS = {
         (10**6, 30),
         'outer_tag="unr"',
     ),
+    "transposed and read": (
+        PLANE,
+        ["out[j, i] = x[i, j]", "w[p] = sum(k, out[k, p]*y[k])"],
+        (5000, 5000),
+        "precompute",
+    ),
+    "suffix sums": (
+        "{[i, j, k]: 0 <= i < n and 0 <= j <= k < m}",
+        "out[i, j] = sum(k, x[i, k])",
+        (5000, 500),
+        "force_scan",
+    ),
+    "area sums": (
+        "{[i, p, j, k]: 0 <= p <= i < n and 0 <= k <= j < m}",
+        "out[i, j] = sum((p, k), x[p, k])",
+        (5000, 20),
+        "hoist_reductions",
+    ),
+    "largest column": (PLANE, "out = max(j, sum(i, x[i, j]))", (10**6, 20), "hoist_reductions"),
+    "wavefront": (
+        PLANE,
+        "x[i + 1, j + 1] = x[i, j + 1]/2 + x[i + 1, j]/4 + x[i, j + 2]/8",
+        (40, 500),
+        "affine_map_inames",
+    ),
     "joint counts": (
         PLANE,
         f"h[{PLACE}] = h[{PLACE}] + 1  {{atomic}}",
@@ -92,7 +117,7 @@ def test_a_form_is_right_at_other_sizes(queue, name):
 
     scheduled = tr.auto_schedule(knl, "sm_90", **sizes(n=rows, m=columns))
     assert step in "\n".join(scheduled.steps)
-    for n, m in [(37, 139), (1, 2)]:
+    for n, m in [(43, 23 if name == "area sums" else 139), (1, 2)]:
         inputs = tr.random_arguments(knl, sizes(n=n, m=m))
         want = tr.interpret(knl, **inputs)
         _, got = scheduled(queue, **inputs, out_host=True)

@@ -49,6 +49,8 @@ struct ReductionOptions {
 ///                                                   for j: y[i, j] = x[i, j] / t
 ///
 /// One that depends on inner loops is kept in an array over them. One under a condition stays.
-[[nodiscard]] Kernel hoist_reductions(const Kernel& kernel, const std::string& within = {});
+/// Those over the loops `inames` are kept for all the loops around them, in nests of their own.
+[[nodiscard]] Kernel hoist_reductions(const Kernel& kernel, const std::string& within = {},
+                                      const Names& inames = {});
 
 }  // namespace treadle

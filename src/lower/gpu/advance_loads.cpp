@@ -11,10 +11,16 @@ namespace {
 
 /// Of 4 bytes. Loads that repeat count each time, though they take one register.
 constexpr std::int64_t most_words = 128;
+/// The work on a nest is quadratic, and a larger one has too many loads to hold.
+constexpr int most_nodes = 256;
 
 /// Unrolled loops, with nothing inside but conditions, declarations and plain assignments.
 bool is_unrolled_nest(const Node& node) {
-  return as<For>(node) != nullptr && !any_of_nodes(node, [](const Node& each) {
+  int nodes = 0;
+  return as<For>(node) != nullptr && !any_of_nodes(node, [&](const Node& each) {
+           if (++nodes > most_nodes) {
+             return true;
+           }
            if (const auto* loop = as<For>(each)) {
              return !cpu::is_tile(*loop) || as_integer(loop->begin) != 0 || loop->step != 1;
            }

@@ -1,4 +1,4 @@
-#include "schedule/gpu_grid.hpp"
+#include "schedule/gpu/grid.hpp"
 
 #include <algorithm>
 
@@ -12,6 +12,7 @@ namespace treadle::schedule {
 namespace {
 
 constexpr std::int64_t items_per_core = 2048;
+constexpr std::int64_t usual_group_size = 256;
 constexpr int axes = 3;
 /// Limits on the last axis of a group, and on all but the first of a grid.
 constexpr std::int64_t longest_last_axis = 64;
@@ -32,19 +33,43 @@ std::int64_t RegisterTile::size() const {
   return product;
 }
 
+std::int64_t RegisterTile::tiles_along(const NestLoop* loop) const {
+  return ceil_div(loop->trips, of(loop));
+}
+
+double RegisterTile::items(const Nest& nest) const {
+  double count = 1;
+  for (const NestLoop* loop : nest.free_loops()) {
+    count *= static_cast<double>(tiles_along(loop));
+  }
+  return count;
+}
+
 std::int64_t evenly(std::int64_t trips, std::int64_t most) {
   return ceil_div(trips, ceil_div(trips, std::max<std::int64_t>(most, 1)));
 }
 
-Lanes passes_of(const Nest& nest) {
-  Lanes passes;
-  for (const NestLoop& loop : nest.loops) {
-    if ((loop.in_band ? loop.reduces : loop.parent == nest.band_end()) && loop.is_parallel &&
-        loop.is_static) {
-      passes.push_back(&loop);
+std::int64_t power_below(std::int64_t value) {
+  return power_above(std::max<std::int64_t>(value, 1) + 1) / 2;
+}
+
+bool is_plain_leaf(const NestLoop& loop) {
+  constexpr double most_operations = 64;
+  return loop.is_leaf && loop.operations < most_operations;
+}
+
+bool has_scratch(const Nest& nest) {
+  return std::ranges::any_of(nest.accesses, &NestAccess::is_scratch);
+}
+
+SymbolSet written_arrays(const Nest& nest) {
+  SymbolSet written;
+  for (const NestAccess& access : nest.accesses) {
+    if (access.is_write) {
+      written.insert(access.expr->name);
     }
   }
-  return passes;
+  return written;
 }
 
 GpuGrid::GpuGrid(Steps& steps, const Problem& problem, const Nest& nest, const Knobs& knobs)
@@ -52,12 +77,16 @@ GpuGrid::GpuGrid(Steps& steps, const Problem& problem, const Nest& nest, const K
       problem(problem),
       nest(nest),
       knobs(knobs),
-      usual_group(allowed(scaled(256, knobs.width))),
+      usual_group(allowed(scaled(usual_group_size, knobs.width))),
       capacity(static_cast<double>(items_per_core * problem.target.cores)),
       open_(by_falling_stride(nest)) {}
 
 std::int64_t GpuGrid::allowed(std::int64_t items) const {
   return std::clamp<std::int64_t>(items, 1, problem.target.max_group_size);
+}
+
+std::int64_t GpuGrid::local_room() const {
+  return std::min<std::int64_t>(32 << 10, problem.target.local_memory_bytes * 3 / 4);
 }
 
 std::string GpuGrid::add_axis(std::int64_t items) {
@@ -72,11 +101,6 @@ Symbol GpuGrid::in_blocks(const NestLoop* loop, std::int64_t length, std::pair<i
     groups_.emplace_back(parts.outer, ceil_div(loop->trips, length));
   }
   return parts.inner;
-}
-
-Symbol GpuGrid::keep_inside(const NestLoop* loop) {
-  std::erase(open_, loop);
-  return loop->name;
 }
 
 void GpuGrid::place(const NestLoop* loop, std::int64_t items, const RegisterTile& tile) {
@@ -102,8 +126,9 @@ void GpuGrid::fill_group(std::int64_t items, const RegisterTile& tile) {
                                   ? 1
                                   : std::min({nearest, allowed(2 * items) / group_size_,
                                               axes_ == axes - 1 ? longest_last_axis : items});
-    const std::int64_t needed = ceil_div(loop->trips, tile.of(loop));
-    const bool fits = room > 1 && 2 * needed <= 3 * room && needed <= longest_last_axis &&
+    const std::int64_t needed = tile.tiles_along(loop);
+    // A group grows a little rather than leave the end of a short loop to another.
+    const bool fits = room > 1 && needed < 2 * room && needed <= longest_last_axis &&
                       allowed(needed * group_size_) == needed * group_size_;
     const std::int64_t count = fits ? needed : evenly(needed, room);
     if (count * tile.of(loop) > 1) {
@@ -121,19 +146,22 @@ void GpuGrid::deal(Symbol iname, std::int64_t trips, std::int64_t items, const s
   steps.split(iname, items, turns > 1 ? "unr" : "", tag);
 }
 
-void GpuGrid::deal_together(Symbols inames, std::int64_t items) {
-  std::erase(inames, Symbol());
+void GpuGrid::deal_together(const Symbols& inames, GroupShape group) {
+  const auto [width, height] = group;
   Kernel& kernel = steps.kernel();
-  const bool fits = extent_of(kernel, inames.back()).most == items;
-  if (inames.size() > 1 && !fits) {
-    const Symbol joined = KernelEditor(kernel).fresh_name(join(inames, "_and_"));
-    kernel = join_inames(kernel, inames, {.new_iname = joined});
-    inames = {joined};
+  const std::int64_t rows = extent_of(kernel, inames.front()).most.value_or(0);
+  const std::int64_t row = extent_of(kernel, inames.back()).most.value_or(0);
+  if (inames.size() == 2 && row % width == 0 && 4 * rows >= 3 * ceil_div(rows, height) * height) {
+    steps.split(inames.front(), height, "unr", height > 1 ? "l.1" : "unr");
+    steps.split(inames.back(), width, "unr", "l.0");
+    return;
   }
-  for (std::size_t k = 0; k + 1 < inames.size(); ++k) {
-    steps.tag(inames[k], "unr");
+  const Symbol joined = KernelEditor(kernel).fresh_name(join(inames, "_and_"));
+  kernel = join_inames(kernel, inames, {.new_iname = joined});
+  const Symbol turn = steps.split(joined, width * height, "unr", height > 1 ? "" : "l.0").inner;
+  if (height > 1) {
+    steps.split(turn, width, "l.1", "l.0");
   }
-  steps.split(inames.back(), items, "unr", "l.0");
 }
 
 GpuGrid::Block GpuGrid::across_groups(const NestLoop* reduction, double wanted,
@@ -149,8 +177,8 @@ GpuGrid::Block GpuGrid::across_groups(const NestLoop* reduction, double wanted,
 GpuGrid::Block GpuGrid::scan_across_groups(const NestLoop* sweep, double items, std::int64_t unit) {
   // It reads everything twice, and each group adds up the totals of those before it.
   const double most = 256.0 * static_cast<double>(group_size_);
-  return sweep == divisible_sweep(nest) && static_cast<double>(16) * items < capacity
-             ? across_groups(sweep, std::min(2 * capacity / items, most), unit)
+  return sweep == divisible_sweep(nest) && 16 * items < capacity
+             ? across_groups(sweep, std::min(groups_wanted(items), most), unit)
              : Block{sweep->name, sweep->trips};
 }
 

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <map>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "schedule/mapping.hpp"
+#include "transform/editing.hpp"
 
 namespace treadle::schedule {
 
@@ -16,6 +18,9 @@ class RegisterTile {
  public:
   [[nodiscard]] std::int64_t of(const NestLoop* loop) const;
   [[nodiscard]] std::int64_t size() const;
+  [[nodiscard]] std::int64_t tiles_along(const NestLoop* loop) const;
+  /// How many tiles cover the free loops.
+  [[nodiscard]] double items(const Nest& nest) const;
   void multiply(const NestLoop* loop, std::int64_t factor) {
     factors_[loop->name] = of(loop) * factor;
   }
@@ -24,6 +29,12 @@ class RegisterTile {
 
  private:
   std::map<Symbol, std::int64_t> factors_;
+};
+
+/// Work items along the first two axes.
+struct GroupShape {
+  std::int64_t width = 1;
+  std::int64_t height = 1;
 };
 
 /// The groups and work items of one nest, as its loops are dealt out to them.
@@ -40,16 +51,20 @@ class GpuGrid {
 
   /// The free loops that are not placed yet, the fastest last.
   [[nodiscard]] const std::vector<const NestLoop*>& open_loops() const { return open_; }
-  [[nodiscard]] std::int64_t group_size() const { return group_size_; }
   /// `items`, or as many as the device allows in a group.
   [[nodiscard]] std::int64_t allowed(std::int64_t items) const;
+
+  /// The bytes of local memory that a group may use and leave room for others.
+  [[nodiscard]] std::int64_t local_room() const;
+  /// Into how many blocks a reduction should go, if there are so many work items without.
+  [[nodiscard]] double groups_wanted(double items) const { return 2 * capacity / items; }
 
   /// Takes the next axis of the group for so many work items, and gives its tag.
   std::string add_axis(std::int64_t items);
   /// Gives each group `length` iterations of a loop. Returns the loop over those.
   Symbol in_blocks(const NestLoop* loop, std::int64_t length, std::pair<int, int> slabs = {0, 0});
-  /// Leaves a free loop to run inside each group. Returns its name.
-  Symbol keep_inside(const NestLoop* loop);
+  /// Leaves a free loop to run inside each group.
+  void keep_inside(const NestLoop* loop) { std::erase(open_, loop); }
   /// Gives `items` work items along the next axis their part of `tile` along a free loop.
   void place(const NestLoop* loop, std::int64_t items, const RegisterTile& tile);
   /// Places the open loops, the fastest first, on the axes left until there are about `items`.
@@ -57,8 +72,8 @@ class GpuGrid {
   /// Deals a loop of `trips` to the `items` of an axis, each of which takes `turns` at a time.
   void deal(Symbol iname, std::int64_t trips, std::int64_t items, const std::string& tag,
             std::int64_t turns);
-  /// Deals the iterations of several loops of constant length to the `items` of axis 0.
-  void deal_together(Symbols inames, std::int64_t items);
+  /// Deals the rows and columns of a tile to a group, whose warps go on from one row into the next.
+  void deal_together(const Symbols& inames, GroupShape group);
 
   struct Block {
     Symbol iname;
@@ -85,32 +100,12 @@ class GpuGrid {
 /// The least count of at most `most` that covers `trips` in as few rounds as `most` does.
 [[nodiscard]] std::int64_t evenly(std::int64_t trips, std::int64_t most);
 
-/// The parallel loops just inside the band, which the work items of a group could share.
-[[nodiscard]] Lanes passes_of(const Nest& nest);
+/// The largest power of two that is at most `value`, and at least 1.
+[[nodiscard]] std::int64_t power_below(std::int64_t value);
 
-// The forms of a nest. Each `try_` changes nothing and returns false if the nest has another.
-
-/// Each work item runs whole iterations of the band, unless there are too few.
-void spread_band(GpuGrid& grid, const NestLoop* lanes);
-/// The work items of a group share the inner loops of one iteration of the band, or of a few.
-void share_inner_loops(GpuGrid& grid, const Lanes& lanes);
-/// Few groups each take a long share of the band, with a copy of the sums in local memory.
-bool try_private_sums(GpuGrid& grid, const NestLoop* lanes);
-/// A tile goes through local memory, so that it is read and written along its rows.
-bool try_transposing(GpuGrid& grid, const NestLoop* lanes);
-/// The work items of one warp each walk along a row, of which the whole group moves a piece at a
-/// time.
-bool try_staged_walks(GpuGrid& grid, const NestLoop* lanes);
-
-/// What `choose_register_tile` may use.
-struct TileChoices {
-  Lanes lanes;  ///< The loops within a warp, whose iterations in a tile are no neighbours.
-  std::vector<const NestLoop*> loops;
-  std::vector<const NestLoop*> unrolled;
-  double room = 1;  ///< By how much the number of work items may fall.
-};
-/// The tile whose iterations share the most loads for the registers that it takes.
-[[nodiscard]] RegisterTile choose_register_tile(const Problem& problem, const Nest& nest,
-                                                const TileChoices& choices);
+/// Whether the loop has none inside, and so little work that it is worth unrolling.
+[[nodiscard]] bool is_plain_leaf(const NestLoop& loop);
+[[nodiscard]] bool has_scratch(const Nest& nest);
+[[nodiscard]] SymbolSet written_arrays(const Nest& nest);
 
 }  // namespace treadle::schedule

@@ -2,10 +2,10 @@
 #include <cstdlib>
 #include <map>
 #include <optional>
-#include <set>
+#include <ranges>
 #include <tuple>
 
-#include "schedule/gpu_grid.hpp"
+#include "schedule/gpu/forms.hpp"
 #include "treadle/ir/linear.hpp"
 
 namespace treadle::schedule {
@@ -15,6 +15,56 @@ constexpr std::int64_t longest_side = 8;
 constexpr std::size_t most_accesses = 256;
 /// The arithmetic instructions that take as long as a load from the nearest cache.
 constexpr double load_cost = 4;
+
+/// The share of the instructions that a larger tile must save.
+constexpr double least_gain = 0.07;
+/// So many instructions for each byte take no time beside the traffic to memory.
+constexpr double hidden_intensity = 3;
+
+/// What a tile may span.
+struct Choices {
+  Lanes lanes;  ///< The loops within a warp, whose iterations in a tile are no neighbours.
+  std::vector<const NestLoop*> loops{};
+  std::vector<const NestLoop*> unrolled{};
+  double room = 1;  ///< By how much the number of work items may fall.
+  std::int64_t most_elements = 1;
+  std::int64_t most_registers = 1;
+};
+
+Choices choices_for(const GpuGrid& grid, const NestLoop* lanes,
+                    const std::vector<const NestLoop*>& unrolled) {
+  constexpr double work_of_a_part = 1024;
+  const Nest& nest = grid.nest;
+  Choices choices{.lanes = {lanes},
+                  .unrolled = unrolled,
+                  .room = 4 * nest.parallelism() / grid.capacity,
+                  .most_elements = scaled(64 / nest.element_bytes, grid.knobs.depth),
+                  .most_registers = scaled(96, grid.knobs.depth)};
+  const Lanes passes = long_passes(nest);
+  if (passes.size() == 1 && can_reduce_across_groups(nest, passes[0])) {
+    choices.room *= std::max(1.0, nest.operations() / nest.parallelism() / work_of_a_part);
+  }
+  std::int64_t in_a_warp = lanes->trips;
+  for (const NestLoop* loop : grid.open_loops() | std::views::reverse) {
+    if (loop != lanes && in_a_warp < warp / 2) {
+      choices.lanes.push_back(loop);
+      in_a_warp *= loop->trips;
+    }
+  }
+  for (const NestLoop& loop : nest.loops) {
+    const auto is_rolled_child = [&](const NestLoop& inner) {
+      return inner.parent == &loop && std::ranges::count(unrolled, &inner) == 0;
+    };
+    const bool is_outer_reduction =
+        loop.reduces && loop.is_parallel && loop.is_static && !loop.holds_statements &&
+        choices.room >= 2 && passes.size() <= 1 && std::ranges::any_of(nest.loops, is_rolled_child);
+    // Where two loops do as well, the first wins, and longer runs along the lanes suit the stores.
+    if ((loop.is_free || is_outer_reduction) && !loop.bounds_inner) {
+      choices.loops.insert(&loop == lanes ? choices.loops.begin() : choices.loops.end(), &loop);
+    }
+  }
+  return choices;
+}
 
 /// Reads of one array that differ by constants, in one loop.
 struct Family {
@@ -29,15 +79,12 @@ struct Cost {
 
 class Model {
  public:
-  Model(const Problem& problem, const Nest& nest, const TileChoices& choices)
+  Model(const Problem& problem, const Nest& nest, const Choices& choices)
       : nest_(nest), choices_(choices) {
     std::map<std::tuple<Symbol, const NestLoop*, std::string>, std::size_t> numbers;
-    std::set<Symbol> written;
+    const SymbolSet written = written_arrays(nest);
     for (const NestAccess& access : nest.accesses) {
-      written.insert(access.is_write ? access.expr->name : Symbol());
-    }
-    for (const NestAccess& access : nest.accesses) {
-      if (access.is_write || access.is_scratch) {
+      if (access.is_write) {
         continue;
       }
       const Variable& array = problem.typed.variable(access.expr->name);
@@ -56,11 +103,6 @@ class Model {
       (is_new ? families_.emplace_back(Family{&access}) : families_[entry->second])
           .offsets.push_back(offset);
     }
-  }
-
-  [[nodiscard]] bool has_room_for(const RegisterTile& tile) const {
-    const std::int64_t most_result_bytes = 64;
-    return tile.size() * nest_.element_bytes <= most_result_bytes;
   }
 
   [[nodiscard]] Cost cost_of(const RegisterTile& tile) const {
@@ -107,15 +149,13 @@ class Model {
   }
 
   const Nest& nest_;
-  const TileChoices& choices_;
+  const Choices& choices_;
   std::vector<Family> families_;
 };
 
 /// The tile that is `growth` times as large along the loop where that saves the most, if enough.
-std::optional<RegisterTile> grown(const Model& model, const TileChoices& choices,
+std::optional<RegisterTile> grown(const Model& model, const Choices& choices,
                                   const RegisterTile& tile, std::int64_t growth) {
-  const double least_gain = static_cast<double>(7) / 100;
-  const std::int64_t most_registers = 96;
   double least = (1 - least_gain) * model.cost_of(tile).instructions;
   std::optional<RegisterTile> best;
   for (const NestLoop* loop : choices.loops) {
@@ -130,11 +170,11 @@ std::optional<RegisterTile> grown(const Model& model, const TileChoices& choices
       fewer_items *= each->is_free ? static_cast<double>(trial.of(each)) : 1;
     }
     if (trial.of(loop) > longest_side || 4 * idle > loop->trips ||
-        fewer_items > std::max(choices.room, 1.0) || !model.has_room_for(trial)) {
+        fewer_items > std::max(choices.room, 1.0) || trial.size() > choices.most_elements) {
       continue;
     }
     if (const Cost cost = model.cost_of(trial);
-        cost.instructions < least && cost.registers <= most_registers) {
+        cost.instructions < least && cost.registers <= choices.most_registers) {
       least = cost.instructions;
       best = trial;
     }
@@ -144,15 +184,16 @@ std::optional<RegisterTile> grown(const Model& model, const TileChoices& choices
 
 }  // namespace
 
-RegisterTile choose_register_tile(const Problem& problem, const Nest& nest,
-                                  const TileChoices& choices) {
+RegisterTile choose_register_tile(const GpuGrid& grid, const NestLoop* lanes,
+                                  const std::vector<const NestLoop*>& unrolled) {
+  const Nest& nest = grid.nest;
   RegisterTile tile;
-  if (nest.accesses.size() > most_accesses) {
+  if (nest.accesses.size() > most_accesses || has_scratch(nest) || !nest.scans.empty()) {
     return tile;
   }
-  const Model model(problem, nest, choices);
-  const double hidden_by_memory = static_cast<double>(20) / 10 * nest.footprint();
-  while (model.cost_of(tile).instructions > hidden_by_memory) {
+  const Choices choices = choices_for(grid, lanes, unrolled);
+  const Model model(grid.problem, nest, choices);
+  while (model.cost_of(tile).instructions > hidden_intensity * nest.footprint()) {
     // The neighbours of a stencil may meet only further on.
     std::optional<RegisterTile> next = grown(model, choices, tile, 2);
     next = next ? next : grown(model, choices, tile, 4);

@@ -1,4 +1,5 @@
-#include "schedule/gpu_grid.hpp"
+#include "schedule/gpu/forms.hpp"
+#include "schedule/wavefront.hpp"
 
 namespace treadle::schedule {
 
@@ -6,7 +7,13 @@ Mapped map_for_gpu(Steps& steps, const Problem& problem, const Nest& nest, const
                    const Knobs& knobs) {
   GpuGrid grid(steps, problem, nest, knobs);
   if (!lanes.empty() && (lanes.size() > 1 || !lanes[0]->is_free)) {
-    share_inner_loops(grid, lanes);
+    share_rows(grid, lanes);
+    return {.shares_scratch = true};
+  }
+  const bool is_nearly_serial = 64 * nest.parallelism() < grid.capacity;
+  if (is_nearly_serial && knobs.restructure &&
+      skew_rows(steps, nest, grid.allowed(2 * grid.usual_group), "l.0")) {
+    grid.finish();
     return {.shares_scratch = true};
   }
   if (grid.open_loops().empty()) {

@@ -1,9 +1,8 @@
-// Nests whose lanes run along loops inside the band.
-
 #include <algorithm>
-#include <cstdlib>
+#include <string>
+#include <vector>
 
-#include "schedule/gpu_grid.hpp"
+#include "schedule/gpu/forms.hpp"
 #include "support/format.hpp"
 #include "transform/editing.hpp"
 #include "treadle/ir/linear.hpp"
@@ -11,6 +10,9 @@
 
 namespace treadle::schedule {
 namespace {
+
+/// Up to this length, a warp takes several rows.
+constexpr std::int64_t short_row = 256;
 
 class RowMapper {
  public:
@@ -43,12 +45,8 @@ class RowMapper {
   }
 
  private:
-  [[nodiscard]] bool has_scratch() const {
-    return std::ranges::any_of(nest_.accesses, &NestAccess::is_scratch);
-  }
-
   [[nodiscard]] bool can_take_several_rows() const {
-    return !has_scratch() && std::ranges::none_of(lanes_, [](const NestLoop* loop) {
+    return !has_scratch(nest_) && std::ranges::none_of(lanes_, [](const NestLoop* loop) {
       const NestLoop* parent = loop->parent;
       return parent != nullptr && (loop->is_sweep ? parent->bounds_inner : !parent->is_free);
     });
@@ -58,14 +56,17 @@ class RowMapper {
     const std::int64_t trips = longest_->trips;
     const std::int64_t group = grid_.usual_group;
     if (!longest_->reduces && longest_->most && *longest_->most <= group &&
-        (has_scratch() || !is_large_)) {
+        (has_scratch(nest_) || !is_large_)) {
       return *longest_->most;
     }
     // A work item must take several elements for each that it hands to the others.
-    const std::int64_t each = scaled(!is_large_ ? 4 : trips <= 256 ? 8 : 16, grid_.knobs.depth);
+    const std::int64_t each = scaled(!is_large_           ? 4
+                                     : trips <= short_row ? 8
+                                                          : 16,
+                                     grid_.knobs.depth);
     const bool is_filled_otherwise = can_take_several_rows() || second_axis(longest_) != nullptr;
     const std::int64_t least =
-        is_large_ && is_filled_otherwise && trips <= 256 && longest_->is_static
+        is_large_ && is_filled_otherwise && trips <= short_row && longest_->is_static
             ? 2
             : std::min(warp, power_above(trips / 2));
     std::int64_t most = group;
@@ -78,10 +79,10 @@ class RowMapper {
     for (const NestLoop& loop : nest_.loops) {
       elements = std::max(elements, longest_->encloses(&loop) ? loop.visits / longest_->visits : 0);
     }
+    // The loops inside the lanes count towards that.
     const std::int64_t turns =
         std::max<std::int64_t>(each / static_cast<std::int64_t>(std::max(elements, 1.0)), 1);
-    const std::int64_t width =
-        std::min(power_above(ceil_div(trips, turns)), power_above(trips + 1) / 2);
+    const std::int64_t width = std::min(power_above(ceil_div(trips, turns)), power_below(trips));
     return std::clamp(width, least, std::max(most, least));
   }
 
@@ -91,7 +92,7 @@ class RowMapper {
 
   [[nodiscard]] std::int64_t scan_width() const {
     const std::int64_t trips = longest_->trips;
-    const std::int64_t least = can_take_several_rows() && is_large_ && trips <= 8 * warp
+    const std::int64_t least = can_take_several_rows() && is_large_ && trips <= short_row
                                    ? std::min<std::int64_t>(8, power_above(trips / 2))
                                    : std::min(warp, power_above(trips));
     const std::int64_t most = grid_.usual_group;
@@ -135,14 +136,14 @@ class RowMapper {
   }
 
   /// Whether nothing but a loop of the same reduction is inside it.
-  [[nodiscard]] bool only_sums(const NestLoop* loop) const {
+  [[nodiscard]] static bool only_sums(const NestLoop* loop) {
     return loop != nullptr && loop->reduces && !loop->holds_statements && loop->operations == 0 &&
            loop->is_parallel && loop->is_static;
   }
 
   /// How many iterations a work item takes at a time, so that their loads are under way together.
   [[nodiscard]] std::int64_t most_turns_of(const NestLoop& loop) const {
-    if (!loop.is_leaf || loop.operations >= 64) {
+    if (!is_plain_leaf(loop)) {
       return 1;
     }
     if (nest_.operations() > 32 * nest_.footprint()) {
@@ -163,8 +164,7 @@ class RowMapper {
     const bool is_short = only_sums(loop->parent) && loop->trips <= width_ * turns;
     const std::int64_t rows = is_short ? std::max<std::int64_t>(most_turns / 2 / turns, 1) : 1;
 
-    double wanted =
-        static_cast<double>(2) * grid_.capacity / (rows_ * static_cast<double>(width_ * height));
+    double wanted = grid_.groups_wanted(rows_ * static_cast<double>(width_ * height));
     std::vector<const NestLoop*> chain;
     for (const NestLoop* each = loop; each != nullptr && !each->is_free; each = each->parent) {
       chain.insert(chain.begin(), each);
@@ -234,6 +234,6 @@ class RowMapper {
 
 }  // namespace
 
-void share_inner_loops(GpuGrid& grid, const Lanes& lanes) { RowMapper(grid, lanes).run(); }
+void share_rows(GpuGrid& grid, const Lanes& lanes) { RowMapper(grid, lanes).run(); }
 
 }  // namespace treadle::schedule

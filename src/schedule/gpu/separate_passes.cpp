@@ -1,13 +1,16 @@
-#include "schedule/separate_passes.hpp"
+#include "schedule/gpu/separate_passes.hpp"
 
 #include <algorithm>
 #include <map>
 
-#include "schedule/gpu_grid.hpp"
+#include "schedule/expose_scans.hpp"
+#include "schedule/gpu/forms.hpp"
 #include "schedule/partition.hpp"
+#include "schedule/products.hpp"
 #include "schedule/restructure.hpp"
 #include "transform/editing.hpp"
 #include "treadle/transform/distribute.hpp"
+#include "treadle/transform/reductions.hpp"
 #include "treadle/transform/variables.hpp"
 
 namespace treadle::schedule {
@@ -52,18 +55,13 @@ Kernel with_own_bands(Kernel kernel, const Symbols& band, const std::vector<Nest
   return kernel;
 }
 
-}  // namespace
-
-Problem separate_passes(const Problem& problem) {
-  if (!problem.target.is_gpu) {
-    return problem;
-  }
+Problem with_bands_apart(const Problem& problem) {
   Kernel kernel = problem.kernel;
   for (const Nest& nest : nests_of(problem, problem.typed.statements(), {})) {
     const auto is_rigid = [](const NestLoop& loop) {
       return !loop.is_static || (loop.in_band && !loop.is_free);
     };
-    if (nest.statements.size() < 2 || nest.free_loops().empty() || passes_of(nest).size() < 2 ||
+    if (nest.statements.size() < 2 || nest.free_loops().empty() || passes_of(nest).empty() ||
         std::ranges::any_of(nest.loops, is_rigid) || !leaves_device_idle(problem, nest)) {
       continue;
     }
@@ -74,6 +72,37 @@ Problem separate_passes(const Problem& problem) {
     kernel = with_own_bands(kernel, band, nests_of(problem, nest.statements, band));
   }
   return with_kernel(problem, kernel);
+}
+
+/// A long reduction inside another gets a launch of its own, if the loops around it are too few to
+/// fill the device with a work item each.
+Problem with_inner_reductions_apart(const Problem& problem) {
+  constexpr double least_trips = 256;
+  constexpr double least_work = 4e6;
+  Kernel kernel = problem.kernel;
+  for (const Statement* statement : problem.kernel.statements()) {
+    Symbols inner;
+    for_each_reduction(*statement, [&](const Expr& node, const Symbols& around) {
+      if (around.size() == statement->within.size() || !inner.empty()) {
+        return;
+      }
+      const double items = instances_of(problem, around);
+      const double trips = instances_of(problem, node->inames);
+      if (instances_of(problem, statement->within) < problem.target.cores &&
+          items < least_trips * problem.target.cores && trips >= least_trips &&
+          items * trips > least_work) {
+        inner = node->inames;
+      }
+    });
+    kernel = inner.empty() ? kernel : hoist_reductions(kernel, "id:" + statement->id.str(), inner);
+  }
+  return with_kernel(problem, kernel);
+}
+
+}  // namespace
+
+Problem separate_passes(const Problem& problem) {
+  return problem.target.is_gpu ? with_bands_apart(with_inner_reductions_apart(problem)) : problem;
 }
 
 }  // namespace treadle::schedule
