@@ -45,11 +45,11 @@ inline constexpr std::array<Host, 3> hosts{{
 }};
 
 inline constexpr std::string_view arithmetic =
-    R"(static inline long tr_host_min(long a, long b) { return a < b ? a : b; }
-static inline long tr_host_max(long a, long b) { return a > b ? a : b; }
-static inline long tr_host_div(long a, long b) { return b ? a / b - (a % b && (a < 0) != (b < 0)) : 0; }
-static inline long tr_host_mod(long a, long b) { return b ? a - b * tr_host_div(a, b) : 0; }
-static inline long tr_host_pow(long a, long b) { return b > 0 ? a * tr_host_pow(a, b - 1) : 1; }
+    R"(__attribute__((unused)) static inline long tr_host_min(long a, long b) { return a < b ? a : b; }
+__attribute__((unused)) static inline long tr_host_max(long a, long b) { return a > b ? a : b; }
+__attribute__((unused)) static inline long tr_host_div(long a, long b) { return b ? a / b - (a % b && (a < 0) != (b < 0)) : 0; }
+__attribute__((unused)) static inline long tr_host_mod(long a, long b) { return b ? a - b * tr_host_div(a, b) : 0; }
+__attribute__((unused)) static inline long tr_host_pow(long a, long b) { return b > 0 ? a * tr_host_pow(a, b - 1) : 1; }
 )";
 
 inline constexpr std::string_view run_groups = R"(#ifdef _OPENMP

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/size_literal.hpp"
 #include "support/format.hpp"
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
@@ -120,7 +121,7 @@ Kernel simplify(const Kernel& kernel, const Arguments& /*arguments*/) {
 
 Expr folded(const Expr& node) {
   const auto is_plain = [](const Expr& part) {
-    return part.is(Op::integer) && !part->type.known();
+    return part.is(Op::integer) && !part->type.known() && !is_size_literal(part);
   };
   const bool is_exact = node.is(Op::add) || node.is(Op::subtract) || node.is(Op::multiply) ||
                         node.is(Op::negate) || node.is(Op::floor_divide) || node.is(Op::modulo);

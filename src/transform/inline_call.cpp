@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/size_literal.hpp"
 #include "support/format.hpp"
 #include "transform/embedding.hpp"
 #include "transform/loop_change.hpp"
@@ -158,6 +159,9 @@ class Inliner {
   void bind_value(const Variable& parameter, Expr value) {
     if (parameter.dtype.known() && !(parameter.dtype.is_integer() && is_static(caller_, value))) {
       value = cast(parameter.dtype, value);
+    } else if (const auto whole = parameter.dtype.known() ? constant_index(value) : std::nullopt) {
+      // A plain literal would be narrowed to the type of what it is combined with.
+      value = size_literal(*whole, parameter.dtype);
     }
     const bool is_plain = value->operands.empty() || is_static(caller_, value);
     if (!is_plain || mentions_any(value, written_names(call_))) {
@@ -295,7 +299,7 @@ class Inliner {
 
   /// An expression of the callee on the caller's variables.
   [[nodiscard]] Expr bound(const Expr& expr) const {
-    return simplify_subscripts(rewrite(expr, [&](const Expr& node) {
+    const Expr result = rewrite(expr, [&](const Expr& node) {
       if (!is_access(node)) {
         return node;
       }
@@ -309,7 +313,9 @@ class Inliner {
       return array->second.at(node->operands, node.is(Op::subscript)
                                                   ? shape_of(callee_.variable(node->name))
                                                   : Exprs(node->operands.size()));
-    }));
+    });
+    return simplify_subscripts(with_plain_sizes(
+        result, [&](Symbol name) { return editor_.finish().find_loop(name) != nullptr; }));
   }
 
   void inherit_assumptions() {

@@ -1,5 +1,6 @@
 #include "transform/reach_callees.hpp"
 
+#include <algorithm>
 #include <exception>
 #include <memory>
 
@@ -8,12 +9,24 @@
 namespace treadle {
 namespace {
 
+/// Whether the callee has a loop on a hardware axis that one of its calls is on already.
+bool takes_an_axis_twice(const Kernel& caller, const Kernel& callee) {
+  return std::ranges::any_of(caller.users_of(callee.name()), [&](const Statement* call) {
+    return std::ranges::any_of(call->within, [&](Symbol iname) {
+      const Tag tag = caller.loop(iname).tag;
+      return tag.is_hardware() && std::ranges::count(callee.loops(), tag, &Loop::tag) > 0;
+    });
+  });
+}
+
 /// Whether the callee took the step. Where the caller has taken it, the names may be the same by
-/// chance, so a callee that refuses it, or whose arguments it would change, stays as it is.
-bool apply_to(std::shared_ptr<const Kernel>& callee, const Step& step, bool caller_took_it) {
+/// chance, so the callee stays as it is unless the step fits it and its calls.
+bool apply_to(std::shared_ptr<const Kernel>& callee, const Step& step, const Kernel& caller,
+              bool caller_took_it) {
   try {
     const Kernel changed = apply_step(*callee, step);
-    if (caller_took_it && changed.arguments() != callee->arguments()) {
+    if (caller_took_it &&
+        (changed.arguments() != callee->arguments() || takes_an_axis_twice(caller, changed))) {
       return false;
     }
     callee = std::make_shared<const Kernel>(changed);
@@ -46,7 +59,7 @@ Kernel apply_with_callees(const Kernel& kernel, const Step& step, Role role,
   KernelEditor editor(caller);
   bool is_taken = !unknown;
   for (std::shared_ptr<const Kernel>& callee : editor.settings().callees) {
-    is_taken = apply_to(callee, step, !unknown) || is_taken;
+    is_taken = apply_to(callee, step, caller, !unknown) || is_taken;
   }
   if (!is_taken) {
     std::rethrow_exception(unknown);

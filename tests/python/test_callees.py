@@ -162,3 +162,17 @@ def test_transformations_reach_callees(cpu_queue):
         tr.split_iname(merged, "z", 2)
     with refused("cannot be split by 0"):
         tr.split_iname(merged, "i", 0)
+
+
+def test_a_loop_of_the_same_name_in_a_callee_takes_no_axis_twice(cpu_queue):
+    declared = [tr.GlobalArg("x, y", np.float64, shape=(3, 4))]
+    rows = tr.make_kernel("{[i]: 0 <= i < 3}", "y[i, :] = twice(x[i, :])", declared)
+    spread = tr.tag_inames(tr.merge([rows, function("twice", "b[i] = 2 * a[i]")]), "i:g.0")
+    np.testing.assert_array_equal(run(cpu_queue, spread, x=X)["y"], 2 * X)
+
+
+def test_a_literal_that_is_passed_for_a_size_is_not_narrowed(cpu_queue):
+    scale = function("scale", "b[i] = n * a[i]", LINE)
+    knl = tr.make_kernel("{:}", "y[:] = scale(x[:], 3)", [tr.GlobalArg("x, y", shape=3)])
+    got = run(cpu_queue, tr.merge([knl, scale]), x=np.full(3, 100, np.int8))["y"]
+    assert got.tolist() == [300] * 3

@@ -284,7 +284,7 @@ def test_a_fixed_size_keeps_the_types_of_a_size(cpu_queue, text):
     assert abs(expected[0]) >= 200
     at_creation = kernel(LINE, f"y[i] = {text}", fixed_parameters={"n": 3})
     stored = tr.parse_kernel_file(tr.to_file_text(at_creation))
-    for fixed in (tr.fix_parameters(free, n=3), at_creation, stored):
+    for fixed in (tr.fix_parameters(free, n=3), tr.fold_constants(at_creation), stored):
         np.testing.assert_array_equal(run(cpu_queue, fixed, **given)["y"], expected, strict=True)
 
 
