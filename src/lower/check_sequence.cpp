@@ -261,7 +261,7 @@ class Checker {
                           .help =
                               "keep these loops in their order; to finish one statement before the "
                               "other starts, give them "
-                              "loops of their own or put a barrier between them"};
+                              "loops of their own with {dup=...} or put a barrier between them"};
     if (moved.is_moved()) {
       diagnostic.message = fmt::format("the copy of {{}} that '{}' makes is stale",
                                        plan_.statement(moved.made_by).id);

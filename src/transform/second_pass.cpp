@@ -31,15 +31,16 @@ std::unordered_map<Symbol, Accesses> by_variable(const Kernel& kernel, const Sta
   return accesses;
 }
 
-/// Whether `later` takes, at other subscripts, what `earlier` fills, and they meet in no other way.
-bool takes_what_is_filled(const Kernel& kernel, const Symbols& inames, const Statements& earlier,
-                          const Statements& later) {
+/// The arrays that `earlier` fills and `later` takes at other subscripts. None if the two meet in
+/// any other way.
+Symbols arrays_passed(const Kernel& kernel, const Symbols& inames, const Statements& earlier,
+                      const Statements& later) {
   const auto moves_along = [&](const Access& access) {
     return std::ranges::all_of(inames, [&](Symbol iname) {
       return !contains(access.inames, iname) || mentions(access.expr, iname);
     });
   };
-  bool takes = false;
+  Symbols passed;
   auto seconds = by_variable(kernel, later);
   for (const auto& [name, first] : by_variable(kernel, earlier)) {
     const Accesses& second = seconds[name];
@@ -57,11 +58,11 @@ bool takes_what_is_filled(const Kernel& kernel, const Symbols& inames, const Sta
     if (!std::ranges::all_of(first, [&](const Access& each) {
           return each.is_write ? moves_along(each) : !is_changed;
         })) {
-      return false;
+      return {};
     }
-    takes = true;
+    passed.push_back(name);
   }
-  return takes;
+  return passed;
 }
 
 Symbols renamed(Symbols inames, const Renaming& copies) {
@@ -118,9 +119,9 @@ Kernel as_second_pass(const Kernel& kernel, const Kernel& duplicated, const Rena
         .push_back(user);
   }
   const bool moves_later = depends_directly(moved, rest);
-  if (moves_later == depends_directly(rest, moved) ||
-      !takes_what_is_filled(kernel, inames, moves_later ? rest : moved,
-                            moves_later ? moved : rest)) {
+  const Symbols passed =
+      arrays_passed(kernel, inames, moves_later ? rest : moved, moves_later ? moved : rest);
+  if (moves_later == depends_directly(rest, moved) || passed.empty()) {
     return duplicated;
   }
   const Kernel result = with_own_origins(kernel, duplicated, copies, moved);
@@ -130,7 +131,16 @@ Kernel as_second_pass(const Kernel& kernel, const Kernel& duplicated, const Rena
     return reference_nest(result, now) ==
            (contains_any(now.within, new_inames) ? renamed(nest, copies) : nest);
   };
-  return std::ranges::all_of(users, keeps_its_nest) ? result : duplicated;
+  // With values from before, the single pass has a meaning, and that must stay.
+  const auto starts_empty = [&](Symbol name) {
+    const Variable& array = kernel.variable(name);
+    const auto is_user = [&](const Statement* each) { return std::ranges::count(users, each) > 0; };
+    return std::ranges::all_of(kernel.writers_of(name), is_user) && !array.initializer &&
+           !(array.is_argument() && array.is_input.value_or(needs_initial_values(result, name)));
+  };
+  return std::ranges::all_of(users, keeps_its_nest) && std::ranges::all_of(passed, starts_empty)
+             ? result
+             : duplicated;
 }
 
 Kernel with_meaning_of(const Kernel& plain, Step step) {

@@ -85,6 +85,12 @@ def test_duplicate_makes_a_second_pass(queue, moved):
         source(tr.distribute_loops(plain, "i, j", f"id:{moved}"))
 
 
+def test_duplicate_keeps_the_values_that_are_read_of_an_input():
+    plain = kernel(LINE, "a[i] = x[i] {id=fill}\ny[i] = a[i + 1] {id=use}", "a, x")
+    with refused("reverses", "dup="):
+        source(tr.duplicate_inames(plain, "i", "id:use"))
+
+
 def test_a_former_loop_gives_up_its_name(cpu_queue):
     plain = kernel(SQUARE, "y[i + 1, j] = y[i, j + 1] + a[i]", "a, y")
     swapped = plain
