@@ -95,6 +95,7 @@ std::optional<Survey> survey_of(const Problem& problem) {
 struct Blocking {
   std::int64_t passed_bytes = 0;  ///< Between blocks at once, for one column.
   std::int64_t looped_terms = 0;
+  std::size_t kinds = 0;          ///< Of blocks, each with code of its own.
   std::int64_t widest_level = 1;  ///< In tasks.
   /// For each level, its looped blocks and the most rows and terms that one has.
   std::map<int, std::array<std::int64_t, 3>> looped;
@@ -105,7 +106,9 @@ Blocking blocking_of(const Survey& survey, OperatorTiling tiling) {
   fixed::Column column = survey.column;
   const std::vector<fixed::Task> tasks = fixed::cut_into_tasks(column, tiling);
   Blocking blocking;
-  for (const auto& [type, slots] : fixed::group_into_phases(column, tasks, tiling).slots) {
+  const fixed::Phases phases = fixed::group_into_phases(column, tasks, tiling);
+  blocking.kinds = phases.phases.size();
+  for (const auto& [type, slots] : phases.slots) {
     blocking.passed_bytes += slots * DType{type}.bytes();
   }
   std::map<int, std::int64_t> widths;
@@ -131,6 +134,22 @@ OperatorTiling register_blocks(const Survey& survey, const Target& target, int v
           .rows = (target.vector_registers - 3) / (vectors + 1)};
 }
 
+/// Whether the entries are so scattered that they form many kinds of small blocks, which pass most
+/// values through memory, and few enough for straight-line code to compile within a second.
+bool is_scattered(const Survey& survey, const OperatorTiling& blocked) {
+  constexpr std::int64_t most_operations = 1500;
+  constexpr std::size_t few_kinds = 10;
+  if (survey.operations > most_operations) {
+    return false;
+  }
+  try {
+    const Blocking blocking = blocking_of(survey, blocked);
+    return blocking.kinds > few_kinds || blocking.looped_terms > 2 * survey.operations;
+  } catch (const Error&) {
+    return true;  // There are no blocks at all, as for an update in place.
+  }
+}
+
 /// For arrays that come from memory. Narrow tiles spread the prefetches best; wide ones keep more
 /// of the stores whole where rows are not aligned.
 std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target& target) {
@@ -146,6 +165,9 @@ std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target
   wide.register_columns = narrow.columns;
   wide.columns *= std::exchange(wide.prefetch, 1);
   wide.pack_from = 8;
+  if (is_scattered(survey, narrow)) {
+    return {straight, narrow, wide};
+  }
   if (survey.operations * survey.element_bytes > 16 * survey.moved_bytes) {
     OperatorTiling tall = register_blocks(survey, target, target.vector_registers >= 32 ? 3 : 2);
     tall.prefetch = 2;
@@ -184,7 +206,7 @@ std::vector<OperatorTiling> cpu_tilings(const Survey& survey, const Target& targ
   OperatorTiling straight = blocked;
   straight.rows = 0;
   std::vector<OperatorTiling> tilings{blocked, straight};
-  if (survey.operations <= most_straight_operations) {
+  if (survey.operations <= most_straight_operations || is_scattered(survey, blocked)) {
     std::ranges::reverse(tilings);
   }
   // Short rows of a constant length follow each other, which the processor prefetches itself.
