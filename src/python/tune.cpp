@@ -20,22 +20,31 @@ namespace {
 
 using nb::literals::operator""_a;
 
-Kernel schedule_for(const Kernel& kernel, nb::handle device, const nb::kwargs& keywords) {
+/// The queue may also be given by its keyword, unless the kernel has an argument of that name.
+nb::object device_of(nb::handle subject, nb::handle device, const nb::dict& keywords) {
+  const bool is_argument = nb::isinstance<Kernel>(subject) &&
+                           nb::cast<const Kernel&>(subject).find_variable("queue") != nullptr;
+  return device.is_none() && !is_argument ? keywords.attr("pop")("queue", nb::none())
+                                          : nb::borrow(device);
+}
+
+Kernel schedule_for(const Kernel& kernel, nb::handle given, const nb::kwargs& keywords) {
+  const nb::object device = device_of(nb::find(kernel), given, keywords);
   Sizes sizes;
   for (const auto& [name, value] : keywords) {
     if (PyIndex_Check(value.ptr()) != 0 && !nb::hasattr(value, "__len__")) {
       sizes[text_of(name)] = nb::cast<std::int64_t>(nb::int_(value));
     }
   }
-  if (sizes.size() < keywords.size()) {
-    const CommandQueue queue = to_queue(device);
-    return auto_schedule(kernel, queue, to_arguments(kernel, queue, keywords).arguments);
-  }
   // A kind of device, such as "sm_90", need not be present.
   const std::string name = nb::isinstance<nb::str>(device) ? text_of(device) : "";
   const bool is_kind =
       name.starts_with("sm_") || name.starts_with("avx") || name == "neon" || name == "c";
-  return auto_schedule(kernel, is_kind ? named_target(name) : to_queue(device).target(), sizes);
+  const CommandQueue queue = is_kind ? CommandQueue::host() : to_queue(device);
+  const Target target = is_kind ? named_target(name) : queue.target();
+  return sizes.size() < keywords.size()
+             ? auto_schedule(kernel, queue, to_arguments(kernel, queue, keywords).arguments, target)
+             : auto_schedule(kernel, target, sizes);
 }
 
 /// Ctrl-C ends the search. Any other exception from a signal's handler goes on.
@@ -95,14 +104,16 @@ nb::object method_of_matrix(nb::handle matrix, nb::handle device, const char* na
   return matrix.attr(name);
 }
 
-nb::object tune_any(nb::handle subject, nb::handle device, double budget,
+nb::object tune_any(nb::handle subject, nb::handle given, double budget,
                     const nb::kwargs& keywords) {
+  const nb::object device = device_of(subject, given, keywords);
   return nb::isinstance<Kernel>(subject)
              ? nb::cast(tune_on(nb::cast<const Kernel&>(subject), device, budget, keywords))
              : method_of_matrix(subject, device, "tune")("budget"_a = budget, **keywords);
 }
 
-nb::object explain_any(nb::handle subject, nb::handle device, const nb::kwargs& keywords) {
+nb::object explain_any(nb::handle subject, nb::handle given, const nb::kwargs& keywords) {
+  const nb::object device = device_of(subject, given, keywords);
   return nb::isinstance<Kernel>(subject)
              ? nb::cast(explain_on(nb::cast<const Kernel&>(subject), device, keywords))
              : method_of_matrix(subject, device, "explain")(**keywords);
@@ -149,8 +160,9 @@ const Bindings bindings(Stage::features, [](nb::module_& module) {
       "tune", tune_any, nb::arg(), nb::arg().none() = nb::none(), "budget"_a = TuneOptions{}.budget,
       "arguments"_a,
       "The kernel or sparse matrix with the fastest schedule found in ``budget`` seconds.\n\n"
-      "Keywords are the arguments of a call, which are left as they are. ``progress`` turns the\n"
-      "bar on or off, and ``remember=False`` searches again. Ctrl-C keeps the best so far.");
+      "Keywords are the arguments of a call, which are left as they are, or its sizes alone.\n"
+      "``progress`` turns the bar on or off, and ``remember=False`` searches again. Ctrl-C keeps "
+      "the best so far.");
   module.def("explain", explain_any, nb::arg(), nb::arg().none() = nb::none(), "arguments"_a,
              "Runs the kernel on copies of the arguments, and tells what bounds it.");
 });

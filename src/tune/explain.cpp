@@ -8,6 +8,7 @@
 #include "schedule/partition.hpp"
 #include "schedule/restructure.hpp"
 #include "support/format.hpp"
+#include "treadle/ir/linear.hpp"
 #include "treadle/transform/registry.hpp"
 #include "tune/trial.hpp"
 #include "tune/work.hpp"
@@ -25,9 +26,17 @@ constexpr double near_limit = 0.5;
 std::string describe(const Kernel& kernel, Symbol iname, const Dependence& dependence) {
   const std::string source = summary(kernel.statement(dependence.source));
   const std::string sink = summary(kernel.statement(dependence.sink));
-  return fmt::format("'{}' is sequential: its iterations depend on each other through '{}', in {}",
-                     iname, dependence.variable,
-                     source == sink ? source : fmt::format("{} and {}", source, sink));
+  const auto is_scatter = [&](const Expr& target) {
+    return target->name == dependence.variable &&
+           !std::ranges::all_of(target->operands, is_quasi_affine);
+  };
+  const bool scatters =
+      std::ranges::any_of(kernel.statement(dependence.source).targets, is_scatter);
+  return fmt::format(
+      "'{}' is sequential: its iterations {}depend on each other through '{}', in {}{}", iname,
+      scatters ? "may " : "", dependence.variable,
+      source == sink ? source : fmt::format("{} and {}", source, sink),
+      scatters ? "; an update that is marked atomic can run in parallel" : "");
 }
 
 /// Notes the dependences that keep loops sequential. Returns whether most of the work has no
@@ -107,7 +116,8 @@ Explanation tuning::explain_counted(const Kernel& kernel, const CommandQueue& qu
 }
 
 Explanation explain(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments) {
-  const Arguments copies = tuning::own_copies(kernel, queue, arguments);
+  const Arguments copies =
+      tuning::own_copies(kernel, queue, tuning::with_inputs(kernel, arguments));
   const BoundCall call = Executor(kernel).bind(queue, copies);
   const Kernel plain = has_schedule(kernel) ? without_schedule(kernel) : kernel;
   const schedule::Problem problem = runtime::problem_of(plain, queue, copies);

@@ -7,8 +7,29 @@
 #include "support/format.hpp"
 #include "treadle/transform/registry.hpp"
 #include "treadle/transform/rules.hpp"
+#include "treadle/verify/auto_test.hpp"
 
 namespace treadle::tuning {
+
+Arguments with_inputs(const Kernel& kernel, Arguments arguments) {
+  HostArguments given;
+  for (const Argument& argument : arguments) {
+    const auto* number = std::get_if<Number>(&argument.value);
+    if (number == nullptr) {
+      return arguments;
+    }
+    given[argument.name] = HostArray(number->dtype(), {}, number->data());
+  }
+  const Kernel typed = schedule::make_problem(kernel, {}, {}).typed;
+  for (const auto& [name, value] : random_arguments(typed, given)) {
+    if (typed.variable(name).kind != VariableKind::value) {
+      arguments.emplace_back(name, value);
+    } else if (!given.contains(name)) {
+      arguments.emplace_back(name, Number(value.dtype(), value.data()));
+    }
+  }
+  return arguments;
+}
 
 Arguments own_copies(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments) {
   Arguments copies = arguments;

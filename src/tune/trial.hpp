@@ -20,6 +20,9 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
+/// The arguments, with random values for the other inputs if they are sizes and scalars alone.
+[[nodiscard]] Arguments with_inputs(const Kernel& kernel, Arguments arguments);
+
 /// The arguments on the queue's device, with a copy of each array that the kernel writes.
 [[nodiscard]] Arguments own_copies(const Kernel& kernel, const CommandQueue& queue,
                                    const Arguments& arguments);

@@ -73,19 +73,21 @@ tuning::Contender start(const Kernel& kernel, const CommandQueue& queue, const A
 
 }  // namespace
 
-Kernel auto_schedule(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments) {
+Kernel auto_schedule(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments,
+                     const std::optional<Target>& target) {
   if (has_schedule(kernel)) {
     return kernel;
   }
-  return tuning::with_steps(kernel,
-                            automatic_steps(kernel, runtime::problem_of(kernel, queue, arguments)));
+  schedule::Problem problem = runtime::problem_of(kernel, queue, arguments);
+  problem.target = target.value_or(problem.target);
+  return tuning::with_steps(kernel, automatic_steps(kernel, problem));
 }
 
 Kernel tune(const Kernel& kernel, const CommandQueue& queue, const Arguments& arguments,
             const TuneOptions& options) {
   const bool has_own = has_schedule(kernel);
   const Kernel plain = has_own ? without_schedule(kernel) : kernel;
-  const Arguments given = tuning::own_copies(kernel, queue, arguments);
+  const Arguments given = tuning::own_copies(kernel, queue, tuning::with_inputs(kernel, arguments));
   const schedule::Problem problem = runtime::problem_of(plain, queue, given);
   // Tags that were given in `make_kernel` stay, and leave nothing to choose.
   const bool is_open = !has_schedule(plain);

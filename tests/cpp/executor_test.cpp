@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "treadle/ops/sparse.hpp"
 #include "treadle/parse/make_kernel.hpp"
 #include "treadle/support/error.hpp"
 #include "treadle/tune/tune.hpp"
@@ -45,6 +46,17 @@ TEST(Tune, StopsWhenAskedAndKeepsARightSchedule) {
   EXPECT_EQ(reports, 1);
   EXPECT_EQ(run(tuned, queue, arguments)["s"].get<std::int64_t>().at(0),
             std::accumulate(values.begin(), values.end(), std::int64_t{0}));
+}
+
+TEST(Tune, TakesASparseMatrix) {
+  const CommandQueue queue("cpu");
+  const auto on_device = [&](const auto& values) { return to_device(queue, values); };
+  const sparse::Matrix matrix(
+      queue, sparse::Coo{2, 2, on_device(std::vector{0, 1}), on_device(std::vector{1, 0}),
+                         on_device(std::vector{2.0, 3.0})});
+  const sparse::Matrix tuned = matrix.tune({}, {.budget = 0, .remember = false});
+  EXPECT_EQ(tuned.matvec(on_device(std::vector{1.0, 10.0})).get<double>(),
+            (std::vector{20.0, 3.0}));
 }
 
 TEST(Number, ConvertsOnlyWhatFits) {

@@ -132,3 +132,15 @@ def test_a_tuned_sparse_matrix_is_the_same_matrix(queue):
     report = tr.explain(tuned)
     assert report.operations == 2 * matrix.nnz
     assert tuned.format in report.notes[0]
+
+
+def test_sizes_can_stand_for_the_inputs(cpu_queue):
+    assert tr.explain(UPDATE, queue=cpu_queue, n=1000).bytes == 24_000
+    tuned = tr.tune(UPDATE, cpu_queue, budget=0, n=1 << 20, a=2.0)
+    assert tuned == tr.auto_schedule(UPDATE, queue=cpu_queue, n=1 << 20)
+
+
+def test_arrays_give_the_sizes_for_a_device_that_is_absent():
+    x = np.ones(1 << 20)
+    scheduled = tr.auto_schedule(UPDATE, "sm_90", a=1.0, x=x, y=x.copy())
+    assert scheduled == tr.auto_schedule(UPDATE, "sm_90", n=x.size)

@@ -44,6 +44,7 @@ struct Explanation {
 };
 
 /// Runs the kernel on copies of the arguments, and sets its rate beside the device's limits.
+/// If there is no array among them, the inputs are drawn by `random_arguments`.
 [[nodiscard]] Explanation explain(const Kernel& kernel, const CommandQueue& queue,
                                   const Arguments& arguments);
 
