@@ -16,8 +16,8 @@ from bench.sweep.job import Feature, Job, command, script
 from bench.timing import Entry
 from bench.topics import _sparse_peers, arrays
 from bench.topics.workloads import loopy_contenders
-from bench.unscheduled import held_out, studied
 from bench.unscheduled import peers as unscheduled_peers
+from bench.unscheduled import studied
 from bench.unscheduled.case import Case, Draw
 
 Make = Callable[[Bench, int, Path], Job]
@@ -380,7 +380,7 @@ FEATURES = {
         unscheduled(studied.Filter, lambda size: (size, 19)), "cpu cuda"
     ),
     "reduction": on_elements(unscheduled(studied.ColumnSums)),
-    "scan": on_elements(unscheduled(held_out.RunningSums), "cpu cuda"),
+    "scan": on_elements(unscheduled(studied.RunningSums), "cpu cuda"),
     "add": on_elements(array_operation("add", lambda _, a, b: a + b, 2)),
     "add_transposed": on_elements(
         array_operation("add_transposed", lambda _, a, b: a + b.T, 2), "cpu cuda"

@@ -4,8 +4,12 @@ import importlib
 import inspect
 from typing import Any
 
-from bench.harness import Bench
+import numpy as np
+import treadle as tr
+
+from bench.harness import Bench, kernel_contender
 from bench.table import show_seconds
+from bench.timing import Entry
 from bench.unscheduled import held_out, peers, studied
 from bench.unscheduled.case import Case, Draw
 
@@ -15,6 +19,16 @@ GROUPS = {"studied": studied, "held out": held_out}
 def cases_of(module: Any) -> list[type[Case]]:
     defined = (value for value in vars(module).values() if inspect.isclass(value))
     return [value for value in defined if issubclass(value, Case) and value is not Case]
+
+
+def share_of_limit(bench: Bench, treadle: Entry, moved: int, written: int) -> str:
+    """Beside a copy of as many bytes, or a sum if little is written. Both are timed in turn, since
+    a processor shares its caches and memory with others."""
+    name, body = ("sum", "y = sum(i, x[i])") if 8 * written < moved else ("copy", "y[i] = x[i]")
+    x = np.ones(moved // (8 if name == "sum" else 16))
+    plain = kernel_contender(bench.queue, tr.make_kernel("{[i]: 0<=i<n}", body), {"x": x})
+    own, limit = bench.measure({"treadle": treadle, name: plain}, expected=None).values()
+    return f"{limit.seconds / own.seconds:.0%} of a {name}" if own.seconds and limit.seconds else ""
 
 
 def measure(bench: Bench, case: type[Case], size: str) -> tuple[dict[str, Any], str]:
@@ -31,7 +45,9 @@ def measure(bench: Bench, case: type[Case], size: str) -> tuple[dict[str, Any], 
     if not (seconds and case.streams and size == "large"):
         return row, ""
     moved = result.nbytes + sum(value.nbytes for value in inputs.values())
-    return row, f"{moved / seconds / bench.copy_bandwidth:.0%} of a copy"
+    if bench.is_cuda:
+        return row, f"{moved / seconds / bench.copy_bandwidth:.0%} of a copy"
+    return row, share_of_limit(bench, contenders["treadle"], moved, result.nbytes)
 
 
 def run(bench: Bench) -> None:

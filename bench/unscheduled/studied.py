@@ -76,6 +76,90 @@ class Filter(Case):
         return f
 
 
+class ConvolutionLayer(Case):
+    domains = (
+        "{[o, i, j, c, p, q]: 0 <= o < maps and 0 <= i < n and 0 <= j < m"
+        " and 0 <= c < channels and 0 <= p, q < 3}"
+    )
+    body = "out[o, i, j] = max(sum((c, p, q), w[o, c, p, q]*x[c, i + p, j + q]), 0)"
+    small, large, gpu = (5, 3, 29, 43), (23, 11, 201, 307), (31, 13, 701, 1003)
+
+    @staticmethod
+    def inputs(draw: Draw, maps: int, channels: int, n: int, m: int) -> Any:
+        return dict(x=draw(channels, n + 2, m + 2), w=draw(maps, channels, 3, 3) - 0.4)
+
+    @staticmethod
+    def arrays(xp: Any, x: Any, w: Any) -> Any:
+        n, m = x.shape[1] - 2, x.shape[2] - 2
+        windows = xp.stack([x[:, p : p + n, q : q + m] for p in range(3) for q in range(3)], 1)
+        total = w.reshape(len(w), -1) @ windows.reshape(-1, n * m)
+        return xp.maximum(total, 0).reshape(-1, n, m)
+
+    @staticmethod
+    def torch(torch: Any, x: Any, w: Any) -> Any:
+        return torch.relu(torch.nn.functional.conv2d(x[None], w))[0]
+
+    @staticmethod
+    def loops(out: Any, x: Any, w: Any) -> None:
+        for i in prange(out.shape[1]):
+            for o in range(out.shape[0]):
+                row = out[o, i]
+                row[:] = 0
+                for c, p, q in np.ndindex(w.shape[1:]):
+                    source, weight = x[c, i + p, q:], w[o, c, p, q]
+                    for j in range(len(row)):
+                        row[j] += weight * source[j]
+                for j in range(len(row)):
+                    row[j] = max(row[j], np.float32(0))
+
+    @staticmethod
+    def halide(hl: Any, x: Any, w: Any) -> Any:
+        f, g, o, i, j = hl.Func(), hl.Func(), hl.Var(), hl.Var(), hl.Var()
+        r = hl.RDom([(0, 3), (0, 3), (0, x.channels())])
+        g[j, i, o] = hl.f32(0)
+        g[j, i, o] += w[r.x, r.y, r.z, o] * x[j + r.x, i + r.y, r.z]
+        f[j, i, o] = hl.max(g[j, i, o], 0)
+        return f
+
+
+class Blur(Case):
+    domains = "{[a, b, i, j]: 0 <= a < n + 2 and 0 <= i < n and 0 <= b, j < m}"
+    body = """
+        t[a, b] = (x[a, b] + x[a, b + 1] + x[a, b + 2]) / 3
+        out[i, j] = (t[i, j] + t[i + 1, j] + t[i + 2, j]) / 3
+        """
+    temporaries = "t"
+    small, large, gpu = (113, 151), (4001, 4507), (7001, 8009)
+    streams = True
+
+    @staticmethod
+    def inputs(draw: Draw, n: int, m: int) -> Any:
+        return dict(x=draw(n + 2, m + 2))
+
+    @staticmethod
+    def arrays(xp: Any, x: Any) -> Any:
+        t = (x[:, :-2] + x[:, 1:-1] + x[:, 2:]) / 3
+        return (t[:-2] + t[1:-1] + t[2:]) / 3
+
+    torch = arrays
+
+    @staticmethod
+    def loops(out: Any, x: Any) -> None:
+        for i in prange(out.shape[0]):
+            for j in range(out.shape[1]):
+                total = np.float32(0)
+                for p in range(3):
+                    total += x[i + p, j] + x[i + p, j + 1] + x[i + p, j + 2]
+                out[i, j] = total / np.float32(9)
+
+    @staticmethod
+    def halide(hl: Any, x: Any) -> Any:
+        f, t, i, j = hl.Func(), hl.Func(), hl.Var(), hl.Var()
+        t[j, i] = (x[j, i] + x[j + 1, i] + x[j + 2, i]) / 3
+        f[j, i] = (t[j, i] + t[j, i + 1] + t[j, i + 2]) / 3
+        return f
+
+
 class Jacobi(Case):
     """Ten double steps of a five-point average. The edges keep their values."""
 
@@ -305,39 +389,88 @@ class Softmax(Case):
         return f
 
 
-class Distances(Case):
-    domains = "{[i, j, k]: 0 <= i < n and 0 <= j < m and 0 <= k < d}"
-    body = "out[i, j] = sqrt(sum(k, (x[i, k] - y[j, k])**2))"
-    small, large, gpu = (101, 131, 7), (1999, 2503, 19), (9001, 10007, 19)
+class ColumnLogSumExp(Case):
+    domains = "{[i, k, j]: 0 <= i, k < n and 0 <= j < m}"
+    body = """
+        <> top = max(i, x[i, j])
+        out[j] = top + log(sum(k, exp(x[k, j] - top)))
+        """
+    small, large, gpu = (83, 211), (301, 50021), (301, 200003)
+    streams = True
 
     @staticmethod
-    def inputs(draw: Draw, n: int, m: int, d: int) -> Any:
-        return dict(x=draw(n, d), y=draw(m, d))
+    def inputs(draw: Draw, *shape: int) -> Any:
+        return dict(x=8 * draw(*shape))
 
     @staticmethod
-    def arrays(xp: Any, x: Any, y: Any) -> Any:
-        squares = (x * x).sum(1)[:, None] + (y * y).sum(1) - 2 * x @ y.T
-        return xp.sqrt(xp.maximum(squares, 0))
+    def arrays(xp: Any, x: Any) -> Any:
+        top = x.max(0)
+        return top + xp.log(xp.exp(x - top).sum(0))
 
     @staticmethod
-    def torch(torch: Any, x: Any, y: Any) -> Any:
-        return torch.cdist(x, y)
+    def torch(torch: Any, x: Any) -> Any:
+        return torch.logsumexp(x, 0)
 
     @staticmethod
-    def loops(out: Any, x: Any, y: Any) -> None:
-        for i in prange(x.shape[0]):
-            for j in range(y.shape[0]):
+    def loops(out: Any, x: Any) -> None:
+        for block in prange((x.shape[1] + 255) // 256):
+            part = x[:, 256 * block : 256 * block + 256]
+            top, total = part[0].copy(), np.zeros(part.shape[1], x.dtype)
+            for i, j in np.ndindex(part.shape):
+                top[j] = max(top[j], part[i, j])
+            for i, j in np.ndindex(part.shape):
+                total[j] += math.exp(part[i, j] - top[j])
+            for j in range(len(top)):
+                out[256 * block + j] = top[j] + math.log(total[j])
+
+    @staticmethod
+    def halide(hl: Any, x: Any) -> Any:
+        f, top, total, j = hl.Func(), hl.Func(), hl.Func(), hl.Var()
+        r = hl.RDom([(0, x.height())])
+        top[j] = x[j, 0]
+        top[j] = hl.max(top[j], x[j, r.x])
+        total[j] = hl.f32(0)
+        total[j] += hl.exp(x[j, r.x] - top[j])
+        f[j] = top[j] + hl.log(total[j])
+        return f
+
+
+class NearestCentre(Case):
+    """The squared distance from each point to the nearest of some centres."""
+
+    domains = "{[i, c, k]: 0 <= i < n and 0 <= c < m and 0 <= k < 3}"
+    body = "out[i] = min(c, sum(k, (x[i, k] - centres[c, k])**2))"
+    small, large, gpu = (1009, 13), (200003, 61), (1000003, 61)
+
+    @staticmethod
+    def inputs(draw: Draw, n: int, m: int) -> Any:
+        return dict(x=draw(n, 3), centres=draw(m, 3))
+
+    @staticmethod
+    def arrays(xp: Any, x: Any, centres: Any) -> Any:
+        return ((centres * centres).sum(1)[:, None] - 2 * centres @ x.T).min(0) + (x * x).sum(1)
+
+    @staticmethod
+    def torch(torch: Any, x: Any, centres: Any) -> Any:
+        return ((centres * centres).sum(1)[:, None] - 2 * centres @ x.T).amin(0) + (x * x).sum(1)
+
+    @staticmethod
+    def loops(out: Any, x: Any, centres: Any) -> None:
+        for i in prange(len(x)):
+            best = np.float32(1e30)
+            for c in range(len(centres)):
                 total = np.float32(0)
-                for k in range(x.shape[1]):
-                    total += (x[i, k] - y[j, k]) ** 2
-                out[i, j] = math.sqrt(total)
+                for k in range(3):
+                    total += (x[i, k] - centres[c, k]) ** 2
+                best = min(best, total)
+            out[i] = best
 
     @staticmethod
-    def halide(hl: Any, x: Any, y: Any) -> Any:
-        f, g, i, j, r = hl.Func(), hl.Func(), hl.Var(), hl.Var(), hl.RDom([(0, x.width())])
-        g[j, i] = hl.f32(0)
-        g[j, i] += (x[r.x, i] - y[r.x, j]) * (x[r.x, i] - y[r.x, j])
-        f[j, i] = hl.sqrt(g[j, i])
+    def halide(hl: Any, x: Any, centres: Any) -> Any:
+        f, i, r = hl.Func(), hl.Var(), hl.RDom([(0, centres.height())])
+        gaps = [x[k, i] - centres[k, r.x] for k in range(3)]
+        f[i] = hl.f32(1e30)
+        f[i] = hl.min(f[i], gaps[0] * gaps[0] + gaps[1] * gaps[1] + gaps[2] * gaps[2])
         return f
 
 
@@ -375,20 +508,10 @@ class TriangularProduct(Case):
         return f
 
 
-class Smooth(Case):
-    """A first-order recurrence in time for many channels."""
-
-    domains = "{[t, c]: 0 <= t < n and 0 <= c < m}"
-    body = """
-        for c
-            <> state = x[0, c]  {id=start}
-            for t
-                state = 0.9*state + 0.1*x[t, c]  {id=step, dep=start}
-                out[t, c] = state  {dep=step}
-            end
-        end
-        """
-    small, large, gpu = (101, 203), (2003, 9001), (251, 400009)
+class RunningSums(Case):
+    domains = "{[r, i, j]: 0 <= r < n and 0 <= j <= i < m}"
+    body = "out[r, i] = sum(j, x[r, j])"
+    small, large, gpu = (37, 401), (5003, 3001), (20011, 3001)
     streams = True
 
     @staticmethod
@@ -397,68 +520,21 @@ class Smooth(Case):
 
     @staticmethod
     def arrays(xp: Any, x: Any) -> Any:
-        out, state = xp.empty_like(x), x[0]
-        for t in range(len(x)):
-            out[t] = state = 0.9 * state + 0.1 * x[t]
-        return out
+        return xp.cumsum(x, 1)
 
     torch = arrays
 
     @staticmethod
     def loops(out: Any, x: Any) -> None:
-        for block in prange((x.shape[1] + 1023) // 1024):
-            columns = slice(1024 * block, 1024 * block + 1024)
-            state = x[0, columns].copy()
-            for t in range(x.shape[0]):
-                source, target = x[t, columns], out[t, columns]
-                for c in range(len(state)):
-                    state[c] = np.float32(0.9) * state[c] + np.float32(0.1) * source[c]
-                    target[c] = state[c]
+        for r in prange(x.shape[0]):
+            total = np.float32(0)
+            for i in range(x.shape[1]):
+                total += x[r, i]
+                out[r, i] = total
 
     @staticmethod
     def halide(hl: Any, x: Any) -> Any:
-        f, t, c, r = hl.Func(), hl.Var(), hl.Var(), hl.RDom([(1, x.height() - 1)])
-        f[c, t] = x[c, t]
-        f[c, r.x] = hl.f32(0.9) * f[c, r.x - 1] + hl.f32(0.1) * x[c, r.x]
-        return f
-
-
-class Pipeline(Case):
-    """Three elementwise stages with arrays between them, as a lazy array library writes them."""
-
-    domains = "{[i, j, k]: 0 <= i, j, k < n}"
-    body = """
-        a[i] = exp(-x[i]*x[i])
-        b[j] = a[j]*sin(y[j])
-        out[k] = log(1 + b[k]*b[k]) + a[k]
-        """
-    temporaries = "a b"
-    small, large, gpu = (10007,), (10000019,), (100000007,)
-    streams = True
-
-    @staticmethod
-    def inputs(draw: Draw, n: int) -> Any:
-        return dict(x=draw(n), y=draw(n))
-
-    @staticmethod
-    def arrays(xp: Any, x: Any, y: Any) -> Any:
-        a = xp.exp(-x * x)
-        b = a * xp.sin(y)
-        return xp.log(1 + b * b) + a
-
-    torch = arrays
-
-    @staticmethod
-    def loops(out: Any, x: Any, y: Any) -> None:
-        for i in prange(len(x)):
-            a = math.exp(-x[i] * x[i])
-            b = a * math.sin(y[i])
-            out[i] = math.log(np.float32(1) + b * b) + a
-
-    @staticmethod
-    def halide(hl: Any, x: Any, y: Any) -> Any:
-        f, i = hl.Func(), hl.Var()
-        a = hl.exp(-x[i] * x[i])
-        b = a * hl.sin(y[i])
-        f[i] = hl.log(1 + b * b) + a
+        f, row, i, r = hl.Func(), hl.Var(), hl.Var(), hl.RDom([(1, x.width() - 1)])
+        f[i, row] = x[i, row]
+        f[r.x, row] += f[r.x - 1, row]
         return f

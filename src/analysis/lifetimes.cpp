@@ -196,8 +196,14 @@ class Coverage {
     if (!is_tie) {
       conditions.push_back(renamed[shared[level]] < variable(shared[level]));
     }
-    const auto exists = eliminate_exists(conditions, unknown);
-    return exists ? std::optional(all_of(*exists)) : std::nullopt;
+    // Each condition is a branch in every later search, and skewed loops give dozens.
+    constexpr std::size_t most_conditions = 12;
+    auto exists = eliminate_exists(conditions, unknown);
+    if (exists && exists->size() > most_conditions) {
+      exists = without_implied(*exists, read_.nest->constraints);
+    }
+    return exists && exists->size() <= most_conditions ? std::optional(all_of(*exists))
+                                                       : std::nullopt;
   }
 
   Survey& survey_;

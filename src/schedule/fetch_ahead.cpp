@@ -18,6 +18,8 @@ constexpr std::int64_t line_bytes = 64;
 /// An access that comes to each element more often than this hardly waits for memory.
 constexpr double most_reuse = 32;
 constexpr std::size_t most_accesses = 256;
+/// Each request looks at all the uses of its array.
+constexpr std::size_t most_users = 32;
 
 bool is_worth_asking(const Nest& nest, const NestAccess& access, const Target& target) {
   const auto is_irregular = [](const auto& step) { return step.second == irregular; };
@@ -134,7 +136,8 @@ Kernel fetch_ahead(Kernel kernel, const Nest& nest, const Traversal& traversal,
       const std::string within = "id:" + access->statement.str() + (nest.scans.empty() ? "" : "*");
       const bool ends_early = !level.loop->is_free && level.loop->parent != nullptr &&
                               level.loop->parent->bounds_inner && traversal.lanes == nullptr;
-      if (mentions(access->expr, level.loop->name) && !ends_early) {
+      if (mentions(access->expr, level.loop->name) && !ends_early &&
+          kernel.users_of(access->expr->name).size() <= most_users) {
         kernel =
             add_cache_prefetch(kernel, access->expr->name, kernel.parts_of(level.loop->name).back(),
                                std::max<std::int64_t>(steps, 1) * level.step, within);

@@ -228,7 +228,7 @@ const NestLoop* crossing_loop(const Nest& nest, const NestLoop* lanes) {
   return nullptr;
 }
 
-const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes, Extents extents) {
+const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes) {
   const NestLoop* best = nullptr;
   double most = 0;
   const bool is_accumulated = std::ranges::any_of(nest.accesses, [](const NestAccess& access) {
@@ -243,10 +243,9 @@ const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes, Extents ex
         shared += access.visits();
       }
     }
-    const bool has_even_rows =
-        !loop->bounds_inner ||
-        (extents == Extents::any && std::ranges::all_of(nest.loops, &NestLoop::is_static));
-    if (loop != lanes && loop->trips > 1 && has_even_rows && shared > 0 && shared >= most) {
+    const bool is_in_step =
+        !loop->bounds_inner || std::ranges::all_of(nest.loops, &NestLoop::is_static);
+    if (loop != lanes && loop->trips > 1 && is_in_step && shared > 0 && shared >= most) {
       best = loop;
       most = shared;
     }
@@ -254,13 +253,12 @@ const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes, Extents ex
   return best;
 }
 
-const NestLoop* sliding_loop(const Nest& nest, const NestLoop* lanes, Extents extents) {
+const NestLoop* sliding_loop(const Nest& nest, const NestLoop* lanes) {
   constexpr std::int64_t longest_window = 11;
   for (const NestAccess& access : nest.accesses) {
     for (const auto& [loop, stride] : access.strides) {
       const auto is_window = [&, step = stride](const auto& other) {
         return other.first->reduces && other.first->is_static &&
-               (extents == Extents::any || other.first->most == other.first->trips) &&
                other.first->trips <= longest_window && other.second == step;
       };
       if (loop->is_free && loop != lanes && !loop->bounds_inner && stride != irregular &&
@@ -270,6 +268,20 @@ const NestLoop* sliding_loop(const Nest& nest, const NestLoop* lanes, Extents ex
     }
   }
   return nullptr;
+}
+
+const NestLoop* long_window(const Nest& nest, const NestLoop* lanes, std::int64_t width) {
+  constexpr double most_operations = 4;
+  const NestLoop& taps = nest.loops.back();
+  const auto slides = [&](const NestAccess& access) {
+    return access.stride(lanes) == 1 && std::abs(access.stride(&taps)) == 1;
+  };
+  const bool suits = taps.reduces && taps.is_parallel && taps.is_static && !taps.is_paired &&
+                     !taps.holds_statements && taps.operations <= most_operations &&
+                     4 * taps.trips > 7 * width && lanes->trips >= 512 * width &&
+                     !lanes->bounds_inner && nest.free_loops().size() + 1 == nest.loops.size() &&
+                     std::ranges::any_of(nest.accesses, slides);
+  return suits ? &taps : nullptr;
 }
 
 Lanes row_sweeps(const Nest& nest) {

@@ -31,16 +31,15 @@ using Lanes = std::vector<const NestLoop*>;
 /// The free loop along which a large access that jumps along `lanes` is contiguous, if any.
 [[nodiscard]] const NestLoop* crossing_loop(const Nest& nest, const NestLoop* lanes);
 
-/// Whether the inner loops must have one length throughout, and a window a constant one.
-enum class Extents : std::uint8_t { even, any };
-
 /// The free loop whose iterations share the most loads inside reductions, if any.
-[[nodiscard]] const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes,
-                                           Extents extents = Extents::even);
+[[nodiscard]] const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes);
 
 /// A free loop whose neighbouring iterations read overlapping windows in a short reduction, if any.
-[[nodiscard]] const NestLoop* sliding_loop(const Nest& nest, const NestLoop* lanes,
-                                           Extents extents = Extents::even);
+[[nodiscard]] const NestLoop* sliding_loop(const Nest& nest, const NestLoop* lanes);
+
+/// The nest's one reduction, if it is a window along `lanes` that spans well over one vector.
+[[nodiscard]] const NestLoop* long_window(const Nest& nest, const NestLoop* lanes,
+                                          std::int64_t width);
 
 /// The loops that are not free, if each is a light recurrence or scan along the rows of arrays.
 [[nodiscard]] Lanes row_sweeps(const Nest& nest);

@@ -2,9 +2,11 @@
 // among the independent loops that it is given.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 
 #include "schedule/mapping.hpp"
+#include "schedule/traffic.hpp"
 #include "schedule/wavefront.hpp"
 #include "support/format.hpp"
 #include "transform/editing.hpp"
@@ -18,8 +20,6 @@ namespace {
 constexpr double group_work = 4e3;
 /// Groups for each thread, so that all end at about the same time.
 constexpr std::int64_t groups_per_thread = 16;
-/// The part of each row that a walk down columns takes.
-constexpr std::int64_t run_bytes = 8 << 10;
 /// The side of a tile that is transposed, in elements and at most in bytes.
 constexpr std::int64_t transpose_side = 256;
 constexpr std::int64_t transpose_bytes = 1024;
@@ -37,6 +37,7 @@ class CpuMapper {
         nest_(nest),
         knobs_(knobs),
         width_(lane_count(nest, problem.target)),
+        traffic_(nest, problem.target),
         has_tiles_(problem.target.backend == Backend::cpu),
         free_(by_falling_stride(nest)) {}
 
@@ -54,17 +55,16 @@ class CpuMapper {
       take_short_rows(walks);
     } else if (band_lanes != nullptr) {
       const Lanes parts = take_record_parts();
-      tile_band(std::ranges::count(parts, band_lanes) > 0 ? free_.back() : band_lanes);
+      tile_band(std::ranges::count(parts, band_lanes) > 0 ? free_.back() : band_lanes, parts);
       for (const NestLoop* part : parts) {
         inner_.push_back({part->name, {part, part->trips}});
       }
-    } else if (const NestLoop* rows =
-                   lanes.size() == 1 ? sharing_loop(nest_, lanes[0], Extents::any) : nullptr;
+    } else if (const NestLoop* rows = lanes.size() == 1 ? sharing_loop(nest_, lanes[0]) : nullptr;
                rows != nullptr && has_tiles_ && rows->bounds_inner &&
                rows->trips >= 4 * triangle_rows) {
       tile(rows, scaled(triangle_rows, knobs_.depth), tiles_, "ilp");
     } else if (!free_.empty() && is_threaded_ &&
-               (nest_.has_large_scratch || record_bytes(free_.back()) > 0)) {
+               (nest_.has_large_scratch || traffic_.record_bytes(free_.back()) > 0)) {
       // Each group has a scratch array of its own, which should stay in the cache, and short
       // records are no work for a group.
       const auto rows = static_cast<std::int64_t>(nest_.parallelism() / wanted_groups_);
@@ -129,12 +129,17 @@ class CpuMapper {
     return tiles > 4 ? length : ceil_div(ceil_div(loop->trips, tiles), width_) * width_;
   }
 
+  /// Blocks of about `length`, each of register tiles of `tile_length`.
+  void tile_in_vectors(const NestLoop* loop, std::int64_t length, std::int64_t tile_length) {
+    const Symbol inner = tile(loop, std::max(length, tile_length), tiles_);
+    inner_.back().name = steps_.split(inner, tile_length, "", "vec").outer;
+  }
+
   /// Short rows lie across the lanes, so that no reduction has to combine them.
   void take_short_rows(const Lanes& walks) {
     const NestLoop* rows = free_.back();
     const auto block = static_cast<std::int64_t>(nest_.parallelism() / wanted_groups_);
-    const Symbol inner = tile(rows, std::max(power_above(block), width_), tiles_);
-    inner_.back().name = steps_.split(inner, width_, "", "vec").outer;
+    tile_in_vectors(rows, power_above(block), width_);
     for (const NestLoop* walk : walks) {
       steps_.split(walk->name, walk->trips, "", "unr");
     }
@@ -154,54 +159,6 @@ class CpuMapper {
       outers.push_back({parts.outer, {loop, ceil_div(loop->trips, length), length}});
     }
     return inner_.emplace_back(Outer{parts.inner, inner}).name;
-  }
-
-  /// The bytes for each iteration of `loop` of the reads that stay the same along `sharing`.
-  [[nodiscard]] double shared_bytes(const NestLoop* loop, const NestLoop* sharing) const {
-    double bytes = 1;
-    for (const NestAccess& access : nest_.accesses) {
-      if (access.stride(sharing) == 0 && access.stride(loop) != 0) {
-        double elements = 1;
-        for (const auto& [moving, stride] : access.strides) {
-          elements *= moving->is_free ? 1 : static_cast<double>(moving->trips);
-        }
-        bytes += elements * static_cast<double>(access.bytes);
-      }
-    }
-    return bytes;
-  }
-
-  /// The sequential loop that takes `access` through many rows, each of which it touches only once.
-  [[nodiscard]] const NestLoop* walked_loop(const NestAccess& access, const NestLoop* lanes) const {
-    constexpr std::int64_t followed_streams = 16;
-    const auto walk = std::ranges::find_if(access.strides, [&](const auto& step) {
-      return !step.first->is_free && step.first->trips > followed_streams;
-    });
-    const bool walks = walk != access.strides.end() && lanes->trips >= 4 * width_ &&
-                       access.stride(lanes) == 1 && access.footprint() * 2 > access.visits() &&
-                       nest_.footprint() > static_cast<double>(target_.l2_bytes) &&
-                       std::ranges::none_of(nest_.accesses, [&](const NestAccess& other) {
-                         return other.visits() > 4 * access.visits();
-                       });
-    return walks ? walk->first : nullptr;
-  }
-
-  /// Long runs of each row, unless a second walk can find shorter ones still in the cache.
-  [[nodiscard]] std::int64_t walked_length(const NestLoop* lanes) const {
-    std::int64_t bytes = run_bytes;
-    for (const NestAccess& access : nest_.accesses) {
-      const NestLoop* walk = walked_loop(access, lanes);
-      const auto walks_again = [&](const NestAccess& other) {
-        return other.expr->name == access.expr->name && other.loop != access.loop &&
-               walked_loop(other, lanes) != nullptr;
-      };
-      if (walk != nullptr && std::ranges::any_of(nest_.accesses, walks_again)) {
-        const std::int64_t fitting = power_above(target_.l2_bytes / (6 * walk->trips));
-        bytes =
-            fitting >= std::int64_t{4} * target_.vector_bytes ? std::min(bytes, fitting) : bytes;
-      }
-    }
-    return bytes / nest_.element_bytes;
   }
 
   /// Several rows at once share the loads of their windows, which are unrolled along the rows
@@ -230,6 +187,23 @@ class CpuMapper {
     }
   }
 
+  /// Taps that are a vector apart share the loads of neighbouring vectors of results.
+  void share_taps(const NestLoop* lanes, const NestLoop* taps) {
+    const std::int64_t tile_length = scaled(target_.vector_registers / 4, knobs_.width) * width_;
+    const auto blocks = static_cast<std::int64_t>(std::ceil(wanted_groups_ / groups_so_far()));
+    tile_in_vectors(lanes, power_above(lanes->trips / blocks), tile_length);
+    // The taps of a last set that is not whole run one by one, at about twice the cost.
+    const std::int64_t together = std::ranges::min({4, 3, 2}, {}, [&](std::int64_t count) {
+      const std::int64_t rest = taps->trips % (count * width_);
+      const std::int64_t alone = std::min(rest, (count * width_ - rest) * (count - 1));
+      return 24 * alone + (taps->trips - alone) * (4 + 12 / count);
+    });
+    const Steps::Parts near = steps_.split(taps->name, width_, "", "");
+    const Steps::Parts far = steps_.split(near.outer, together, "", "unr");
+    steps_.nest({far.outer, near.inner, far.inner});
+    is_sliding_ = true;
+  }
+
   /// Keeps the planes that a stencil comes back to in the cache, by taking strips of them.
   void tile_planes() {
     if (free_.size() < 2) {
@@ -242,7 +216,7 @@ class CpuMapper {
              });
     });
     constexpr double planes_kept = 8;
-    const double plane = planes_kept * nest_.footprint() / static_cast<double>(free_[0]->trips);
+    const double plane = planes_kept * traffic_.footprint() / static_cast<double>(free_[0]->trips);
     const auto strips = static_cast<std::int64_t>(plane / static_cast<double>(target_.l2_bytes));
     if (revisited != nest_.accesses.end() && strips > 1) {
       constexpr std::int64_t least_rows = 16;
@@ -252,46 +226,56 @@ class CpuMapper {
     }
   }
 
-  void tile_band(const NestLoop* lanes) {
-    if (nest_.footprint() > static_cast<double>(target_.l2_bytes)) {
-      crossing_ = crossing_of(nest_, lanes);
-      const auto is_free = [&](const NestLoop* loop) {
-        return std::ranges::count(free_, loop) > 0;
-      };
-      crossing_ =
-          is_free(crossing_.lanes) && is_free(crossing_.other) ? crossing_ : Crossing{lanes};
-      lanes = crossing_.lanes;
+  /// Tiles for a transposition, if the nest is one and is too large for the cache.
+  bool tile_crossing(const NestLoop* lanes) {
+    const Crossing crossing = crossing_of(nest_, lanes);
+    if (traffic_.footprint() <= static_cast<double>(target_.l2_bytes) ||
+        if_free(crossing.lanes) == nullptr || if_free(crossing.other) == nullptr) {
+      return false;
+    }
+    crossing_ = crossing;
+    const bool is_staged = knobs_.stage && !crossing.loads.empty();
+    const std::int64_t side = is_staged ? transpose_side : transpose_side / 4;
+    const std::int64_t row = std::min(side, transpose_bytes / nest_.element_bytes);
+    const auto cut = [&](const NestLoop* loop, std::int64_t length, std::vector<Outer>& outers) {
+      swept_.push_back(tile(loop, evenly(loop, length), outers, {}, {0, 0}, is_staged));
+    };
+    // Each run of the loads continues in the next group.
+    std::vector<Outer> fastest;
+    cut(crossing.other, scaled(row, knobs_.depth), fastest);
+    cut(crossing.lanes, scaled(side, knobs_.width), tiles_);
+    append(tiles_, fastest);
+    return true;
+  }
+
+  /// `loop`, unless it is tiled already or is a part of a record.
+  [[nodiscard]] const NestLoop* if_free(const NestLoop* loop) const {
+    return std::ranges::count(free_, loop) > 0 ? loop : nullptr;
+  }
+
+  void tile_band(const NestLoop* lanes, const Lanes& parts) {
+    if (tile_crossing(lanes)) {
+      return;
     }
     std::erase(free_, lanes);
-    const auto if_free = [&](const NestLoop* loop) {
-      return std::ranges::count(free_, loop) > 0 ? loop : nullptr;
-    };
     const NestLoop* sliding =
-        has_tiles_ ? if_free(sliding_loop(nest_, lanes, Extents::any)) : nullptr;
-    const NestLoop* sharing =
-        if_free(sharing_loop(nest_, lanes, has_tiles_ ? Extents::any : Extents::even));
+        has_tiles_ && parts.empty() ? if_free(sliding_loop(nest_, lanes)) : nullptr;
+    const NestLoop* sharing = if_free(sharing_loop(nest_, lanes));
     const std::pair<int, int> slabs = edge_slabs(nest_, lanes);
     std::int64_t length = power_above(lanes->trips);
     std::string tag;
     std::vector<Outer> last_tiles;
-    if (crossing_.other != nullptr) {
-      const bool is_staged = knobs_.stage && !crossing_.loads.empty();
-      length = is_staged ? transpose_side : transpose_side / 4;
-      const std::int64_t row = std::min(length, transpose_bytes / nest_.element_bytes);
-      // Each run of the loads continues in the next group.
-      std::vector<Outer> fastest;
-      swept_.push_back(tile(crossing_.other, evenly(crossing_.other, scaled(row, knobs_.depth)),
-                            fastest, {}, {0, 0}, is_staged));
-      swept_.push_back(
-          tile(lanes, evenly(lanes, scaled(length, knobs_.width)), tiles_, {}, {0, 0}, is_staged));
-      append(tiles_, fastest);
+    if (const NestLoop* taps = has_tiles_ && sharing == nullptr && sliding == nullptr
+                                   ? long_window(nest_, lanes, width_)
+                                   : nullptr) {
+      share_taps(lanes, taps);
       return;
     }
     if (sliding != nullptr && sharing == nullptr && lanes->trips >= width_) {
       slide(sliding);
       length = width_;
       tag = "vec";
-    } else if (sharing != nullptr && lanes->trips >= 4 * width_ &&
+    } else if (sharing != nullptr && has_tiles_ && lanes->trips >= 4 * width_ &&
                (sliding != nullptr || sharing->bounds_inner)) {
       // The back end would unroll the window and leave no registers for a tile, or see no tile.
       tile(sharing, std::min(scaled(target_.vector_registers / 5, knobs_.depth), sharing->trips),
@@ -301,13 +285,13 @@ class CpuMapper {
       is_sliding_ = true;
     } else if (sharing != nullptr && !sharing->bounds_inner) {
       const auto fitting = static_cast<std::int64_t>(static_cast<double>(target_.l1_bytes) /
-                                                     shared_bytes(lanes, sharing));
+                                                     traffic_.shared_bytes(lanes, sharing));
       length = std::max(power_above(fitting) / 2, 4 * width_);
       tile(sharing, scaled(shared_rows, knobs_.depth), tiles_);
     } else if (std::ranges::any_of(nest_.accesses, [&](const NestAccess& access) {
-                 return walked_loop(access, lanes) != nullptr;
+                 return traffic_.walked_loop(access, lanes) != nullptr;
                })) {
-      length = walked_length(lanes);
+      length = traffic_.walked_length(lanes);
       tag = "ilp.seq";
       walked_ = lanes;
     } else if (slabs.first > 0) {
@@ -437,7 +421,7 @@ class CpuMapper {
 
   void note_traversal() {
     if (!knobs_.stage || !has_tiles_ ||
-        nest_.footprint() < static_cast<double>(2 * target_.l2_bytes * target_.cores)) {
+        traffic_.footprint() < static_cast<double>(2 * target_.l2_bytes * target_.cores)) {
       return;
     }
     Traversal& traversal = mapped_.traversal.emplace();
@@ -456,29 +440,13 @@ class CpuMapper {
     }
   }
 
-  /// The size of the short records, one for each iteration of `rows`, that make up most of what the
-  /// nest reads, each element once; 0 if there are none.
-  [[nodiscard]] std::int64_t record_bytes(const NestLoop* rows) const {
-    constexpr std::int64_t line_bytes = 64;
-    constexpr std::int64_t longest_record = 1024;
-    for (const NestAccess& access : nest_.accesses) {
-      const std::int64_t stride = access.stride(rows);
-      if (!access.is_write && stride <= longest_record / access.bytes &&
-          stride * access.bytes > line_bytes && access.footprint() * 2 > access.visits() &&
-          access.footprint() * static_cast<double>(2 * access.bytes) > nest_.footprint()) {
-        return stride * access.bytes;
-      }
-    }
-    return 0;
-  }
-
   /// An output that the cache cannot keep is better not read into it first.
   void choose_streams(const Lanes& lanes) {
     const auto cache =
         static_cast<double>(std::max(target_.l3_bytes, target_.l2_bytes * target_.cores));
     // The rows of a transposed tile are too short for the processor to fetch them ahead.
     const double least = crossing_.other != nullptr ? cache / 8 : cache;
-    if ((nest_.footprint() > least) == knobs_.flip_streaming || !has_tiles_ || is_sliding_) {
+    if ((traffic_.footprint() > least) == knobs_.flip_streaming || !has_tiles_ || is_sliding_) {
       return;
     }
     for (const NestAccess& access : nest_.accesses) {
@@ -493,7 +461,7 @@ class CpuMapper {
       // The ends of a row of narrow elements would be plain stores among the streams.
       if (access.is_write && !access.is_atomic && access.footprint() >= access.visits() &&
           (access.bytes >= 4 || crossing_.other == nullptr) &&
-          access.footprint() * static_cast<double>(access.bytes) > nest_.footprint() / 16 &&
+          access.footprint() * static_cast<double>(access.bytes) > traffic_.footprint() / 16 &&
           std::ranges::any_of(lanes, is_along) &&
           std::ranges::none_of(nest_.accesses, is_other_use) &&
           problem_.kernel.variable(name).is_argument() &&
@@ -509,8 +477,9 @@ class CpuMapper {
   const Nest& nest_;
   const Knobs& knobs_;
   std::int64_t width_;
-  bool
-      has_tiles_;  ///< An OpenCL driver makes vectors of the innermost loop, and no register tiles.
+  Traffic traffic_;
+  /// An OpenCL driver makes vectors of the innermost loop, and no register tiles.
+  bool has_tiles_;
   bool is_threaded_ = false;
   double wanted_groups_ = 1;
   bool is_sliding_ = false;  ///< A tile's rows are not aligned alike, which streaming stores need.

@@ -19,7 +19,7 @@ namespace {
 using Statements = std::vector<const Statement*>;
 
 /// Operations in one launch that outweigh starting it on all threads of a CPU.
-constexpr double threaded_work = 1.5e5;
+constexpr double threaded_work = 6e4;
 /// Work items past which a GPU needs more than one group.
 constexpr double group_work = 16384;
 

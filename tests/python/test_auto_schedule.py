@@ -38,6 +38,29 @@ KERNELS = {
     "time steps": lambda: tr.make_kernel(
         "{[t, i]: 0 <= t < 3 and 0 <= i < n}", "x[t + 1, i + 1] = x[t, i] + x[t, i + 2]"
     ),
+    "two fields": lambda: tr.make_kernel(
+        ["{[t]: 0 <= t < 7}", "{[i, p]: 1 <= i < n and 0 <= p < n - 2}"],
+        """for t
+            y[i] = y[i] + 0.5*(x[i] - x[i - 1])  {id=first, dep=*}
+            x[p] = x[p] + 0.25*(y[p + 2] - y[p])  {dep=first}
+        end""",
+    ),
+    "filter": lambda: tr.make_kernel(
+        "{[i, k]: 0 <= i < n and 0 <= k < m}", "out[i] = sum(k, w[k]*x[i + k])"
+    ),
+    "row recurrence": lambda: tr.make_kernel(
+        PLANE,
+        """for i
+            <> s = x[i, 0]  {id=start}
+            for j
+                s = 0.5*s + x[i, j]  {id=step, dep=start}
+                out[i, j] = s  {dep=step}
+            end
+        end""",
+    ),
+    "causal": lambda: tr.make_kernel(
+        "{[i, p, j]: 0 <= p <= i < n and 0 <= j < m}", "out[i, j] = sum(p, w[i, p]*x[p, j])"
+    ),
     "stages": lambda: tr.make_kernel(
         LINE,
         ["a[i] = 2*x[i]", "b[j] = a[j] + a[(j + 1) % n]", "out[k] = b[k] - b[n - 1 - k]"],
@@ -111,6 +134,37 @@ def test_a_small_problem_stays_on_one_thread(cpu_queue):
     knl = typed("transpose")
     assert "g.0" not in schedule_of(knl, cpu_queue, n=20, m=30)[1]
     check(knl, knl, cpu_queue, n=20, m=30)
+
+
+def test_short_rows_and_windows_of_unknown_length_are_right_at_other_lengths(cpu_queue):
+    window = tr.make_kernel(
+        "{[i, j, p, q]: 0 <= i, j < n and 0 <= p, q < m}",
+        "out[i, j] = sum((p, q), w[p, q]*x[i + p, j + q])",
+    )
+    window = tr.set_options(tr.add_dtypes(window, {"w,x": np.float64}), return_dict=True)
+    for knl in (typed("softmax"), window):
+        scheduled, steps = schedule_of(knl, cpu_queue, n=1 << 14, m=2)
+        assert '"unr"' in steps
+        check(knl, scheduled, cpu_queue, m=5)
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_tiles_in_time_keep_the_result(queue, steps):
+    knl = typed("two fields")
+    check(knl, tr.tile_in_time(knl, "t", "i,p", steps, slope=2), queue, n=101)
+
+
+def test_tiles_in_time_that_break_a_dependence_are_refused(cpu_queue):
+    knl = typed("two fields")
+    for space, slope in [("i,p", 1), ("p,i", 2)]:
+        with pytest.raises(tr.Error, match="two work-groups|reverses"):
+            check(knl, tr.tile_in_time(knl, "t", space, 2, slope), cpu_queue)
+    with pytest.raises(tr.Error, match="not inside"):
+        tr.tile_in_time(knl, "t", "i", 2)
+
+
+def test_a_wavefront_runs_in_skewed_rows(cpu_queue):
+    assert "j_skewed" in schedule_of(typed("wavefront"), cpu_queue, n=500, m=500)[1]
 
 
 def test_temporaries_between_stages_vanish():
