@@ -128,8 +128,10 @@ def peak_rate(bench: Bench) -> float:
     library = build_library(PEAK, ["-fopenmp", "-ffp-contract=fast"])
     library.run.restype = ctypes.c_double
     run = functools.partial(library.run, ctypes.c_long(2_000_000), ctypes.c_double(0.5))
-    seconds = bench.measure({"peak": Contender(run)}, expected=None)["peak"].seconds
-    return run() / seconds if seconds else np.nan
+    operations = run()
+    with threads_apart():
+        seconds = bench.measure({"peak": Contender(run)}, expected=None)["peak"].seconds
+    return operations / seconds if seconds else np.nan
 
 
 def random(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

@@ -81,6 +81,10 @@ bool is_written_by(const Statements& members, const Expr& expr) {
 
 bool is_reduction(const Expr& expr) { return expr.is(Op::reduce) || expr.is(Op::slice); }
 
+bool is_sum(const Expr& expr) {
+  return expr.is(Op::reduce) && expr->name.str() == "sum" && expr->operands.size() == 1;
+}
+
 bool branches(const Expr& expr) {
   return expr.is(Op::select) || expr.is(Op::logical_and) || expr.is(Op::logical_or);
 }
@@ -96,9 +100,8 @@ bool always_evaluates(const Expr& expr, const Expr& part) {
 /// The only sum of `owner`.
 std::optional<Contraction> find_sum(const Statement& owner) {
   const Exprs sums = parts_where(owner.value, is_reduction);
-  if (sums.size() != 1 || sums[0]->name.str() != "sum" || sums[0]->operands.size() != 1 ||
-      any_node(sums[0].operand(0), is_reduction) || any_node(all_of(owner.targets), is_reduction) ||
-      !always_evaluates(owner.value, sums[0])) {
+  if (sums.size() != 1 || !is_sum(sums[0]) || any_node(sums[0].operand(0), is_reduction) ||
+      any_node(all_of(owner.targets), is_reduction) || !always_evaluates(owner.value, sums[0])) {
     return std::nullopt;
   }
   return Contraction{.statement = owner.id,
@@ -163,11 +166,12 @@ std::optional<Contraction> find_total(const Kernel& kernel, const Statements& me
   const Statement& owner =
       reducing.empty() ? *std::ranges::max(members, {}, [](auto* s) { return s->within.size(); })
                        : *reducing[0];
-  auto found = reducing.empty() ? find_update(kernel, members, owner, outer) : find_sum(owner);
+  Statement last = owner;
+  last.value = with_sums_joined(owner.value);
+  auto found = reducing.empty() ? find_update(kernel, members, owner, outer) : find_sum(last);
   if (!found || !owner.predicates.empty()) {
     return std::nullopt;
   }
-  Statement last = owner;
   if (found->is_ordered) {
     last.value = found->sum;
     last.within = without(owner.within, found->summed);
@@ -335,6 +339,17 @@ std::optional<Contraction> find_contraction(const Kernel& kernel, const Statemen
   }
   find_products(kernel, *found);
   return found;
+}
+
+Expr with_sums_joined(const Expr& expr) {
+  return rewrite(expr, [](const Expr& part) {
+    if (!is_sum(part) || !is_sum(part.operand(0))) {
+      return part;
+    }
+    Symbols inames = part->inames;
+    std::ranges::copy(part.operand(0)->inames, std::back_inserter(inames));
+    return reduce(part->name, std::move(inames), part.operand(0)->operands);
+  });
 }
 
 bool has_rows_and_columns(const Expr& term, const Symbols& inames) {

@@ -124,7 +124,8 @@ int items_of(const TileOptions& tile) {
 
 /// How much longer the tiles take for not being packed.
 double slowdown(const TileOptions& tile, const OperandShape& side, bool is_left) {
-  const std::array for_halves{1.0, 1 + 31.0 / (is_left ? tile.columns : tile.rows), 2.5, 2.5, 3.0};
+  const std::array for_halves{1.0, 1 + (is_left ? 28.0 / tile.columns : 45.0 / tile.rows), 2.5, 2.5,
+                              3.0};
   constexpr std::array for_others{1.0, 1.0, 1.08, 1.2, 1.3};
   const auto obstacle = static_cast<std::size_t>(side.obstacle);
   if (!tile.instruction.empty()) {

@@ -180,7 +180,7 @@ class SumMover {
       const Statement& statement = kernel.statement(id);
       add_all(model_.depends_on, statement.depends_on);
       add_all(unused_, bound_inames(statement));
-      note_products(statement.value, free_loops(statement), id);
+      note_products(with_sums_joined(statement.value), free_loops(statement), id);
     }
     std::erase_if(model_.depends_on, [&](Symbol id) { return contains(run.ids, id); });
   }
@@ -190,7 +190,8 @@ class SumMover {
       Statement statement = editor_.finish().statement(id);
       if (statement.predicates.empty() && statement.targets.size() == 1) {
         model_.line = statement.line;
-        statement.value = without_sums(statement.value, free_loops(statement), id);
+        statement.value =
+            without_sums(with_sums_joined(statement.value), free_loops(statement), id);
         add_all(statement.depends_on, added_);
         editor_.set(std::move(statement));
       }

@@ -160,6 +160,13 @@ def test_an_update_keeps_its_order_and_its_type(queue, transform):
     np.testing.assert_array_equal(knl(queue, a=a, b=b, c=c.copy())[1][0], want)
 
 
+def test_a_sum_of_a_sum_is_one_product():
+    knl = tr.make_kernel(BOX, "c[i, j] = sum(k, sum(l, a[i, k, l]*b[k, l, j]))")
+    text = tr.to_file_text(scheduled(tr.add_dtypes(knl, {"a, b": np.float32}), "sm_90"))
+    assert "tile_product" in text
+    assert "separate_products" not in text
+
+
 def test_products_in_a_loop_over_time(cpu_queue):
     knl = tr.make_kernel(
         "{[t, i, j, k]: 0<=t<3 and 0<=i,j,k<n}",

@@ -60,6 +60,9 @@ struct Contraction {
 [[nodiscard]] std::optional<Contraction> find_contraction(
     const Kernel& kernel, const std::vector<const Statement*>& members, const Symbols& outer = {});
 
+/// `expr` with each `sum(k, sum(l, e))` as `sum((k, l), e)`.
+[[nodiscard]] Expr with_sums_joined(const Expr& expr);
+
 /// Whether two of `inames` could be the rows and the columns of a sum of `term`.
 [[nodiscard]] bool has_rows_and_columns(const Expr& term, const Symbols& inames);
 
