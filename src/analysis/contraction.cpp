@@ -139,11 +139,16 @@ std::optional<Contraction> find_update(const Kernel& kernel, const Statements& m
     }
   }
   found.summed = without(without(reference_nest(kernel, owner), outer), kept);
-  const Expr fresh = rewrite(found.start, [&](const Expr& part) {
+  const Expr others = rewrite(found.start, [&](const Expr& part) {
     return part == target && part.is(Op::subscript) ? 0 : part;
   });
+  // The first value is read before any other member runs.
+  Statements earlier = members;
+  std::erase_if(earlier, [&](const Statement* member) {
+    return member != &owner && depends_on(kernel, member->id, owner.id);
+  });
   const bool is_plain = !found.summed.empty() && !mentions_any(target, found.summed) &&
-                        !is_written_by(members, fresh) &&
+                        !is_written_by(earlier, others) &&
                         !is_written_by(members, all_of(target->operands));
   return is_plain && has_no_onlookers(kernel, members, found) ? std::optional(found) : std::nullopt;
 }

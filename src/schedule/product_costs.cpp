@@ -203,9 +203,12 @@ std::optional<TileOptions> fitted(const Target& target, const ProductShape& shap
   // A group that has a multiprocessor to itself must keep more bytes under way.
   const bool is_alone = is_for_warpgroups(tile) && shape.groups(tile) <= target.cores &&
                         shape.groups(tile) > target.cores / 2;
+  // Signals, and a tile of results, which can take the stages' place only after a single loop.
+  const bool keeps_results = is_for_warpgroups(tile) && shape.contraction.summed.size() > 1;
+  const int reserved = 128 + (keeps_results ? 2 * tile.rows * (tile.columns + 8) : 0);
   const int useful = target.compute_capability < 80 ? 2 : is_alone ? 8 : tile.stages;
   tile.stages = static_cast<int>(std::min<std::int64_t>(
-      {useful, bounded(static_cast<double>(target.local_memory_bytes - 128) / stage_bytes),
+      {useful, bounded(static_cast<double>(target.local_memory_bytes - reserved) / stage_bytes),
        shape.terms.cut(tile.depth).tiles + 1}));
   return tile.stages > 0 && items_of(tile) <= target.max_group_size ? std::optional(tile)
                                                                     : std::nullopt;

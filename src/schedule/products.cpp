@@ -89,11 +89,13 @@ std::optional<Contraction> large_product(const Problem& problem, const Nest& nes
   if (!found || nest.statements.size() == problem.typed.statements().size()) {
     return found;
   }
-  double traffic = 0;
-  for (const Symbols* inames : {&found->rows, &found->columns, &found->summed}) {
-    traffic += 1 / instances_of(problem, *inames);
-  }
-  return traffic * least_intensity <= 1 ? found : std::nullopt;
+  const double rows = instances_of(problem, found->rows);
+  const double columns = instances_of(problem, found->columns);
+  const double terms = instances_of(problem, found->summed);
+  // Beside a long sum, a stored result costs little.
+  const bool is_deep = terms >= 3 * least_intensity && std::min(rows, columns) > 12;
+  return is_deep || (1 / rows + 1 / columns + 1 / terms) * least_intensity <= 1 ? found
+                                                                                : std::nullopt;
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ FORMS = {
     "accumulator": (
         """
         for i, j
-            <> total = 0  {id=start}
+            <> total = c[i, j]  {id=start}
             for k
                 total = a[i, k]*b[k, j] + total  {id=add, dep=start}
             end
@@ -40,7 +40,7 @@ FORMS = {
         end
         """,
         1,
-        lambda a, b: np.maximum(a @ b, 0),
+        lambda a, b, c: np.maximum(c + a @ b, 0),
     ),
     "term in a scalar": (
         "<> t = a[i, k]*b[k, j]\nc[i, j] = sum(k, t)",
