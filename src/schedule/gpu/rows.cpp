@@ -55,8 +55,10 @@ class RowMapper {
   [[nodiscard]] std::int64_t usual_width() const {
     const std::int64_t trips = longest_->trips;
     const std::int64_t group = grid_.usual_group;
+    const bool is_filled_otherwise =
+        can_take_several_rows() || (second_axis(longest_) != nullptr && !is_mostly_serial());
     if (!longest_->reduces && longest_->most && *longest_->most <= group &&
-        (has_scratch(nest_) || !is_large_)) {
+        (has_scratch(nest_) || !is_large_ || !is_filled_otherwise)) {
       return *longest_->most;
     }
     // A work item must take several elements for each that it hands to the others.
@@ -64,7 +66,6 @@ class RowMapper {
                                      : trips <= short_row ? 8
                                                           : 16,
                                      grid_.knobs.depth);
-    const bool is_filled_otherwise = can_take_several_rows() || second_axis(longest_) != nullptr;
     const std::int64_t least =
         is_large_ && is_filled_otherwise && trips <= short_row && longest_->is_static
             ? 2
