@@ -44,7 +44,7 @@ HEADLINES = [
     ),
     Headline("Products", "Matrix products", {"cpu": "OpenBLAS, MKL", "cuda": "cuBLAS"}),
     Headline("Split precision", "float32 products, split", {"cuda": "cuBLAS"}),
-    Headline("The sweep", "The sweep, from Python", {"cpu": "each job's", "cuda": "each job's"}),
+    Headline("The sweep", "The sweep, from Python", {"cpu": "various", "cuda": "various"}),
 ]
 PANELS = {"cpu": "Two cores of Zen 5", "cuda": "One H100"}
 SIZES = ("tiny", "usual", "tenfold")
@@ -97,7 +97,7 @@ def draw_chart(tables: Tables, output: Path) -> None:
         axes.spines[["top", "right", "left"]].set_visible(False)
         axes.tick_params(left=False)
         axes.minorticks_off()
-    ticks = [0.5, 1, 2, 5, 10, 20, 50, 100, 200]
+    ticks = [0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200]
     all_axes[-1].set_xticks(ticks, [f"{tick}x" for tick in ticks])
     all_axes[-1].set_xlabel("The fastest peer's time over Treadle's: geometric mean and range")
     figure.savefig(output, metadata={"Date": None} if output.suffix == ".svg" else {})

@@ -1,4 +1,4 @@
-"""The sweep's features. No schedule or threshold of Treadle's was chosen on these sizes."""
+"""The sweep's features, each at sizes that no other topic has."""
 
 import functools
 import math

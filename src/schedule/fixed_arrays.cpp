@@ -316,9 +316,10 @@ std::vector<OperatorTiling> gpu_tilings(const Survey& survey, const Target& targ
 }
 
 /// OpenCL on a CPU makes vectors of work items, which it does best with no loop inside them.
-std::vector<OperatorTiling> opencl_cpu_tilings(const Survey& survey) {
+std::vector<OperatorTiling> opencl_cpu_tilings(const Survey& survey, const Target& target) {
   constexpr std::int64_t most_straight_operations = 2600;
-  const OperatorTiling straight{.lanes = 64};
+  const OperatorTiling straight{
+      .lanes = std::min(target.max_group_size, survey.columns < 1 << 14 ? 64 : 512)};
   const OperatorTiling blocked{.lanes = 4, .columns = 4, .rows = 6, .pack_from = 4096};
   return survey.operations <= most_straight_operations ? std::vector{straight, blocked}
                                                        : std::vector{blocked, straight};
@@ -335,7 +336,7 @@ std::vector<Kernel> schedules(const Problem& problem, std::size_t most) {
   const Target& target = problem.target;
   const auto tilings = target.is_gpu                    ? gpu_tilings(*survey, target)
                        : target.backend == Backend::cpu ? cpu_tilings(*survey, target)
-                                                        : opencl_cpu_tilings(*survey);
+                                                        : opencl_cpu_tilings(*survey, target);
   std::vector<Kernel> kernels;
   for (std::size_t k = 0; k < tilings.size() && kernels.size() < most; ++k) {
     if (k > 0 && tilings[k].rows == 0 && survey->operations > most_other_operations &&
