@@ -44,19 +44,28 @@ void run(long count, int n, const REAL* a, const REAL* b, REAL* c) {
 """
 
 PEAK = """
+#include <time.h>
 typedef double vector __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
+static double seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return now.tv_sec + 1e-9 * now.tv_nsec;
+}
 double run(long steps, double x) {
-  double operations = 0;
-#pragma omp parallel reduction(+: operations)
+  double rate = 0;
+#pragma omp parallel reduction(+: rate)
   {
     vector sums[12], step = x - (vector){};
+    double operations = 0, start = seconds();
     for (int k = 0; k < 12; ++k) sums[k] = step * k;
     for (long s = 0; s < steps; ++s)
 #pragma GCC unroll 12
       for (int k = 0; k < 12; ++k) sums[k] = sums[k] * step + step;
     for (int k = 0; k < 12; ++k) operations += 2 * steps * (sizeof step / 8) + (sums[k][0] < 0);
+    const volatile double done = operations;
+    rate += done / (seconds() - start);
   }
-  return operations;
+  return rate;
 }
 """
 
@@ -123,15 +132,15 @@ def threads_apart() -> Iterator[None]:
         confine(cores)
 
 
-def peak_rate(bench: Bench) -> float:
-    """Operations on doubles in a second, from multiply-adds on registers."""
+def peak_rate() -> float:
+    """Operations on doubles in a second, from multiply-adds on registers.
+
+    Each thread goes by its own clock, since Linux may leave two on one core.
+    """
     library = build_library(PEAK, ["-fopenmp", "-ffp-contract=fast"])
     library.run.restype = ctypes.c_double
-    run = functools.partial(library.run, ctypes.c_long(2_000_000), ctypes.c_double(0.5))
-    operations = run()
-    with threads_apart():
-        seconds = bench.measure({"peak": Contender(run)}, expected=None)["peak"].seconds
-    return operations / seconds if seconds else np.nan
+    rates = [library.run(ctypes.c_long(2_000_000), ctypes.c_double(0.5)) for _ in range(9)]
+    return float(np.median(rates))
 
 
 def random(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -186,7 +195,7 @@ def run_batches(bench: Bench) -> None:
 def run(bench: Bench) -> None:
     if bench.device != "cpu":
         return
-    peak = peak_rate(bench)
+    peak = peak_rate()
     print(f"peak: {peak / 1e9:.4g} GFLOP/s in float64")
     cases: list[tuple[str, str, tuple[int, int, int], Any, str]] = [
         ("Products", f"{label} {name}", shape, dtype, "NN")

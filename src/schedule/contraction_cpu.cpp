@@ -91,7 +91,8 @@ std::optional<Shape> shape_of(const Problem& problem, const Contraction& contrac
   if (shape.type.bytes() == 2 && has_halves) {
     shape.type = float32;
   }
-  const bool suits = !is_thin && !shape.type.is_vector() && shape.type.bytes() >= 4;
+  const bool suits = !is_thin && !lies_along_batch(problem, contraction) &&
+                     !shape.type.is_vector() && shape.type.bytes() >= 4;
   return suits ? std::optional(shape) : std::nullopt;
 }
 
@@ -111,8 +112,7 @@ void choose_register_tile(const Shape& shape, const Target& target, PanelOptions
   if (options.vectors == 4 && needed <= 10 && needed % 4 != 0 && needed != 7) {
     options.vectors = needed % 5 == 0 ? 5 : 3;
   }
-  const std::int64_t most_rows =
-      std::min((registers + 1) / options.vectors, options.vectors == 1 && parts == 1 ? 12 : 8);
+  const std::int64_t most_rows = std::min((registers + 1) / options.vectors, 8);
   options.rows =
       static_cast<int>(ceil_div(shape.rows.inner, ceil_div(shape.rows.inner, most_rows)));
 }
@@ -146,6 +146,10 @@ void choose_blocks(const Shape& shape, const Target& target, PanelOptions& optio
       std::clamp<std::int64_t>(most_block_rows / shape.rows.inner, 1, shape.rows.outer);
 }
 
+bool may_regroup(const Shape& shape) {
+  return !shape.contraction.is_ordered && shape.contraction.outer.empty();
+}
+
 /// A few rows use a large right operand too seldom to pack it. Short passes over wide blocks read
 /// its rows as a few streams, which the processor fetches ahead.
 void stream_right(const Shape& shape, const Target& target, PanelOptions& options) {
@@ -153,16 +157,21 @@ void stream_right(const Shape& shape, const Target& target, PanelOptions& option
   options.vectors *= options.rows <= 2 ? 2 : 1;
   options.depth = options.row_tiles == 1 ? 8 : 12;
   options.outer_depth = options.third_depth = options.outer_columns = 1;
-  options.panels =
-      ceil_div(std::min(ceil_div(shape.columns.inner, target.cores), most_block_columns),
-               std::int64_t{options.lanes} * options.vectors);
+  // With one row, the totals of parts cost nothing, and each core reads whole rows.
+  const bool has_parts = total(shape.rows) * shape.batches == 1 && may_regroup(shape) &&
+                         shape.terms.inner >= std::int64_t{64} * target.cores;
+  options.parts = has_parts ? target.cores : 1;
+  const std::int64_t columns =
+      has_parts ? std::min(shape.columns.inner, 2 * most_block_columns)
+                : std::min(ceil_div(shape.columns.inner, target.cores), most_block_columns);
+  options.panels = ceil_div(columns, std::int64_t{options.lanes} * options.vectors);
 }
 
 /// A long sum with few results is shared by its terms, so that each core reads its own operands.
 void share_terms(const Shape& shape, const Target& target, PanelOptions& options) {
   const std::int64_t widest = std::max(total(shape.rows), total(shape.columns));
-  if (shape.contraction.is_ordered || !shape.contraction.outer.empty() || target.cores == 1 ||
-      shape.batches >= target.cores || widest > fewest_block_rows || shape.terms.outer > 1 ||
+  if (!may_regroup(shape) || target.cores == 1 || shape.batches >= target.cores ||
+      widest > fewest_block_rows || shape.terms.outer > 1 ||
       product({total(shape.rows), total(shape.columns), total(shape.terms)}) < least_shared_work) {
     return;
   }

@@ -108,6 +108,16 @@ double instances_of(const Problem& problem, const Symbols& inames) {
   return count;
 }
 
+bool lies_along_batch(const Problem& problem, const Contraction& contraction) {
+  const double side =
+      std::min(instances_of(problem, contraction.rows), instances_of(problem, contraction.columns));
+  return side <= 2 * least_intensity && std::ranges::any_of(contraction.batch, [&](Symbol iname) {
+           return problem.trip_count(iname) >= 16 &&
+                  is_contiguous_along(problem.typed, contraction.left[0], iname) &&
+                  is_contiguous_along(problem.typed, contraction.right[0], iname);
+         });
+}
+
 double bytes_of(const Problem& problem, const Variable& array) {
   auto bytes = static_cast<double>(array.dtype.bytes());
   for (const Axis& axis : array.axes) {

@@ -27,6 +27,9 @@ namespace treadle::schedule {
                                                  const Contraction& contraction,
                                                  const std::string& within);
 
+/// Whether the matrices are small and interleaved, so that lanes do better along the batch.
+[[nodiscard]] bool lies_along_batch(const Problem& problem, const Contraction& contraction);
+
 /// The product of the usual lengths of some loops.
 [[nodiscard]] double instances_of(const Problem& problem, const Symbols& inames);
 
