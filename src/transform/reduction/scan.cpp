@@ -119,7 +119,7 @@ class Scanner {
                                expansion_.elements_of(gain.operands, operation_, inside), inside);
     }
     // Every work item keeps the state of the blocks before the present one.
-    if (const Symbol turn = scan_.sweep.end()[-2]; kernel_.loop(turn).tag.kind == TagKind::unroll) {
+    if (const Symbol turn = scan_.sweep.end()[-2]; is_tiled(turn)) {
       return scan_tile(turn, carry, site);
     }
     const Site block = outside(site, {inner_});
@@ -229,6 +229,17 @@ class Scanner {
     return fill_scratch(outside(site, {inner_}), [&](const Expr& item, const Site& stage) {
       return gained_if_reached({inner_}, {item}, stage);
     });
+  }
+
+  /// Whether the part of the sweep around the work items is unrolled, and short enough for a tile.
+  [[nodiscard]] bool is_tiled(Symbol turn) const {
+    constexpr std::int64_t most_elements = 2048;
+    const auto length = [&](Symbol iname) {
+      return std::clamp<std::int64_t>(extent_of(kernel_, iname).most.value_or(most_elements), 1,
+                                      most_elements);
+    };
+    return kernel_.loop(turn).tag.kind == TagKind::unroll &&
+           length(turn) * length(inner_) <= most_elements;
   }
 
   /// The work items bring in a tile in several turns. Each then takes a run of neighbours from
