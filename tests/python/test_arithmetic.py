@@ -19,11 +19,8 @@ def _no_numpy_warnings():
 
 
 def compiles_as_cuda(knl):
-    try:
+    if tr.cuda.has_cuda_compiler():
         tr.cuda.compile(tr.runtime_source(knl, "sm_90"), arch="sm_90")
-    except tr.Error as error:
-        if "error[device]" not in str(error) and "NVRTC is" not in str(error):
-            raise
 
 
 def evaluate(queue, expressions, **inputs):
@@ -146,10 +143,9 @@ def test_literals_keep_every_bit(queue):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_bessel_functions(cpu_queue, dtype):
-    special = pytest.importorskip("scipy.special")
     knl = tr.make_kernel("{[i]: 0 <= i < n}", "y[i] = bessel_jn(i % 3, x[i]) + bessel_yn(2, x[i])")
     x = np.linspace(1, 9, 70, dtype=dtype)
-    expected = special.jv(np.arange(70) % 3, x) + special.yv(2, x)
+    expected = scipy.special.jv(np.arange(70) % 3, x) + scipy.special.yv(2, x)
     for got in (knl(cpu_queue, x=x)[1][0], tr.interpret(knl, x=x)["y"]):
         np.testing.assert_allclose(got, expected, atol=1e-5)
     with pytest.raises(tr.Error, match="OpenCL has no Bessel"):
