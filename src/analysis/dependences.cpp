@@ -93,7 +93,7 @@ bool needs_initial_values(const Kernel& kernel, Symbol array) {
     const Sites& sites = survey.sites(array);
     const auto writes = writes_among(sites);
     return std::ranges::any_of(sites, [&](const Site& site) {
-      return !site.is_write && !site.is_moved() && !covering_loops(survey, site, writes);
+      return !site.is_write && !site.is_moved() && !is_covered(survey, site, writes);
     });
   });
 }

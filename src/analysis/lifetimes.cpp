@@ -264,18 +264,8 @@ std::optional<Symbols> trusted_loops(Survey& survey, const Variable& temporary, 
   return loops;
 }
 
-}  // namespace
-
-Writes writes_among(const Sites& sites) {
-  Writes writes;
-  for (const Site& site : sites) {
-    if (site.is_write && !site.is_moved()) {
-      writes.push_back(&site);
-    }
-  }
-  return writes;
-}
-
+/// Loops in each iteration of which, at the latest, the element that `read` takes has been written
+/// by one of `writes`: as many as can be proved. Nothing if it may never have been written.
 std::optional<Symbols> covering_loops(Survey& survey, const Site& read, const Writes& writes) {
   const StatementGraph& graph = survey.graph();
   Writes whole;
@@ -312,6 +302,26 @@ std::optional<Symbols> covering_loops(Survey& survey, const Site& read, const Wr
     }
   }
   return best;
+}
+
+}  // namespace
+
+Writes writes_among(const Sites& sites) {
+  Writes writes;
+  for (const Site& site : sites) {
+    if (site.is_write && !site.is_moved()) {
+      writes.push_back(&site);
+    }
+  }
+  return writes;
+}
+
+bool is_covered(Survey& survey, const Site& read, const Writes& writes) {
+  // A first pass usually settles it, and is far cheaper to ask about than the loops that follow.
+  const bool has_first_pass =
+      writes.size() > 1 && shared_loops(*read.nest, *writes[0]->nest).empty();
+  return (has_first_pass && covering_loops(survey, read, {writes[0]})) ||
+         covering_loops(survey, read, writes);
 }
 
 std::vector<Exprs> unwritten_cases(Survey& survey, const Site& read,

@@ -7,10 +7,9 @@
 
 namespace treadle {
 
-/// Loops in each iteration of which, at the latest, the element that `read` takes has been written
-/// by one of `writes`: as many as can be proved. Nothing if it may never have been written.
-[[nodiscard]] std::optional<Symbols> covering_loops(Survey& survey, const Site& read,
-                                                    const std::vector<const Site*>& writes);
+/// Whether one of `writes` is proved to have written the element that `read` takes.
+[[nodiscard]] bool is_covered(Survey& survey, const Site& read,
+                              const std::vector<const Site*>& writes);
 
 struct OrderedWrite {
   const Site* site = nullptr;

@@ -95,7 +95,7 @@ void check_reads(Plan& plan) {
     };
     for (const Site& read : sites) {
       if (!read.is_write && !is_derived(read) && !follows_fill(read) &&
-          !covering_loops(plan.survey, read, writes)) {
+          !is_covered(plan.survey, read, writes)) {
         check_read(plan, read, writes);
       }
     }

@@ -215,7 +215,7 @@ class Placer {
         return scope.grid || scope.iname.empty() || contains(home_.confining[k], scope.iname);
       });
       if (!is_confined ||
-          (writes.size() < writes_.size() && !covering_loops(plan_.survey, read, writes))) {
+          (writes.size() < writes_.size() && !is_covered(plan_.survey, read, writes))) {
         refuse(ErrorCode::uninitialized, plan_.statement(read.statement),
                "is read after a global barrier, which its value does not outlive",
                "call save_and_reload_temporaries, or put it in global memory");

@@ -13,6 +13,7 @@ using Cells = std::span<std::int64_t>;
 
 /// Dropping a constraint only enlarges the set, so rows past these limits are dropped.
 constexpr std::size_t most_rows = 600;
+constexpr std::size_t most_new_rows = 64;
 constexpr std::int64_t largest_entry = std::numeric_limits<std::int64_t>::max() / 4;
 
 /// `result = a*x + b*y`, unless an entry grows too large.
@@ -56,6 +57,8 @@ class Eliminator {
     for (const Constraint& constraint : system) {
       width_ = std::max(width_, constraint.row.size());
     }
+    // A question that makes many rows is left to isl, which is faster on it.
+    most_rows_ = eliminated == nullptr ? system.size() + most_new_rows : most_rows;
     cells_.reserve(2 * width_ * system.size());
     hashes_.reserve(2 * system.size());
     scratch_.resize(width_);
@@ -127,7 +130,7 @@ class Eliminator {
     }
     if (parallel) {
       row(*parallel)[0] = std::min(row(*parallel)[0], candidate[0]);
-    } else if (hashes_.size() < most_rows) {
+    } else if (hashes_.size() < most_rows_) {
       cells_.insert(cells_.end(), candidate.begin(), candidate.end());
       hashes_.push_back(hash);
     } else {
@@ -276,6 +279,7 @@ class Eliminator {
 
   const std::vector<bool>* eliminated_;
   std::size_t width_ = 1;
+  std::size_t most_rows_ = 0;
   Row cells_;  ///< The inequalities, row after row.
   std::vector<std::uint64_t> hashes_;
   std::vector<Row> equalities_;
