@@ -33,7 +33,12 @@ Kernel with_launches(const Problem& problem, const Partition& parts, const Knobs
   Kernel kernel = problem.kernel;
   std::vector<TimeTiles> tiled;
   for (const Partition::Sequence& sequence : parts.sequences) {
-    if (auto tiles = choose_time_tiles(problem, parts, sequence, knobs)) {
+    const bool has_product = std::ranges::any_of(parts.nests, [&](const Nest& nest) {
+      return !nest.host_loops.empty() && nest.host_loops == sequence.host_loops &&
+             is_large_product(problem, nest);
+    });
+    if (auto tiles =
+            has_product ? std::nullopt : choose_time_tiles(problem, parts, sequence, knobs)) {
       tiled.push_back(std::move(*tiles));
     } else if (sequence.parts.size() > 1 || !sequence.host_loops.empty()) {
       kernel = separate_launches(kernel, sequence.parts, sequence.host_loops);

@@ -92,14 +92,16 @@ std::optional<BoxAxis> take_axis(const Work& work, const Fill::Dimension& dimens
   if (bound == conditions.end()) {
     return BoxAxis{work.index(0), work.index(dimension.length)};
   }
-  const Expr part = *bound;
-  if (std::erase_if(conditions, names_it) > 1 || !(part.is(Op::less) || part.is(Op::less_equal)) ||
+  const Expr& part = *bound;
+  if (std::ranges::count_if(conditions, names_it) > 1 ||
+      !(part.is(Op::less) || part.is(Op::less_equal)) ||
       stride_along(part.operand(0) - part.operand(1), dimension.iname) != 1) {
     return {};
   }
   const Linear gap = linear_of(substitute(part.operand(0) - part.operand(1), dimension.iname, 0));
-  Linear start;
   Linear fixed{.constant = gap.constant - (part.is(Op::less) ? 0 : 1)};
+  conditions.erase(bound);
+  Linear start;
   for (const Linear::Term& term : gap.terms) {
     (work.is_invariant(term.atom) ? fixed : start).terms.push_back(term);
   }
