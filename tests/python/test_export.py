@@ -155,7 +155,7 @@ def prefix(tmp_path_factory):
 
 
 def build_project(source, folder, prefix):
-    run("cmake", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "-G", "Ninja", "-S", source, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", folder)
 
 
