@@ -169,11 +169,11 @@ Code integer_extreme(Printer& printer, const Expr& expr, DType type) {
   if (type.bytes() < 4) {
     return c_cast(printer.type_name(type), integer_extreme(printer, expr, int32));
   }
+  // NVVM must not see the flips: it takes them for sums, which it moves into 64-bit addresses.
   const std::string body = fmt::format(
-      "unsigned bits;\n"
-      "asm(\"{}.{}32 %0, %1, %2;\" : \"=r\"(bits) : \"r\"(a ^ 0x80000000u), \"r\"(b ^ "
-      "0x80000000u));\n"
-      "return bits ^ 0x80000000u;",
+      "asm(\"{{ .reg .b32 x, y; xor.b32 x, %0, 0x80000000; xor.b32 y, %1, 0x80000000; \"\n"
+      "    \"{}.{}32 x, x, y; xor.b32 %0, x, 0x80000000; }}\" : \"+r\"(a) : \"r\"(b));\n"
+      "return a;",
       name_of(expr->op).substr(0, 3), type.is_signed() ? 'u' : 's');
   return printer.call(helper_in_ptx(printer, fmt::format("unfused_{}_{}", name_of(expr->op), type),
                                     type, fmt::format("{0} a, {0} b", printer.type_name(type)),

@@ -191,6 +191,7 @@ class Printer {
 
   void begin(const lowered::Launch& launch);
   [[nodiscard]] std::string with_names(const std::string& function_name) const;
+  void resume(lowered::For tail);
   void branch(const lowered::If& node);
   void trace(const lowered::Assign& node);
 

@@ -121,6 +121,14 @@ class Checker {
            std::ranges::count(pair_.first.expr->operands, variable(iname)) > 0;
   }
 
+  /// A buffer stores its whole box, also where another work item has since changed an element.
+  [[nodiscard]] bool has_write_back() const {
+    return std::ranges::any_of(plan_.survey.sites(pair_.name()), [&](const Site& site) {
+      return site.is_write && site.is_moved() &&
+             (site.made_by == pair_.first.statement || site.made_by == pair_.second.statement);
+    });
+  }
+
   [[nodiscard]] Clock reference_clock() const {
     Clock clock;
     const bool is_derived = first_.derived || second_.derived;
@@ -148,7 +156,7 @@ class Checker {
         return std::ranges::none_of(first_.origins, names_it) ||
                (pair_.home != nullptr && pair_.first.is_write && !reads_only_written_values());
       };
-      if (!kernel_.loop(iname).tag.is_hardware() && !is_filled_along(iname) &&
+      if ((!kernel_.loop(iname).tag.is_hardware() || has_write_back()) && !is_filled_along(iname) &&
           (is_derived || (std::ranges::none_of(second_.origins, names_it) && is_in_step()))) {
         add_loop(clock, iname);
       }

@@ -140,6 +140,15 @@ Kernel map_loops(const Kernel& kernel, const Symbols& old, const Symbols& inames
     change.constraints.push_back(simplify_condition(substitute(condition, change.values)));
   }
   std::erase_if(change.constraints, [](const Expr& each) { return implies({}, each); });
+  for (const auto& [iname, value] : change.values) {
+    // The loops that a fill's subscripts name tell lowering who shares its values.
+    const auto is_other_loop = [&](Symbol name) { return kernel.find_loop(name) != nullptr; };
+    if (std::ranges::any_of(free_names(value), is_other_loop) &&
+        std::ranges::all_of(kernel.users_of(iname), &Statement::derived)) {
+      refuse(kernel, fmt::format("'{}' is the loop of a fill, which cannot be skewed", iname),
+             "map the loops before the prefetch or the buffer is made");
+    }
+  }
   return change_loops(kernel, change);
 }
 

@@ -2,8 +2,8 @@
 #include <numeric>
 #include <string>
 
-#include "support/format.hpp"
 #include "analysis/typer.hpp"
+#include "support/format.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/ir/linear.hpp"
 #include "treadle/support/error.hpp"

@@ -2,9 +2,9 @@
 #include <unordered_map>
 #include <utility>
 
+#include "analysis/typer.hpp"
 #include "treadle/analysis/dependences.hpp"
 #include "treadle/analysis/functions.hpp"
-#include "analysis/typer.hpp"
 #include "treadle/analysis/types.hpp"
 #include "verify/machine.hpp"
 

@@ -34,6 +34,8 @@ def run_in_processes(seeds, devices, family, jobs):
     def work(share, pipe):
         for result in run_cases(share, devices, family):
             pipe.send(result)
+            if result[1] == "failed":  # A GPU that has faulted stays unusable in this process.
+                return
 
     def start(share):
         reader, writer = multiprocessing.Pipe(duplex=False)
@@ -47,13 +49,15 @@ def run_in_processes(seeds, devices, family, jobs):
         for pipe in multiprocessing.connection.wait(left):
             seed, *rest = left.pop(pipe)
             try:
-                yield pipe.recv()
-                left |= {pipe: rest} if rest else {}
+                result = pipe.recv()
             except EOFError:
                 name = family or family_of(seed)
-                yield name, "failed", f"--family {name} --seed {seed}: the process died"
-                if rest:
-                    start(rest)
+                result = name, "failed", f"--family {name} --seed {seed}: the process died"
+            if rest and result[1] == "failed":
+                start(rest)
+            elif rest:
+                left[pipe] = rest
+            yield result
 
 
 def summary(counts):

@@ -347,3 +347,17 @@ def test_work_items_gather_from_a_local_array(queue):
     knl, x, at = tr.tag_inames(knl, "g:g.0, i:l.0"), numbers(3, 16), numbers(16) % 16
     assert_array_equal(knl(queue, x=x, at=at)[1][0], x[:, at])
     assert_array_equal(tr.interpret(knl, x=x, at=at)["out"], x[:, at])
+
+
+def test_a_buffer_may_not_store_over_another_work_items_result():
+    line, declared = "x[i] = x[i] + x[n - i]", [ints("x", "n + 1"), ...]
+    knl = tr.make_kernel("{[i]: 0 <= i < 5}", line, declared, assumptions="n >= 15")
+    knl = tr.tag_inames(tr.buffer_array(knl, "x", [], default_tag=None), "i:l.0")
+    assert "two accesses to x[" in refusal(knl, "reordered")
+
+
+def test_the_loop_of_a_fill_cannot_be_skewed():
+    knl = tr.make_kernel(LINE, "out[i] = x[i] + x[i + 1]", [ints("x", "n + 1"), ...])
+    knl = tr.add_prefetch(knl, "x", [], dim_arg_names=["k"])
+    with pytest.raises(tr.Error, match="loop of a fill"):
+        tr.affine_map_inames(knl, "k", "s", "s = i - k")

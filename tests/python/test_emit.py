@@ -194,7 +194,7 @@ def test_assignments_are_traced(cpu_queue, capfd):
 )
 def test_an_integer_extreme_written_as_a_choice_is_kept_from_fusing(value, extreme):
     knl = tr.add_dtypes(tr.make_kernel(LINE, f"out[i] = {value}"), {"a, b": np.int32})
-    assert f'asm("{extreme}.u32' in tr.runtime_source(spread(knl), "sm_90")
+    assert f"{extreme}.u32" in tr.runtime_source(spread(knl), "sm_90")
 
 
 def test_source_for_a_range_of_cells_needs_no_assumption():

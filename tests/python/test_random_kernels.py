@@ -17,7 +17,11 @@ def test_random_kernels_are_right_or_rightly_refused(device, family):
     assert counts["legal but refused"] <= 0.02 * counts["right"]
 
 
-@pytest.mark.parametrize("seed", [1, 10, 123, 252])
-def test_exchanges_that_gcc_and_pocl_have_miscompiled(device, seed):
-    ((_, outcome, report),) = random_kernels.run_cases([seed], [device], "exchanges")
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [("exchanges", seed) for seed in (1, 10, 123, 252)]
+    + [("arithmetic", 218245), ("nests", 600240), ("chains", 610281)],
+)
+def test_cases_that_gcc_pocl_and_nvrtc_have_miscompiled(device, family, seed):
+    ((_, outcome, report),) = random_kernels.run_cases([seed], [device], family)
     assert outcome == "right", report
