@@ -171,8 +171,8 @@ Code integer_extreme(Printer& printer, const Expr& expr, DType type) {
   }
   // NVVM must not see the flips: it takes them for sums, which it moves into 64-bit addresses.
   const std::string body = fmt::format(
-      "asm(\"{{ .reg .b32 x, y; xor.b32 x, %0, 0x80000000; xor.b32 y, %1, 0x80000000; \"\n"
-      "    \"{}.{}32 x, x, y; xor.b32 %0, x, 0x80000000; }}\" : \"+r\"(a) : \"r\"(b));\n"
+      "asm(\"{{ .reg .b32 x, y; xor.b32 x, %0, 0x80000000; xor.b32 y, %1, 0x80000000; "
+      "{}.{}32 x, x, y; xor.b32 %0, x, 0x80000000; }}\" : \"+r\"(a) : \"r\"(b));\n"
       "return a;",
       name_of(expr->op).substr(0, 3), type.is_signed() ? 'u' : 's');
   return printer.call(helper_in_ptx(printer, fmt::format("unfused_{}_{}", name_of(expr->op), type),
@@ -194,6 +194,18 @@ Code short_through_int32(Printer& printer, const Expr& expr) {
   return printer.call(helper_in_ptx(printer, "wrap_int16", int16, "int a",
                                     "asm(\"\" : \"+r\"(a));\nreturn (short)a;", "(short)a"),
                       {with_type(wide, int32)});
+}
+
+/// NVIDIA's compiler takes `abs` of the lowest integer to be positive, unless its sign is hidden.
+Code wrapping_abs(Printer& printer, const Expr& expr, DType type) {
+  const std::string name = printer.type_name(type);
+  const std::string bits = printer.type_name(unsigned_twin(type));
+  const std::string body = fmt::format(
+      "{0} sign = a >> {2};\nasm(\"\" : \"+{3}\"(sign));\nreturn ({0})(({1})(a ^ sign) - sign);",
+      name, bits, 8 * type.bytes() - 1, type == int64 ? 'l' : 'r');
+  return printer.call(helper_in_ptx(printer, fmt::format("wrapping_abs_{}", type), type,
+                                    name + " a", body, fmt::format("({})abs(a)", name)),
+                      expr->operands);
 }
 
 Code integer_operation(Printer& printer, const Expr& expr, DType type) {
@@ -419,6 +431,10 @@ Code scalar_operation(Printer& printer, const Expr& expr) {
   }
   if (type == int16 && printer.program().target.is_gpu && may_negate(expr)) {
     return short_through_int32(printer, expr);
+  }
+  if (expr.is(Op::call) && expr->name.str() == "abs" && (type == int32 || type == int64) &&
+      printer.program().target.is_gpu) {
+    return wrapping_abs(printer, expr, type);
   }
   if (expr.is(Op::call)) {
     return library_call(printer, expr->name.str(), type, expr->operands);

@@ -263,9 +263,10 @@ static void ptx(const char* text, const Operands& operands) {
     float& x = *static_cast<float*>(operands[0].place);
     const auto y = bits_as<float>(operands[1].bits);
     x = x != x || (starts("min") ? x < y : x > y) ? x : y;
-  } else if (starts("min.u32") || starts("max.u32")) {
-    const auto [least, most] = std::minmax(operands[1].bits, operands[2].bits);
-    *static_cast<std::uint32_t*>(operands[0].place) = starts("min") ? least : most;
+  } else if (std::strstr(text, "min.u32") || std::strstr(text, "max.u32")) {
+    int& x = *static_cast<int*>(operands[0].place);  // Signed, since the top bits are flipped.
+    const auto y = static_cast<int>(operands[1].bits);
+    x = std::strstr(text, "min") ? std::min(x, y) : std::max(x, y);
   } else if (std::strstr(text, "commit_group")) {
     (starts("cp") ? self.copies : self.products).commit();
   } else if (std::strstr(text, "wait_group")) {

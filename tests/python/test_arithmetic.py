@@ -64,6 +64,7 @@ def test_integers_wrap_around_and_never_trap(queue, dtype):
     high = [int(x) * int(y) >> info.bits for x, y in zip(a, b, strict=True)]
     cases |= {
         "int64(abs(a))": abs(a).astype(np.int64),
+        "abs(a) // 3": abs(a) // 3,
         "int64(0 - a)": (0 - a).astype(np.int64),
         "int64(a // b)": (a // b).astype(np.int64),
         "min(a, b)": np.minimum(a, b),
