@@ -115,6 +115,15 @@ Symbol copy_loop(const Kernel& kernel, KernelEditor& editor, Symbol iname,
   return copy;
 }
 
+Symbol add_temporary(KernelEditor& editor, std::string_view stem, const Exprs& extents,
+                     Variable temporary) {
+  const Symbol name = temporary.name = editor.fresh_name(stem);
+  temporary.kind = VariableKind::temporary;
+  temporary.axes = axes_of(extents);
+  editor.set(std::move(temporary));
+  return name;
+}
+
 HoistedSum hoist_sum(KernelEditor& editor, const Statement& model, const Expr& sum,
                      const Symbols& swept) {
   const Kernel kernel = editor.finish();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -34,6 +35,10 @@ namespace treadle {
 /// Adds a loop with the bounds of one that depends on no other.
 [[nodiscard]] Symbol copy_loop(const Kernel& kernel, KernelEditor& editor, Symbol iname,
                                const std::string& suffix = {});
+
+/// Declares `temporary` with these extents, under a fresh name that it returns.
+[[nodiscard]] Symbol add_temporary(KernelEditor& editor, std::string_view stem,
+                                   const Exprs& extents, Variable temporary);
 
 struct HoistedSum {
   Symbol statement;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "transform/contraction_edits.hpp"
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
 #include "treadle/ir/linear.hpp"
@@ -46,11 +47,7 @@ void NestWriter::leave(const Exprs& loops) {
 }
 
 Symbol NestWriter::declare(std::string_view stem, const Exprs& extents, Variable temporary) {
-  const Symbol name = temporary.name = editor_.fresh_name(stem);
-  temporary.kind = VariableKind::temporary;
-  temporary.axes = axes_of(extents);
-  editor_.set(std::move(temporary));
-  return name;
+  return add_temporary(editor_, stem, extents, std::move(temporary));
 }
 
 void NestWriter::place(Statement& statement, const Exprs& loops) {

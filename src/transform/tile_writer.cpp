@@ -72,11 +72,7 @@ void TileWriter::add_digits(Side& side, const std::vector<Digit>& digits, const 
 }
 
 Symbol TileWriter::declare(std::string_view name, const Exprs& extents, Variable temporary) {
-  const Symbol fresh = temporary.name = editor_.fresh_name(name);
-  temporary.kind = VariableKind::temporary;
-  temporary.axes = axes_of(extents);
-  editor_.set(std::move(temporary));
-  return fresh;
+  return add_temporary(editor_, name, extents, std::move(temporary));
 }
 
 Symbol TileWriter::add(std::string_view name, Statement statement) {
