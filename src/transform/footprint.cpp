@@ -42,6 +42,17 @@ Symbols loops_in(const Kernel& kernel, const Expr& expr) {
   return names;
 }
 
+/// Whether `slack` can bound a loop over the offsets. The start of a chunk is a product of a loop
+/// and a size, which is as good as a constant there.
+bool can_bound_offsets(const Kernel& kernel, const Expr& slack) {
+  return std::ranges::all_of(linear_of(slack).terms, [&](const Linear::Term& term) {
+    return is_quasi_affine(term.atom) ||
+           (term.atom.is(Op::multiply) &&
+            std::ranges::all_of(term.atom->operands,
+                                [&](const Expr& factor) { return is_static(kernel, factor); }));
+  });
+}
+
 }  // namespace
 
 Footprint::Footprint(const Kernel& kernel, Symbol name, const std::vector<UseSite>& uses,
@@ -168,7 +179,7 @@ Footprint::Side Footprint::side(std::size_t axis) const {
   Exprs bases{0};
   add_new(bases, to_expr(fixed));
   for (const Expr& bound : bound_candidates(axis, 0, false)) {
-    if (is_quasi_affine(bound)) {  // `cover` cannot keep any other box inside its array.
+    if (can_bound_offsets(kernel_, bound)) {  // `cover` can keep no other box in its array.
       add_new(bases, bound);
     }
   }
@@ -264,7 +275,7 @@ Exprs Footprint::shadows(const Symbols& outer) const {
     const auto [facts, moving] = relation(point, outer);
     for (const Expr& condition : project_out(facts, moving)) {
       for (const Expr& slack : slacks_of(condition)) {
-        if (is_quasi_affine(slack)) {
+        if (can_bound_offsets(kernel_, slack)) {
           add_new(faces, without_constant(slack));
         }
       }
@@ -283,7 +294,7 @@ Exprs Footprint::array_limits(const Symbols& outer, const Expr& value) const {
          ++k) {
       const Expr& index = node.operand(k);
       const Expr& extent = array->axes[k].extent;
-      if (is_quasi_affine(index) && contains_all(outer, loops_in(kernel_, index))) {
+      if (can_bound_offsets(kernel_, index) && contains_all(outer, loops_in(kernel_, index))) {
         add_new(slacks, index);
         if (!extent.null() && is_quasi_affine(extent)) {
           add_new(slacks, simplify_index(extent - 1 - index));
