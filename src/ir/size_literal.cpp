@@ -1,5 +1,9 @@
 #include "ir/size_literal.hpp"
 
+#include <utility>
+
+#include "treadle/ir/linear.hpp"
+
 namespace treadle {
 
 Expr size_literal(std::int64_t value, DType type) {
@@ -27,6 +31,13 @@ Expr with_plain_sizes(const Expr& expr, const std::function<bool(Symbol)>& is_lo
         expr, [](const Expr& node) { return is_size_literal(node) ? Expr(node->integer) : node; });
   }
   return map_operands(expr, [&](const Expr& part) { return with_plain_sizes(part, is_loop); });
+}
+
+bool has_wide_bound(const Exprs& constraints) {
+  return any_node(all_of(constraints), [](const Expr& node) {
+    return is_comparison(node->op) &&
+           !std::in_range<std::int32_t>(linear_of(node.operand(1) - node.operand(0)).constant);
+  });
 }
 
 }  // namespace treadle

@@ -16,4 +16,7 @@ namespace treadle {
 /// there are only loops and sizes to combine or compare them with.
 [[nodiscard]] Expr with_plain_sizes(const Expr& expr, const std::function<bool(Symbol)>& is_loop);
 
+/// Whether a loop's bound among `constraints` is a constant that 32 bits cannot hold.
+[[nodiscard]] bool has_wide_bound(const Exprs& constraints);
+
 }  // namespace treadle

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "analysis/shapes.hpp"
+#include "ir/size_literal.hpp"
 #include "parse/inference.hpp"
 #include "support/format.hpp"
 #include "treadle/parse/expression.hpp"
@@ -167,6 +168,9 @@ void add_recorded_loops(KernelEditor& editor, const Outline& outline, const Scop
 void add_loops(KernelEditor& editor, const Outline& outline, const Scope& scope) {
   add_recorded_loops(editor, outline, scope);
   for (const Domain& domain : outline.domains) {
+    if (has_wide_bound(domain.constraints)) {
+      editor.settings().index_dtype = int64;
+    }
     std::vector<Domain> parts = independent_parts(domain);
     if (!outline.loops.empty()) {
       parts = {domain};

@@ -71,6 +71,9 @@ void fix_in_domains(const Kernel& kernel, KernelEditor& editor, const Symbols& n
       for (Expr& constraint : domain.constraints) {
         constraint = simplify_condition(substitute(constraint, values));
       }
+      if (has_wide_bound(domain.constraints)) {
+        editor.settings().index_dtype = int64;
+      }
       if (!domain.inames.empty()) {
         editor.replace_domain(each->inames.front(), std::move(domain));
       }

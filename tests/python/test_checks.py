@@ -361,3 +361,19 @@ def test_the_loop_of_a_fill_cannot_be_skewed():
     knl = tr.add_prefetch(knl, "x", [], dim_arg_names=["k"])
     with pytest.raises(tr.Error, match="loop of a fill"):
         tr.affine_map_inames(knl, "k", "s", "s = i - k")
+
+
+@pytest.mark.parametrize("n", [1, 7, 9])
+def test_a_prefetch_of_the_last_chunk_ends_with_the_array(queue, n):
+    plain = tr.make_kernel(LINE, "out[i] = 2*a[i]")
+    knl = tr.chunk_iname(plain, "i", 4)
+    knl = tr.add_prefetch(knl, "a", "i_inner", temporary_address_space="global")
+    agree(queue, knl, plain, a=np.arange(n, dtype=np.int32))
+
+
+@pytest.mark.parametrize("is_fixed_later", [False, True])
+def test_a_loop_with_a_constant_bound_past_32_bits_is_wide(queue, is_fixed_later):
+    first = "n" if is_fixed_later else 2**32
+    knl = tr.make_kernel(f"{{[i]: {first} <= i < {first} + 3}}", f"out[i - {first}] = i")
+    knl = tr.fix_parameters(knl, n=2**32) if is_fixed_later else knl
+    assert_array_equal(knl(queue, out_host=True)[1][0], 2**32 + np.arange(3))
