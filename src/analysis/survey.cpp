@@ -200,6 +200,13 @@ void Survey::collect_sites() {
           add_unique(inames, name);
         }
       }
+      const Variable* source = kernel_->find_variable(moved.access->name);
+      if (source != nullptr && !moved.access.is(Op::flat) &&
+          source->axes.size() != moved.access->operands.size()) {
+        throw Error(ErrorCode::shape,
+                    fmt::format("kernel '{}': the moved access {} of '{}' needs {} subscripts",
+                                kernel_->name(), moved.access, statement.id, source->axes.size()));
+      }
       if (kernel_->find_statement(moved.statement) != nullptr) {
         add_site({number, graph_.number_of(moved.statement), moved.access, moved.is_write,
                   &nest(inames), statement.predicates});

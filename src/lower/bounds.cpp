@@ -111,7 +111,8 @@ bool ExpressionLowerer::require(const Expr& access, const Expr& claim) {
   facts.insert(facts.end(), nest.constraints.begin(), nest.constraints.end());
   std::ranges::copy_if(guards_, std::back_inserter(facts), is_known);
   const Verdict verdict = prove(facts, claim);
-  if (verdict.answer == Answer::proved) {
+  // In a slab that is empty, a guard that `claim` rests on may have been dropped.
+  if (verdict.answer == Answer::proved || model_.contradictory()) {
     return true;
   }
   if (!nest.bounding_scalars.empty()) {

@@ -121,12 +121,20 @@ class Checker {
            std::ranges::count(pair_.first.expr->operands, variable(iname)) > 0;
   }
 
-  /// A buffer stores its whole box, also where another work item has since changed an element.
-  [[nodiscard]] bool has_write_back() const {
-    return std::ranges::any_of(plan_.survey.sites(pair_.name()), [&](const Site& site) {
-      return site.is_write && site.is_moved() &&
-             (site.made_by == pair_.first.statement || site.made_by == pair_.second.statement);
-    });
+  /// Whether a buffer takes part, whose iterations on a hardware axis are not alike. It stores its
+  /// whole box, also where another work item has since changed an element, and one in shared memory
+  /// may be written by another work item between its fill and its store.
+  [[nodiscard]] bool involves_a_buffer() const {
+    const auto is_buffered = [&](const Statement& user) {
+      return std::ranges::any_of(user.moved, &MovedAccess::is_write) &&
+             contains(written_names(user), pair_.name());
+    };
+    return is_buffered(first_) || is_buffered(second_) ||
+           std::ranges::any_of(plan_.survey.sites(pair_.name()), [&](const Site& site) {
+             return site.is_write && site.is_moved() &&
+                    (site.made_by == pair_.first.statement ||
+                     site.made_by == pair_.second.statement);
+           });
   }
 
   [[nodiscard]] Clock reference_clock() const {
@@ -147,6 +155,7 @@ class Checker {
       }
     }
     // The loops of reductions and of derived statements have no order but the schedule's.
+    const bool counts_hardware = is_derived && involves_a_buffer();
     Symbols rest = sequential_;
     std::ranges::for_each(shared_, [&](Symbol iname) { add_unique(rest, iname); });
     for (const Symbol iname : rest) {
@@ -156,7 +165,7 @@ class Checker {
         return std::ranges::none_of(first_.origins, names_it) ||
                (pair_.home != nullptr && pair_.first.is_write && !reads_only_written_values());
       };
-      if ((!kernel_.loop(iname).tag.is_hardware() || has_write_back()) && !is_filled_along(iname) &&
+      if ((!kernel_.loop(iname).tag.is_hardware() || counts_hardware) && !is_filled_along(iname) &&
           (is_derived || (std::ranges::none_of(second_.origins, names_it) && is_in_step()))) {
         add_loop(clock, iname);
       }

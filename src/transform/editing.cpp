@@ -195,9 +195,26 @@ bool equivalent(const Exprs& a, const Exprs& b, const Exprs& facts) {
   return a == b || (entails(a, b) && entails(b, a));
 }
 
+std::vector<const Statement*> users_with_moved(const Kernel& kernel, const Symbols& names) {
+  std::vector<const Statement*> users = users_through_rules(kernel, names);
+  if (std::ranges::none_of(users, &Statement::derived)) {
+    return users;
+  }
+  const auto names_one = [&](const MovedAccess& moved) {
+    return mentions_any(moved.access, names);
+  };
+  for (const Statement* statement : kernel.statements()) {
+    if (std::ranges::any_of(statement->moved, names_one) &&
+        std::ranges::count(users, statement) == 0) {
+      users.push_back(statement);
+    }
+  }
+  return users;
+}
+
 void map_users(const Kernel& kernel, KernelEditor& editor, const Symbols& names,
                const ExprMap& map) {
-  for (const Statement* user : users_through_rules(kernel, names)) {
+  for (const Statement* user : users_with_moved(kernel, names)) {
     editor.set(map_expressions(*user, map));
   }
   for (const Symbol name : rules_naming(kernel, names)) {

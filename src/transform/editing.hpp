@@ -74,7 +74,11 @@ void enter_loops(const Kernel& kernel, Statement& statement, const Symbols& inam
 /// `implies`, and where that fails, `prove`.
 [[nodiscard]] bool follows(const Exprs& facts, const Expr& claim);
 
-/// Applies `map` to the statements that name one of `names`, and to the bodies of the rules.
+/// The statements that name one of `names`, and those that did until a copy took the access over.
+[[nodiscard]] std::vector<const Statement*> users_with_moved(const Kernel& kernel,
+                                                             const Symbols& names);
+
+/// Applies `map` to `users_with_moved`, and to the bodies of the rules.
 void map_users(const Kernel& kernel, KernelEditor& editor, const Symbols& names,
                const ExprMap& map);
 

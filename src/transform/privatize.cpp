@@ -51,7 +51,7 @@ Kernel widen(const Kernel& kernel, Variable temporary, const Exprs& extents, boo
   KernelEditor editor(kernel);
   editor.set(std::move(temporary));
   const Symbols rules = rules_naming(kernel, {name});
-  for (const Statement* user : users_through_rules(kernel, {name})) {
+  for (const Statement* user : users_with_moved(kernel, {name})) {
     const Exprs more = indices_in(*user);
     const auto widened = [&](const Expr& node) {
       if (!is_access(node) || node->name != name) {

@@ -377,3 +377,37 @@ def test_a_loop_with_a_constant_bound_past_32_bits_is_wide(queue, is_fixed_later
     knl = tr.make_kernel(f"{{[i]: {first} <= i < {first} + 3}}", f"out[i - {first}] = i")
     knl = tr.fix_parameters(knl, n=2**32) if is_fixed_later else knl
     assert_array_equal(knl(queue, out_host=True)[1][0], 2**32 + np.arange(3))
+
+
+def test_a_skewed_buffer_is_not_shared_between_work_items():
+    knl = tr.make_kernel("{[i, j]: 0 <= i < 8 and 0 <= j < 3}", "x[i, j] = i + j")
+    knl = tr.buffer_array(tr.tag_inames(knl, "i:l.0"), "x", "j", default_tag=None)
+    assert "x_buf" in refusal(tr.affine_map_inames(knl, "j", "d", "d = i - j"), "reordered")
+
+
+def test_groups_with_no_chunk_to_sum_leave_the_identity(queue):
+    plain = tr.make_kernel(LINE, "out[0] = product(i, a[i])")
+    knl = tr.split_iname(tr.chunk_iname(plain, "i", 3), "i_inner", 4)
+    knl = tr.split_iname(knl, "i_inner_outer", 2, inner_tag="g.0")
+    agree(queue, knl, plain, a=np.zeros(0, np.int32))
+
+
+def test_a_copy_stays_stale_when_its_array_is_renamed():
+    knl = tr.make_kernel("{[i]: 0 <= i < 8}", "b[i] = a[i] {id=get}\na[i + 1] = i {dep=get}")
+    knl = tr.add_prefetch(tr.add_dtypes(knl, {"a": "int32"}), "a", "i", default_tag=None)
+    assert "stale" in refusal(tr.rename_argument(knl, "a", "c"), "reordered")
+
+
+def test_a_temporary_gains_an_axis_after_it_was_prefetched(queue):
+    plain = tr.make_kernel("{[i, j]: 0 <= i, j < 4}", "<> t[i] = i + j\nout[i, j] = t[i]")
+    knl = tr.add_prefetch(plain, "t", default_tag=None)
+    agree(queue, tr.privatize_temporaries_with_inames(knl, "j"), plain)
+
+
+def test_an_empty_slab_has_no_subscript_outside(queue):
+    plain = tr.make_kernel("{[i]: 0 <= i < 8}", "out[i] = a[i] {if=i % 2 == 0}")
+    knl = tr.split_iname(plain, "i", 4, slabs=(0, 1), outer_tag="g.1")
+    knl = tr.split_iname(knl, "i_inner", 4, slabs=(1, 1))
+    knl = tr.split_iname(knl, "i_inner_inner", 4, outer_tag="g.0", inner_tag="l.0")
+    knl = tr.add_prefetch(knl, "a", "i_inner_inner_inner", default_tag="l.auto")
+    agree(queue, knl, plain, a=np.arange(8, dtype=np.int32), out=np.zeros(8, np.int32))

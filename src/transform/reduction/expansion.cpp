@@ -7,6 +7,7 @@
 #include "transform/definition.hpp"
 #include "transform/editing.hpp"
 #include "transform/reduction/scan.hpp"
+#include "treadle/analysis/integers.hpp"
 #include "treadle/analysis/iteration.hpp"
 #include "treadle/analysis/types.hpp"
 #include "treadle/support/error.hpp"
@@ -261,8 +262,10 @@ Copies Expansion::copy_loops(const Symbols& inames, const Symbols& outer,
   }
   Symbols all = outer;
   add_all(all, inames);
+  const Exprs outside = facts_within(present, outer);
   for (const Expr& constraint : iteration_constraints(present, all)) {
-    if (mentions_any(constraint, inames)) {
+    // A part of a split loop may be empty by a condition that does not name it.
+    if (mentions_any(constraint, inames) || !implies(outside, constraint)) {
       domain.constraints.push_back(substitute(constraint, copies.values));
     }
   }
