@@ -122,7 +122,13 @@ Exprs iteration_constraints(const Kernel& kernel, const Symbols& inames) {
     return own;
   }
   Symbols open = inames;
-  std::erase_if(open, [&](Symbol iname) { return is_bounded(iname, own, inames); });
+  // The domain of an inner loop may bound an outer one too, but need not as tightly as its own.
+  std::erase_if(open, [&](Symbol iname) {
+    Symbols around{iname};
+    Exprs outer = enclosing_constraints(kernel, around);
+    std::erase_if(outer, [&](const Expr& each) { return std::ranges::count(own, each) == 0; });
+    return is_bounded(iname, outer, inames);
+  });
   if (open.empty()) {
     return own;
   }

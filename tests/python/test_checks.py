@@ -411,3 +411,11 @@ def test_an_empty_slab_has_no_subscript_outside(queue):
     knl = tr.split_iname(knl, "i_inner_inner", 4, outer_tag="g.0", inner_tag="l.0")
     knl = tr.add_prefetch(knl, "a", "i_inner_inner_inner", default_tag="l.auto")
     agree(queue, knl, plain, a=np.arange(8, dtype=np.int32), out=np.zeros(8, np.int32))
+
+
+def test_a_fill_keeps_the_bounds_of_a_triangular_loop_around_it(queue):
+    lines = "x[i, j] = a[i, 2*j] + a[i // 2, 2*j] + a[j, i]"
+    plain = tr.make_kernel("{[i, j]: 0 <= j <= i < n}", lines, [ints("a", "2*n, 2*n"), ...])
+    knl = tr.add_prefetch(plain, "a", "i", temporary_address_space="global")
+    a = np.arange(14 * 14, dtype=np.int32).reshape(14, 14)
+    agree(queue, knl, plain, a=a, x=np.zeros((7, 7), np.int32), n=7)

@@ -20,6 +20,42 @@ def _draw_step(pick, knl):
     tag = pick.choice([None, "l.auto"])
     fresh = f"v{pick.randrange(10**6)}"
     pattern = pick.choice(["a[p]", "a[p, q]", "x[p]", "x[p, q]", "b[p, q]", "y[p]"])
+    space = pick.choice(["private", "local", "global"])
+    slabs = pick.choice([(0, 1), (1, 1), (1, 0)])
+    reduced = pick.choice([name for name in loops if name.startswith("r")] or loops)
+    rare = [
+        ("split_iname", [loop, pick.choice([2, 3, 4])], {"slabs": slabs}),
+        ("split_iname", [loop, 4], {"outer_tag": "g.0", "inner_tag": "l.0"}),
+        ("tag_inames", [{loop: pick.choice(["l.auto", "ilp.seq", "unr_hint", "for"])}], {}),
+        ("untag_inames", [loop], {}),
+        ("distribute_loops", [loop, within], {}),
+        ("map_domain", [f"{{[{loop}] -> [{fresh}]: {fresh} = 3 - {loop}}}"], {}),
+        ("group_blocks", [loop, 2], {}),
+        ("separate_launches", [[within, f"not {within}"]], {}),
+        ("set_instruction_priority", [within, 1], {}),
+        ("set_temporary_address_space", [temporary, space], {}),
+        ("add_prefetch", [array, swept], {"temporary_address_space": space}),
+        ("buffer_array", [array, swept], {"temporary_scope": space, "default_tag": tag}),
+        ("precompute", [rule, swept], {"temporary_address_space": space}),
+        ("expand_subst", [], {"within": maybe}),
+        ("inline_temporaries", [temporary], {}),
+        ("reuse_temporary", [[temporary, pick.choice(temporaries)]], {}),
+        ("split_array_axis", [temporary, 0, 2], {}),
+        ("multi_buffer", [temporary, pick.choice([2, 3])], {}),
+        ("transpose_input", [pick.choice("ab"), 0], {"within": maybe}),
+        ("add_cache_prefetch", [array, loop, 4], {}),
+        ("stream_stores", [pick.choice("xy")], {}),
+        ("collect_common_factors_on_increment", [temporary], {}),
+        ("realize_reduction", [], {"force_scan": pick.random() < 0.3}),
+        ("hoist_reductions", [], {}),
+        ("make_reduction_inames_unique", [], {}),
+        (pick.choice(["split_reduction_inward", "split_reduction_outward"]), [reduced], {}),
+        ("split_k", [reduced, 2], {}),
+        ("set_options", [], {"insert_gbarriers": True}),
+        ("fold_constants", [], {}),
+    ]
+    if pick.random() < 0.35:
+        return pick.choice(rare)
     return pick.choice(
         [
             ("split_iname", [loop, pick.choice([1, 2, 3, 4])], {"within": maybe}),
