@@ -221,7 +221,7 @@ IntegerModel& Conflict::model() {
   for (const Site* site : {&first_, &second_}) {
     model.assume(site->nest->constraints, ++instance);
     for (const Expr& guard : site->guards) {
-      if (survey_.is_on_indices(guard)) {
+      if (is_on_indices(survey_.kernel(), guard)) {
         model.assume(guard, instance);
       }
     }
@@ -245,7 +245,7 @@ bool Conflict::is_possible() {
   const std::vector<IntegerModel::Atom> atoms = model().atoms();
   bool has_learnt = false;
   for (const auto& [atom, instance] : atoms) {
-    if (instance == 1 && survey_.is_on_indices(atom) && !is_static(survey_.kernel(), atom)) {
+    if (instance == 1 && is_on_indices(survey_.kernel(), atom) && !is_static(survey_.kernel(), atom)) {
       has_learnt = learn_from_function(atom) || has_learnt;
     }
   }

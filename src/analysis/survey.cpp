@@ -127,14 +127,14 @@ bool Survey::is_invariant(Symbol name) const {
   return kernel_->find_loop(name) == nullptr && !kernel_->is_written(name);
 }
 
-bool Survey::is_on_indices(const Expr& expr) const {
+bool is_on_indices(const Kernel& kernel, const Expr& expr) {
   const bool is_operator = expr.is(Op::multiply) || expr.is(Op::floor_divide) ||
                            expr.is(Op::modulo) || expr.is(Op::shift_left) ||
                            expr.is(Op::shift_right) || expr.is(Op::add) || expr.is(Op::subtract) ||
                            expr.is(Op::logical_and) || is_comparison(expr->op) ||
                            (expr.is(Op::power) && as_integer(expr.operand(1)).value_or(0) >= 0);
-  const auto is_so = [&](const Expr& operand) { return is_on_indices(operand); };
-  return is_operator ? std::ranges::all_of(expr->operands, is_so) : is_static(*kernel_, expr);
+  const auto is_so = [&](const Expr& operand) { return is_on_indices(kernel, operand); };
+  return is_operator ? std::ranges::all_of(expr->operands, is_so) : is_static(kernel, expr);
 }
 
 const Sites& Survey::sites(Symbol variable) {
@@ -162,7 +162,7 @@ Expr Survey::with_named_indices(const Expr& index, const Nest& nest, std::size_t
     constexpr int deepest = 12;  // Each level can double the size.
     const Expr value =
         with_named_indices(writer.value->depth < deepest ? writer.value : node, nest, number);
-    return value->depth < deepest && is_on_indices(value) ? value : node;
+    return value->depth < deepest && is_on_indices(*kernel_, value) ? value : node;
   });
 }
 

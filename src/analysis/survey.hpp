@@ -53,8 +53,6 @@ class Survey {
   [[nodiscard]] const Sites& sites(Symbol variable);
   /// Whether a name has one value throughout a call.
   [[nodiscard]] bool is_invariant(Symbol name) const;
-  /// Whether it is integer arithmetic on loops and sizes alone, affine or not, or a test of such.
-  [[nodiscard]] bool is_on_indices(const Expr& expr) const;
 
  private:
   void collect_sites();
@@ -68,6 +66,9 @@ class Survey {
   std::unordered_map<Symbol, LoopExtent> extents_;
   std::optional<std::unordered_map<Symbol, Sites>> sites_;
 };
+
+/// Whether it is integer arithmetic on loops and sizes alone, affine or not, or a test of such.
+[[nodiscard]] bool is_on_indices(const Kernel& kernel, const Expr& expr);
 
 /// Calls `action` on the pairs of sites that may touch one element, with at least one write among
 /// them. The first is not the later one, and a write is paired with itself. Where a run of sites

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "analysis/lattice.hpp"
+#include "analysis/survey.hpp"
 #include "support/format.hpp"
 #include "treadle/analysis/accesses.hpp"
 #include "treadle/analysis/iteration.hpp"
@@ -42,14 +43,11 @@ Symbols loops_in(const Kernel& kernel, const Expr& expr) {
   return names;
 }
 
-/// Whether `slack` can bound a loop over the offsets. The start of a chunk is a product of a loop
-/// and a size, which is as good as a constant there.
+/// Whether `slack` can bound a loop over the offsets. A term that is not affine, such as the start
+/// of a chunk, is as good as a constant there if it holds no offset.
 bool can_bound_offsets(const Kernel& kernel, const Expr& slack) {
   return std::ranges::all_of(linear_of(slack).terms, [&](const Linear::Term& term) {
-    return is_quasi_affine(term.atom) ||
-           (term.atom.is(Op::multiply) &&
-            std::ranges::all_of(term.atom->operands,
-                                [&](const Expr& factor) { return is_static(kernel, factor); }));
+    return is_quasi_affine(term.atom) || is_on_indices(kernel, term.atom);
   });
 }
 
