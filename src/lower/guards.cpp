@@ -9,8 +9,11 @@ namespace treadle::lowering {
 using namespace lowered;
 
 bool TreeBuilder::does_work(std::size_t number) const {
-  const StatementKind kind = plan_.statement(number).kind;
-  return kind == StatementKind::assign || kind == StatementKind::prefetch;
+  const Statement& statement = plan_.statement(number);
+  // No cache stands before private and local memory.
+  return statement.kind == StatementKind::assign ||
+         (statement.kind == StatementKind::prefetch &&
+          plan_.space_of(statement.value->name) == AddressSpace::global);
 }
 
 std::pair<std::size_t, std::size_t> TreeBuilder::positions_of(const Item& item) const {
