@@ -1,6 +1,7 @@
 #include "treadle/ir/kernel.hpp"
 
 #include <algorithm>
+#include <mutex>
 
 #include "ir/kernel_data.hpp"
 #include "support/format.hpp"

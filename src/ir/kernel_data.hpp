@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "ir/shortcut.hpp"
+#include "support/spin_lock.hpp"
 #include "support/symbol_map.hpp"
 #include "treadle/ir/kernel.hpp"
 
@@ -105,7 +105,7 @@ struct Kernel::Data {
   mutable Shortcut<SymbolMap<bool>> users_of{};
   mutable Shortcut<SymbolMap<bool>> writers_of{};
 
-  mutable std::mutex attaching{};
+  mutable SpinLock attaching{};
   mutable std::vector<std::pair<std::type_index, std::shared_ptr<void>>> attachments{};
 
   explicit Data(KernelContent from) : content(std::move(from)) {}

@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "runtime/driver.hpp"
+#include "support/spin_lock.hpp"
 
 namespace treadle::ops {
 namespace {
@@ -24,35 +25,51 @@ struct KeyHash {
 struct Entry {
   std::string kind;  ///< What the key's views point to.
   std::string formula;
+  KernelKey key;
   Kernel kernel;
 };
 
-std::mutex mutex;
+struct Table {
+  SpinLock lock;
+  std::unordered_map<KernelKey, std::unique_ptr<const Entry>, KeyHash> entries;
+  const Entry* latest = nullptr;
+};
 
-auto& entries() {
+Table& table() {
   // Never destroyed: at exit, a driver may be gone before the code that it compiled.
-  static auto& all = *new std::unordered_map<KernelKey, std::unique_ptr<const Entry>, KeyHash>;
+  static auto& all = *new Table;
   return all;
 }
 
 }  // namespace
 
 std::optional<Kernel> find_kernel(const KernelKey& key) {
-  const std::lock_guard lock(mutex);
-  const auto found = entries().find(key);
-  return found != entries().end() ? std::optional(found->second->kernel) : std::nullopt;
+  auto& [lock, entries, latest] = table();
+  const std::lock_guard guard(lock);
+  if (latest == nullptr || latest->key != key) {
+    const auto found = entries.find(key);
+    if (found == entries.end()) {
+      return std::nullopt;
+    }
+    latest = found->second.get();
+  }
+  return latest->kernel;
 }
 
 void remember_kernel(const KernelKey& key, const Kernel& kernel) {
   constexpr std::size_t most = 1024;
   auto entry =
-      std::make_unique<const Entry>(Entry{std::string(key.kind), std::string(key.formula), kernel});
-  const KernelKey own{entry->kind, entry->formula, key.types, key.numbers};
-  const std::lock_guard lock(mutex);
-  if (entries().size() >= most) {
-    entries().clear();
+      std::make_unique<Entry>(Entry{std::string(key.kind), std::string(key.formula), key, kernel});
+  entry->key.kind = entry->kind;
+  entry->key.formula = entry->formula;
+  auto& [lock, entries, latest] = table();
+  decltype(Table::entries) dropped;
+  const std::lock_guard guard(lock);
+  if (entries.size() >= most) {
+    dropped.swap(entries);
+    latest = nullptr;
   }
-  entries().emplace(own, std::move(entry));
+  entries.emplace(entry->key, std::move(entry));
 }
 
 Operands::Operands(std::size_t most, const Shape& shape)

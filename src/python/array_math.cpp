@@ -105,6 +105,10 @@ void assign(const Array& target, nb::handle value) {
 
 Array apply(std::string_view formula, const nb::args& objects, nb::handle out, nb::handle dtype,
             nb::handle queue) {
+  if (const auto* only = objects.size() == 1 ? instance_of<Array>(objects[0]) : nullptr;
+      only != nullptr && out.is_none() && queue.is_none()) {
+    return elementwise(formula, {*only}, {nullptr, to_dtype(dtype), executor_options()});
+  }
   const auto first = std::find_if(objects.begin(), objects.end(), [](nb::handle object) {
     return instance_of<Array>(object) != nullptr || !scalar_of(object);
   });

@@ -80,6 +80,9 @@ std::string text_of(nb::handle object) {
 }
 
 DType to_dtype(nb::handle object) {
+  if (object.is_none()) {
+    return {};
+  }
   // The keys are held for ever, so that no other object gets the address of one.
   static auto& seen = *new std::unordered_map<PyObject*, DType>;
   if (const auto found = seen.find(object.ptr()); found != seen.end()) {

@@ -106,8 +106,9 @@ std::shared_ptr<runtime::Driver> shared_driver(const Device& device) {
     driver = device.backend() == Backend::cpu      ? runtime::open_cpu(device)
              : device.backend() == Backend::opencl ? runtime::open_opencl(device)
                                                    : runtime::open_cuda(device);
+    driver->is_lasting = true;
   }
-  return {std::shared_ptr<void>(), driver.get()};  // Copies of it then count no references.
+  return driver->context().driver();
 }
 
 std::atomic<std::uint64_t> last_context_id = 0;

@@ -212,12 +212,17 @@ class Driver : public std::enable_shared_from_this<Driver> {
   [[nodiscard]] virtual std::shared_ptr<Texture> make_texture(ImageFormat format, Shape shape,
                                                               MemoryAccess access) = 0;
 
-  [[nodiscard]] Context context() { return Context(shared_from_this()); }
+  /// Copies of a lasting driver's context count no references.
+  [[nodiscard]] Context context() {
+    return Context(is_lasting ? std::shared_ptr<Driver>(std::shared_ptr<void>(), this)
+                              : shared_from_this());
+  }
 
   const Device& device;
   void* const handle;
   const std::uint64_t id;
   const std::shared_ptr<Pool> pool;
+  bool is_lasting = false;  ///< It is never destroyed.
 };
 
 /// The platforms of a back end, and why there are none if so.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <mutex>
 #include <utility>
 
 #include "runtime/driver.hpp"
@@ -45,13 +46,20 @@ void* allocate_or_throw(Driver& driver, std::int64_t bytes, MemoryAccess access)
   return memory;
 }
 
+std::vector<Pool::Block>& Pool::bin_for(std::int64_t capacity) {
+  if (latest_ == nullptr || latest_->first != capacity) {
+    latest_ = &*held_.try_emplace(capacity).first;
+  }
+  return latest_->second;
+}
+
 Pool::Block Pool::take(std::int64_t bytes) {
   const std::int64_t capacity = capacity_for(bytes, driver_.device);
   Block block;
   std::unique_lock lock(mutex_);
-  if (const auto bin = held_.find(capacity); bin != held_.end() && !bin->second.empty()) {
-    block = bin->second.back();
-    bin->second.pop_back();
+  if (std::vector<Block>& bin = bin_for(capacity); !bin.empty()) {
+    block = bin.back();
+    bin.pop_back();
     usage_.held_blocks -= 1;
     usage_.held_bytes -= capacity;
   } else {
@@ -86,7 +94,7 @@ void Pool::give(Block block, std::int64_t bytes) noexcept {
     free_held();
     lock.lock();
   }
-  held_[capacity].push_back(block);
+  bin_for(capacity).push_back(block);
   usage_.held_blocks += 1;
   usage_.held_bytes += capacity;
 }
@@ -102,6 +110,7 @@ void Pool::drop(Block block, std::int64_t bytes) noexcept {
 void Pool::free_held() noexcept {
   std::unique_lock lock(mutex_);
   const auto bins = std::exchange(held_, {});
+  latest_ = nullptr;
   usage_.held_blocks = 0;
   usage_.held_bytes = 0;
   lock.unlock();

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <unordered_map>
 #include <vector>
 
+#include "support/spin_lock.hpp"
 #include "treadle/runtime/buffer.hpp"
 
 namespace treadle::runtime {
@@ -31,9 +31,12 @@ class Pool {
   [[nodiscard]] MemoryPool::Usage usage();
 
  private:
+  [[nodiscard]] std::vector<Block>& bin_for(std::int64_t capacity);
+
   Driver& driver_;
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::unordered_map<std::int64_t, std::vector<Block>> held_;
+  decltype(held_)::value_type* latest_ = nullptr;
   MemoryPool::Usage usage_;
 };
 

@@ -190,10 +190,11 @@ std::shared_ptr<const Plan> Plans::find_or_make(const Request& request,
   }
   auto made = std::make_shared<Known>(Known{make()});
   made->accesses = accesses_of(*this, *made, request.arguments);
+  Table dropped;
   const std::scoped_lock lock(mutex_);
   // Making a plan again takes microseconds: the compiled code is kept elsewhere.
   if (known_.size() >= most_plans) {
-    known_.clear();
+    dropped.swap(known_);
   }
   latest_ = &*known_.emplace(signature.bytes(), made).first;
   return made;

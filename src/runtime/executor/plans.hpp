@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "runtime/executor/plan.hpp"
+#include "support/spin_lock.hpp"
 
 namespace treadle::runtime {
 
@@ -55,7 +56,7 @@ class Plans {
 
   std::once_flag prepared_;
   std::unordered_map<Symbol, Use> uses_;
-  std::mutex mutex_;
+  SpinLock mutex_;
   Table known_;
   const Table::value_type* latest_ = nullptr;
 };
