@@ -172,7 +172,16 @@ bool rise_within(const std::int64_t* first_row, const std::int64_t* last_row, co
     return static_cast<std::uint64_t>(index) >= static_cast<std::uint64_t>(columns) ? 1 : 0;
   };
   std::int64_t faults = 0;
-  for (std::int64_t k = *first_row + 1; k < *last_row; ++k) {
+  constexpr int run = 64;  // The compiler vectorises only a loop of a known length.
+  std::int64_t k = *first_row + 1;
+  for (; k + run <= *last_row; k += run) {
+    int falls = 0;
+    for (int place = 0; place < run; ++place) {
+      falls += column[k + place - 1] >= column[k + place] ? 1 : 0;
+    }
+    faults += falls;
+  }
+  for (; k < *last_row; ++k) {
     faults += column[k - 1] >= column[k] ? 1 : 0;
   }
   for (const std::int64_t* row = first_row; row != last_row; ++row) {
@@ -194,10 +203,13 @@ Array widened(const Array& indices) {
 }  // namespace
 
 Array host_array(Shape shape, DType dtype) {
-  // Not from the pool, which would hold on to what a conversion drops.
+  // The pool saves the first touch of fresh pages, but holds on to what a conversion drops.
+  constexpr std::int64_t most_pooled = 32 << 20;
   const CommandQueue& host = CommandQueue::host();
   auto layout = Layout::dense(dtype, std::move(shape));
-  return {host, Buffer(host.context(), layout.size() * dtype.bytes()), layout};
+  const std::int64_t bytes = layout.size() * dtype.bytes();
+  return bytes <= most_pooled ? Array(host, layout)
+                              : Array(host, Buffer(host.context(), bytes), layout);
 }
 
 Array host_indices(const Array& indices, std::string_view name) {

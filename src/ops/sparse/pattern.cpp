@@ -72,9 +72,13 @@ class BlockPlanner {
         continue;
       }
       open.push_back(static_cast<std::int32_t>(row));
-      for (std::int64_t k = row; k < row + height; ++k) {
-        others.push_back({static_cast<std::int32_t>(k),
-                          static_cast<std::int32_t>(k < rows_ ? starts_[k + 1] - starts_[k] : 0)});
+      others.reserve(block_rows);
+      others.resize(others.size() + height);
+      std::int64_t k = row;
+      for (Row& other : std::span(others).last(height)) {
+        other = {static_cast<std::int32_t>(k),
+                 static_cast<std::int32_t>(k < rows_ ? starts_[k + 1] - starts_[k] : 0)};
+        ++k;
       }
     }
     const auto entries = static_cast<double>(starts_[end_row] - starts_[first_row]);
@@ -100,6 +104,10 @@ class BlockPlanner {
     const double slots = slots_per_entry_ * static_cast<double>(starts_[last] - starts_[first]);
     const auto most = static_cast<std::size_t>(
         std::min(most_diagonals, static_cast<std::int64_t>(slots) / (last - first)));
+    if (was_scattered_ && has_more_offsets(first, last, most)) {
+      return false;
+    }
+    was_scattered_ = true;
     diagonals_.clear();
     for (std::int64_t row = first; row < last; ++row) {
       const std::uint32_t bit = 1U << (row - first);
@@ -118,7 +126,23 @@ class BlockPlanner {
         }
       }
     }
+    was_scattered_ = false;
     return true;
+  }
+
+  /// True only if these rows lie on more than `most` diagonals. It tells them apart by their low
+  /// bits, which takes none of the branches that a scattered matrix mispredicts.
+  [[nodiscard]] bool has_more_offsets(std::int64_t first, std::int64_t last,
+                                      std::size_t most) const {
+    std::array<std::uint8_t, 2 * most_diagonals> is_seen{};
+    std::size_t distinct = 0;
+    for (std::int64_t row = first; row < last && distinct <= most; ++row) {
+      for (std::int64_t k = starts_[row], end = starts_[row + 1]; k < end; ++k) {
+        const auto offset = static_cast<std::size_t>(column_[k] - row);
+        distinct += 1 - std::exchange(is_seen[offset % is_seen.size()], 1);
+      }
+    }
+    return distinct > most;
   }
 
   const std::int64_t* starts_;
@@ -128,6 +152,7 @@ class BlockPlanner {
   double slots_per_entry_;
   SequencePool::Writer pool_;
   std::vector<Diagonal> diagonals_;
+  bool was_scattered_ = false;  ///< The last slice.
 };
 
 /// Deals the entries of each cut row out to its pieces in turn, so that neighbouring lanes read
@@ -242,6 +267,7 @@ class ColumnWriter {
       std::vector<std::int32_t> scratch;
       for (std::int64_t number = first; number < last; ++number) {
         if (walker_[number].columns() != ColumnKind::diagonal) {
+          walker_.fetch_ahead(number, column_);
           action(number, scratch);
         }
       }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -173,6 +174,24 @@ class Walker {
     return row < pattern_.rows
                ? Run{starts_[row], 1, static_cast<std::int32_t>(starts_[row + 1] - starts_[row])}
                : Run{};
+  }
+
+  /// Requests the entries of the rows that lie a window ahead, since the processor's prefetcher
+  /// cannot follow rows that were sorted.
+  template <class Entry>
+  void fetch_ahead(std::int64_t number, const Entry* entries) const {
+    const std::int64_t first = first_row(number) + pattern_.window;
+    const std::int64_t last = first + pattern_.tuning.height;
+    if (number < pattern_.piece_slices || last > pattern_.rows ||
+        slices_[number].destination() != Destination::sorted) {
+      return;
+    }
+    constexpr std::int64_t line = 64 / sizeof(Entry);
+    const std::int64_t end = std::min(starts_[last], starts_[first] + 256 * line);
+    for (std::int64_t position = starts_[first]; position < end; position += line) {
+      __builtin_prefetch(entries + position, 0, 2);
+      asm volatile("");  // gcc drops a function that only prefetches.
+    }
   }
 
   /// Calls `action(step, lane, position)` on the slice's entries until it gives false.

@@ -131,8 +131,8 @@ class ValueWriter {
         slice.set_form(slice.columns(), ValueKind::shared);
         slice.values_at = writer.add<Value>(steps);
       } else {
-        slice.set_form(slice.columns(),
-                       walker_.all_entries(number, is_coded) ? ValueKind::coded : ValueKind::own);
+        const bool has_codes = !table_.values().empty() && walker_.all_entries(number, is_coded);
+        slice.set_form(slice.columns(), has_codes ? ValueKind::coded : ValueKind::own);
       }
     }
   }
@@ -165,6 +165,9 @@ class ValueWriter {
   void fill(std::int64_t number, Stored* slots, const Encode& encode) const {
     const std::int64_t height = height_;
     slots += walker_[number].values_at * height;
+    if (sources_ == nullptr) {
+      walker_.fetch_ahead(number, value_);
+    }
     std::fill_n(slots, walker_[number].steps() * height, Stored{});
     walker_.for_each_entry(number, [=, this](int step, int lane, std::int64_t position) {
       slots[step * height + lane] = encode(value_at(position));
