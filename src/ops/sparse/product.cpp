@@ -48,6 +48,10 @@ class ProductWriter {
     lane_ = builder_.add_loop("lane", 0, product_.height);
     builder_.begin_for("s");
     header_ = builder_.define(variable("header"), slices(slice_));
+    if (product_.has_serial_items && !product_.loops_over_sides()) {
+      // With the counts outside the lanes, a step of all lanes reads adjacent memory.
+      for_each_form([&] { count_of_form(steps()); });
+    }
     builder_.begin_for("lane");
     read_lane();
     begin_sides("side", product_.loops_over_sides());
@@ -183,18 +187,21 @@ class ProductWriter {
     builder_.add({.statement = {.kind = StatementKind::prefetch, .value = element}});
   }
 
+  void for_each_form(const std::function<void()>& action) {
+    for (form_ = 0; form_ < kinds * kinds; ++form_) {
+      if (has(product_.forms, form_)) {
+        action();
+      }
+    }
+  }
+
   void add_totals() {
     if (product_.team > 1) {
       member_ = builder_.add_loop("member", 0, product_.team);
       builder_.begin_for("member");
     }
     for_each_total([&] { builder_.define(total_, cast(type_, 0)); });
-    for (int form = 0; form < kinds * kinds; ++form) {
-      if (has(product_.forms, form)) {
-        form_ = form;
-        has(product_.batched_forms, form) ? add_batches() : add_steps();
-      }
-    }
+    for_each_form([&] { has(product_.batched_forms, form_) ? add_batches() : add_steps(); });
     if (product_.team > 1) {
       const ArrayName totals = builder_.array(
           temporary("totals", type_, {product_.team, product_.height}, AddressSpace::local));
@@ -217,10 +224,14 @@ class ProductWriter {
   Expr define(std::string_view stem, const Expr& value) {
     return builder_.define(variable(named(stem)), value);
   }
+  /// `count` if the slice has the present form, or else 0.
+  Expr count_of_form(const Expr& count) {
+    return is_new(named("count")) ? define("count", select(equal(form(), form_), count, 0))
+                                  : variable(named("count"));
+  }
   /// Begins a loop that is empty unless the slice has the present form.
   Expr begin_form(std::string_view stem, const Expr& count) {
-    const Expr index =
-        builder_.add_loop(named(stem), 0, define("count", select(equal(form(), form_), count, 0)));
+    const Expr index = builder_.add_loop(named(stem), 0, count_of_form(count));
     builder_.begin_for({named(stem)});
     return index;
   }
