@@ -301,37 +301,6 @@ std::optional<Code> square_root(Printer& printer, const Expr& value) {
   return instruction(printer, root, "sqrt", fmt::format("vsqrt{}", packed_suffix(value->type)));
 }
 
-/// glibc's libmvec. Older versions lack some functions, so each is a weak symbol.
-std::optional<Code> library_call(Printer& printer, const Expr& expr, std::string_view function) {
-  static constexpr auto functions = std::to_array<std::string_view>(
-      {"exp",   "log",   "sin",   "cos",  "pow",   "tan",   "asin",  "acos", "atan",
-       "atan2", "sinh",  "cosh",  "tanh", "asinh", "acosh", "atanh", "exp2", "expm1",
-       "log2",  "log10", "log1p", "cbrt", "erf",   "erfc",  "hypot"});
-  const DType type = expr->type;
-  if (!has_vector_library || !fits_x86_register(printer.program().target, type) ||
-      std::ranges::find(functions, function) == functions.end()) {
-    return std::nullopt;
-  }
-  const bool takes_two = expr->operands.size() == 2;
-  const std::string scalar = fmt::format("{}{}", function, type.element() == float32 ? "f" : "");
-  const std::string symbol = fmt::format("_ZGV{}N{}{}_{}",
-                                         type.bytes() == 64   ? 'e'
-                                         : type.bytes() == 32 ? 'd'
-                                                              : 'b',
-                                         type.lanes, takes_two ? "vv" : "v", scalar);
-  printer.define(std::string(vector_library_key), [] { return "/* Needs libmvec. */"; });
-  printer.define(symbol, [&] {
-    return fmt::format("extern {0} {1}({0}{2}) __attribute__((weak, const));",
-                       printer.type_name(type), symbol,
-                       takes_two ? ", " + printer.type_name(type) : "");
-  });
-  return call_helper(
-      printer, function, expr, type,
-      fmt::format("if (__builtin_expect({0} != 0, 1)) return {0}(a{2});\nfor (int k = 0; k < $N; "
-                  "++k) a[k] = __builtin_{1}(a[k]{3});\nreturn a;",
-                  symbol, scalar, takes_two ? ", b" : "", takes_two ? ", b[k]" : ""));
-}
-
 std::optional<Code> real_power(Printer& printer, const Expr& expr) {
   constexpr double largest_multiplied_power = 16;
   const Expr exponent = filling(expr.operand(1));
@@ -342,7 +311,7 @@ std::optional<Code> real_power(Printer& printer, const Expr& expr) {
     return square_root(printer, expr.operand(0));
   }
   if (value != std::trunc(value) || std::abs(value) > largest_multiplied_power) {
-    return library_call(printer, expr, "pow");
+    return cpu_function(printer, expr, "pow");
   }
   const auto count = static_cast<unsigned>(std::abs(value));
   std::string body = "$T r = 1 - ($T){};\n";
@@ -408,7 +377,7 @@ std::optional<Code> real_operation(Printer& printer, const Expr& expr) {
                        fmt::format("v{}{} ${},", is_wide ? "rndscale" : "round",
                                    packed_suffix(type), 8 + (mode - roundings.begin())));
   }
-  return library_call(printer, expr, function);
+  return cpu_function(printer, expr, function);
 }
 
 /// A subscript that wraps mostly lies in its first period, and a branch is cheaper than a division.

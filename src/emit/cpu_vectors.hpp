@@ -24,6 +24,11 @@ inline constexpr std::string_view vector_library_key = "libmvec";
 /// general printer is to take it.
 [[nodiscard]] std::optional<Code> cpu_arithmetic(Printer& printer, const Expr& expr);
 
+/// A function of the C library, such as "exp", on a vector of floats or doubles; nothing if it has
+/// no vector form.
+[[nodiscard]] std::optional<Code> cpu_function(Printer& printer, const Expr& expr,
+                                               std::string_view function);
+
 /// Any `cpu::Intrinsic` that works on vectors, masks or memory.
 [[nodiscard]] Code cpu_intrinsic(Printer& printer, const Expr& expr);
 

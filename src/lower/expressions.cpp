@@ -1,6 +1,7 @@
 #include "lower/expressions.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "analysis/typer.hpp"
@@ -22,6 +23,34 @@ Expr without_widening(const Expr& typed) {
     const bool widens = node.is(Op::cast) && node->type == int64 && node.operand(0)->type == int32;
     return widens ? node.operand(0) : node;
   });
+}
+
+/// A power such as `r2**-1.5` as a whole power and a square root, which take a tenth of `pow`'s
+/// time.
+Expr with_square_root(const Expr& expr) {
+  const auto is_inexact_power = [](const Expr& node) {
+    return node.is(Op::power) && node->type.is_float() && node.operand(1).is(Op::real);
+  };
+  if (!is_inexact_power(expr)) {
+    return expr;
+  }
+  const double exponent = expr.operand(1)->number.real();
+  const double whole = std::abs(exponent) - 0.5;
+  const DType type = expr->type;
+  // The base is written twice, so nested powers would double the code at each level.
+  if (exponent == 0.5 || whole != std::trunc(whole) || whole > 4 || type.element().bytes() < 4 ||
+      type.is_vector() || any_node(expr.operand(0), [](auto& e) {
+        return e.is(Op::call) && e->name.str() == "sqrt";
+      })) {
+    return expr;
+  }
+  const Expr base = with_type(expr.operand(0) + real(0, type), type);  // Makes -0 positive.
+  Expr value = call("sqrt", {base}, type);
+  if (whole > 0) {
+    const Expr factor = whole == 1 ? base : with_operands(expr, {base, real(whole, type)});
+    value = with_type(value * factor, type);
+  }
+  return exponent > 0 ? value : with_type(real(1, type) / value, type);
 }
 
 }  // namespace
@@ -182,7 +211,8 @@ Expr ExpressionLowerer::lower_typed(const Expr& typed) {
           typed, {lower_typed(operand(0)),
                   lower_under(typed.is(Op::logical_or) ? !operand(0) : operand(0), operand(1))});
     default:
-      return map_operands(typed, [&](const Expr& part) { return lower_typed(part); });
+      return with_square_root(
+          map_operands(typed, [&](const Expr& part) { return lower_typed(part); }));
   }
 }
 

@@ -117,16 +117,20 @@ void choose_register_tile(const Shape& shape, const Target& target, PanelOptions
       static_cast<int>(ceil_div(shape.rows.inner, ceil_div(shape.rows.inner, most_rows)));
 }
 
-/// The panels take half of the level 2 cache.
+/// The panels take half of the level 2 cache. Where local memory is short, as with OpenCL, they
+/// take a quarter of that, and so do the left strip and the block of totals.
 void choose_blocks(const Shape& shape, const Target& target, PanelOptions& options) {
   const std::int64_t width = std::int64_t{options.lanes} * options.vectors;
   const std::int64_t panels = ceil_div(shape.columns.inner, width);
   const std::int64_t room =
-      std::min(target.l2_bytes, target.local_memory_bytes) / 2 / shape.type.bytes() / width;
+      std::min(target.l2_bytes / 2, target.local_memory_bytes / 4) / shape.type.bytes() / width;
   const std::int64_t fewest_panels = std::int64_t{options.pack_left > 0 ? 24 : 12} / options.rows *
                                      std::max(1, 4 / options.vectors);
+  const std::int64_t strip_bytes =
+      std::max<std::int64_t>(options.pack_left, 1) * shape.type.bytes() * options.rows;
   const std::int64_t deepest = std::max<std::int64_t>(
-      1, room / std::clamp<std::int64_t>(fewest_panels, 1, panels * shape.columns.outer));
+      1, std::min(room / std::clamp<std::int64_t>(fewest_panels, 1, panels * shape.columns.outer),
+                  target.local_memory_bytes / 4 / strip_bytes));
   const std::int64_t depth = std::min(shape.terms.inner, deepest);
   // An update takes its terms in order, so a pass has one iteration of the slower loops.
   const std::int64_t rest = shape.contraction.is_ordered ? 1 : deepest / depth;
@@ -140,10 +144,13 @@ void choose_blocks(const Shape& shape, const Target& target, PanelOptions& optio
                                                         1, most_block_columns / width);
   options.panels = std::min(fitting, panels);
   options.outer_columns = std::min(fitting / options.panels, shape.columns.outer);
-  options.row_tiles = ceil_div(ceil_div(shape.rows.inner, options.rows),
-                               ceil_div(shape.rows.inner, most_block_rows));
-  options.outer_rows =
-      std::clamp<std::int64_t>(most_block_rows / shape.rows.inner, 1, shape.rows.outer);
+  const std::int64_t row_bytes =
+      options.panels * options.outer_columns * width * shape.type.bytes();
+  const std::int64_t block_rows = std::clamp<std::int64_t>(
+      target.local_memory_bytes / 4 / row_bytes, options.rows, most_block_rows);
+  options.row_tiles =
+      ceil_div(ceil_div(shape.rows.inner, options.rows), ceil_div(shape.rows.inner, block_rows));
+  options.outer_rows = std::clamp<std::int64_t>(block_rows / shape.rows.inner, 1, shape.rows.outer);
 }
 
 bool may_regroup(const Shape& shape) {

@@ -348,7 +348,8 @@ class CpuMapper {
     if (!can_reduce_across_groups(nest_, loop)) {
       loop = divisible_sweep(nest_);
     }
-    if (loop == nullptr || loop->trips < std::int64_t{2} * target_.cores) {
+    if (loop == nullptr || loop->trips < std::int64_t{2} * target_.cores ||
+        steps_.kernel().find_loop(loop->name) == nullptr) {
       return nullptr;
     }
     // Short blocks also keep the rounding error of a long sum small.

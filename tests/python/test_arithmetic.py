@@ -156,3 +156,15 @@ def test_bessel_functions(cpu_queue, dtype):
 def test_vectors_of_eight_are_made_by_opencls_names(cpu_queue):
     knl = tr.make_kernel("{:}", "y[0] = make_int8(0, 1, 2, 3, 4, 5, 6, 700).s7")
     assert knl(cpu_queue, out_host=True)[1][0][0] == 700
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_of_halves(queue, dtype):
+    exponents = [1.5, -0.5, -1.5, 2.5, -4.5]
+    lines = [f"y[{k}, i] = x[i]**{exponent}" for k, exponent in enumerate(exponents)]
+    knl = tr.make_kernel("{[i]: 0 <= i < n}", lines)
+    x = np.array([0, -0.0, -1, np.inf, np.nan, 1, 1e-3, 0.7, 3, 1234.5] * 4, dtype)
+    with np.errstate(all="ignore"):
+        expected = np.power(x.astype(np.longdouble), np.c_[exponents]).astype(dtype)
+    np.testing.assert_allclose(knl(queue, x=x)[1][0], expected, 6 * np.finfo(dtype).eps)
+    assert " pow" not in tr.runtime_source(tr.add_dtypes(knl, {"x": dtype}), "opencl")

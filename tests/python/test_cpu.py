@@ -247,6 +247,26 @@ def test_functions_are_within_four_units(cpu, dtype):
     np.testing.assert_array_max_ulp(out["power"], (exact**exact).astype(dtype), 4)
 
 
+@pytest.mark.parametrize("dtype", [f32, f64])
+@pytest.mark.parametrize("name", ["exp", "log"])
+def test_inline_functions_are_within_two_units_on_their_whole_range(cpu, name, dtype):
+    info = np.finfo(dtype)
+    edges = [0, np.inf, np.nan, 1, info.max, info.tiny, info.smallest_subnormal, np.log(info.max)]
+    any_bits = RNG.integers(0, 256, 20_000 * info.bits // 8, np.uint8).view(dtype)
+    usual = RNG.normal(size=(3, 20_000)) * [[0.3], [3], [info.maxexp / 2]] + 1
+    with np.errstate(all="ignore"):
+        x = np.concatenate([edges, np.negative(edges), any_bits, *usual], dtype=dtype)
+        exact = getattr(np, name)(x.astype(np.longdouble)).astype(dtype)
+    knl = on_items(kernel("{[i]: 0<=i<n}", f"y[i] = {name}(x[i])"))
+    y = run(cpu, knl, x=x)["y"]
+    is_finite = np.isfinite(exact)
+    is_library = name == "log" and "libmvec" in tr.runtime_source(
+        tr.add_dtypes(knl, {"x": dtype}), cpu.device
+    )
+    np.testing.assert_array_equal(y[~is_finite], exact[~is_finite])
+    np.testing.assert_array_max_ulp(y[is_finite], exact[is_finite], 4 if is_library else 2)
+
+
 def test_random_numbers(cpu):
     body = "<> w, <> next = philox4x32(make_uint4(i, 7, k[i], 0), make_uint2(k[i], 2))\ny[i] = w"
     knl, k = kernel("{[i]: 0<=i<n}", body), RNG.integers(0, 2**32, 37, np.uint32)
