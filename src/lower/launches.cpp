@@ -144,6 +144,39 @@ class ProgramBuilder {
     return {If{condition, tree_.body_of(plan_.scopes[grid.scope]), std::move(whole)}};
   }
 
+  /// Conditions between loops of groups, outside which a group has nothing to do, as in the empty
+  /// half of a triangle.
+  [[nodiscard]] Exprs busy_groups(const Grid& grid) const {
+    const auto ties_groups = [&](const Expr& condition) {
+      return is_static(kernel_, condition) &&
+             std::ranges::count_if(free_names(condition), [&](Symbol name) {
+               const Loop* loop = kernel_.find_loop(name);
+               return loop != nullptr && loop->tag.kind == TagKind::group;
+             }) > 1;
+    };
+    const Scope& scope = plan_.scopes[grid.scope];
+    std::optional<Exprs> common;
+    for (std::size_t order = scope.first; order < scope.last; ++order) {
+      const Position& position = plan_.positions[plan_.ordered[order]];
+      const Nest& nest = *position.nest;
+      if (plan_.statement(plan_.ordered[order]).kind != StatementKind::assign) {
+        continue;
+      }
+      if (!common && std::ranges::any_of(nest.constraints, ties_groups)) {
+        Symbols others = nest.inames;
+        std::erase_if(others, [&](Symbol i) { return kernel_.loop(i).tag.kind == TagKind::group; });
+        common = project_out(nest.constraints, others);
+      }
+      if (!common) {
+        return {};
+      }
+      std::erase_if(*common, [&](const Expr& condition) {
+        return !ties_groups(condition) || !implies(nest.constraints, condition);
+      });
+    }
+    return common.value_or(Exprs{});
+  }
+
   Block add_launch(const Grid& grid) {
     Launch launch;
     const std::size_t number = program_.launches.size();
@@ -157,6 +190,11 @@ class ProgramBuilder {
     Block body = with_slabs(grid);
     if (body.empty()) {
       return {};
+    }
+    Exprs busy = busy_groups(grid);
+    std::erase_if(busy, [&](const Expr& condition) { return expressions_.implies(condition); });
+    if (!busy.empty()) {
+      body = {If{expressions_.index(all_of(busy)), std::move(body), {}}};
     }
     if (has_guard_on_an_id) {
       map_expressions(body, [&](const Expr& expr) { return substitute(expr, ids_); });

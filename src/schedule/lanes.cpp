@@ -96,9 +96,11 @@ class Model {
     if (access.is_atomic) {
       return access.visits();
     }
-    if (target_.is_gpu && stride == 1 && !lanes.in_band && !access.is_scratch &&
-        access.footprint() * packing_reuse < access.visits()) {
-      return 2 * vectors;  // Each row fetches it anew, where rows side by side would share it.
+    if (stride == 1 && !lanes.in_band && !access.is_scratch &&
+        access.footprint() * packing_reuse < access.visits() &&
+        (target_.is_gpu || (lanes.reduces && nest_.free_loops().size() > 1))) {
+      // Each row fetches it anew, where rows side by side would share it.
+      return (target_.is_gpu ? 2 : 1.25) * vectors;
     }
     if (stride <= 1 || (access.is_scratch && !target_.is_gpu)) {
       return vectors;
@@ -255,6 +257,9 @@ const NestLoop* sharing_loop(const Nest& nest, const NestLoop* lanes) {
 
 const NestLoop* sliding_loop(const Nest& nest, const NestLoop* lanes) {
   constexpr std::int64_t longest_window = 11;
+  const NestLoop* best = nullptr;
+  double sliding = 0;
+  double loaded = 0;
   for (const NestAccess& access : nest.accesses) {
     for (const auto& [loop, stride] : access.strides) {
       const auto is_window = [&, step = stride](const auto& other) {
@@ -263,11 +268,14 @@ const NestLoop* sliding_loop(const Nest& nest, const NestLoop* lanes) {
       };
       if (loop->is_free && loop != lanes && !loop->bounds_inner && stride != irregular &&
           std::ranges::any_of(access.strides, is_window)) {
-        return loop;
+        best = best != nullptr ? best : loop;
+        sliding += loop == best ? access.visits() : 0;
       }
     }
+    loaded += access.stride(lanes) != 0 ? access.visits() : 0;
   }
-  return nullptr;
+  // Most arms of a star do not slide along any one axis.
+  return 3 * sliding > loaded ? best : nullptr;
 }
 
 const NestLoop* long_window(const Nest& nest, const NestLoop* lanes, std::int64_t width) {
@@ -317,6 +325,29 @@ Lanes row_sweeps(const Nest& nest) {
     sweeps.push_back(&loop);
   }
   return sweeps;
+}
+
+const NestLoop* rows_with_chains(const Nest& nest, const Lanes& lanes) {
+  constexpr double most_operations = 40;
+  constexpr std::int64_t fewest_rows = 16;
+  constexpr std::int64_t longest_lanes = 8;
+  const std::vector<const NestLoop*> rows = by_falling_stride(nest);
+  const auto is_chain = [](const NestLoop& loop) { return loop.dependence.has_value(); };
+  const auto suits = [&](const NestLoop& loop) {
+    return loop.is_static && loop.operations <= most_operations;
+  };
+  const auto is_poor = [&](const NestLoop* loop) {
+    const auto gathers = [&](const NestAccess& access) {
+      return std::abs(access.stride(loop)) > longest_lanes && !access.loop->is_free;
+    };
+    return loop->is_free ? std::ranges::any_of(nest.accesses, gathers)
+                         : loop->trips <= longest_lanes;
+  };
+  const bool fits = !rows.empty() && rows.back()->trips >= fewest_rows &&
+                    !rows.back()->bounds_inner && nest.scans.empty() && !nest.has_large_scratch &&
+                    std::ranges::all_of(lanes, is_poor) && std::ranges::all_of(nest.loops, suits) &&
+                    std::ranges::any_of(nest.loops, is_chain);
+  return fits ? rows.back() : nullptr;
 }
 
 Lanes short_walks(const Nest& nest, std::int64_t width) {

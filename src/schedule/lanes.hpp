@@ -44,6 +44,10 @@ using Lanes = std::vector<const NestLoop*>;
 /// The loops that are not free, if each is a light recurrence or scan along the rows of arrays.
 [[nodiscard]] Lanes row_sweeps(const Nest& nest);
 
+/// The fastest free loop, if each iteration runs a light recurrence in which `lanes` would
+/// gather or have too little to do.
+[[nodiscard]] const NestLoop* rows_with_chains(const Nest& nest, const Lanes& lanes);
+
 /// The loops that are not free, if they are several walks along rows of at most `width` elements.
 [[nodiscard]] Lanes short_walks(const Nest& nest, std::int64_t width);
 

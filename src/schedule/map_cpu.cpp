@@ -53,11 +53,17 @@ class CpuMapper {
     } else if (const Lanes walks = short_walks(nest_, width_);
                !walks.empty() && has_tiles_ && knobs_.lanes == 0) {
       take_short_rows(walks);
+    } else if (const NestLoop* rows = rows_with_chains(nest_, lanes);
+               rows != nullptr && knobs_.lanes == 0) {
+      interleave_chains(rows);
     } else if (band_lanes != nullptr) {
       const Lanes parts = take_record_parts();
       tile_band(std::ranges::count(parts, band_lanes) > 0 ? free_.back() : band_lanes, parts);
       for (const NestLoop* part : parts) {
         inner_.push_back({part->name, {part, part->trips}});
+        if (part->most == part->trips && part->trips * nest_.operations() < 512 * part->visits) {
+          steps_.tag(part->name, "unr");
+        }
       }
     } else if (const NestLoop* rows = lanes.size() == 1 ? sharing_loop(nest_, lanes[0]) : nullptr;
                rows != nullptr && has_tiles_ && rows->bounds_inner &&
@@ -120,6 +126,26 @@ class CpuMapper {
     walked_ = inner_.back().level.loop;
     for (const NestLoop* sweep : sweeps) {
       steps_.split(sweep->name, scaled(rows, knobs_.depth), "", "unr", {0, 1});
+    }
+  }
+
+  /// A few rows take their steps in turn, so that none waits for its last result.
+  void interleave_chains(const NestLoop* rows) {
+    const bool is_short = std::ranges::all_of(nest_.loops, [](const NestLoop& loop) {
+      return loop.is_free || loop.most.value_or(INT64_MAX) <= record_parts;
+    });
+    if (is_short) {
+      const auto block = static_cast<std::int64_t>(nest_.parallelism() / wanted_groups_);
+      const Symbol inner = tile(rows, std::max<std::int64_t>(power_above(block), 2), tiles_);
+      inner_.back().name = steps_.split(inner, scaled(2, knobs_.width), "", "ilp", {0, 1}).outer;
+      for (const NestLoop& loop : nest_.loops) {
+        if (!loop.is_free && nest_.operations() < 512 * rows->visits) {
+          steps_.tag(loop.name, "unr");
+        }
+      }
+    } else {
+      tile(rows, scaled(4, knobs_.width), tiles_, "ilp", {0, 1});
+      walked_ = rows;
     }
   }
 

@@ -133,12 +133,29 @@ std::size_t matching_depth(const Kernel& kernel, const Nest& first, const Nest& 
   return depth;
 }
 
+/// Whether `wide` wants its lanes along its loop at `depth`, where `other` would have to gather,
+/// and neither has little to do.
+bool lanes_clash(const Target& target, const Nest& wide, const Nest& other, std::size_t depth) {
+  const auto gathers = [&](const NestAccess& access) {
+    return std::abs(access.stride(&other.loops[depth])) > lane_count(other, target) &&
+           4 * access.footprint() > wide.operations() / 8;
+  };
+  return rank_lanes(wide, target).front() == Lanes{&wide.loops[depth]} &&
+         4 * wide.operations() > other.operations() &&
+         std::ranges::any_of(other.accesses, gathers) &&
+         rank_lanes(other, target).front() != Lanes{&other.loops[depth]};
+}
+
 /// The kernel with the outer loops of `second` made those of `first`, as far as they stay free.
 std::optional<Kernel> fused(const Problem& problem, const Kernel& kernel, const Nest& first,
                             const Nest& second) {
   std::optional<Kernel> best;
   double parallelism = 1;
   for (std::size_t k = 0; k < matching_depth(problem.kernel, first, second); ++k) {
+    if (lanes_clash(problem.target, first, second, k) ||
+        lanes_clash(problem.target, second, first, k)) {
+      break;
+    }
     const Symbol kept = first.loops[k].name;
     const Kernel trial =
         rename_iname(best.value_or(kernel), second.loops[k].name, kept, {.existing_ok = true});

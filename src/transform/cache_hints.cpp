@@ -65,21 +65,30 @@ bool follows(const Kernel& kernel, const UseSite& use, const UseSite& leader) {
   return lead > 0;
 }
 
+/// The subscripts with each sliding window, other than one over `iname`, at its far end.
+Exprs at_window_ends(const Kernel& kernel, const UseSite& use, Symbol iname) {
+  Substitution values;
+  for (const Symbol other : use.loops) {
+    for (const Expr& index : use.indices) {
+      const std::int64_t step = linear_of(index).coefficient(other);
+      if (other != iname && !contains(use.statement->within, other) && std::abs(step) == 1 &&
+          slides(kernel, use, index)) {
+        const LoopExtent extent = extent_of(kernel, other);
+        values.emplace(other, step > 0 ? extent.last : extent.first);
+      }
+    }
+  }
+  return simplify_subscripts(substitute(subscript(use.expr->name, use.indices), values))->operands;
+}
+
 /// The element that a use reads `distance` iterations later. Lanes that walk along the last axis
-/// read neighbours, so only the first of them is asked for, and of a sliding window only the end.
+/// read neighbours, so only the first of them is asked for.
 Expr element_ahead(const Kernel& kernel, const UseSite& use, Symbol iname, std::int64_t distance) {
   Substitution values{{iname, variable(iname) + distance}};
   for (const Symbol other : use.loops) {
     if (other != iname && kernel.loop(other).tag.kind == TagKind::vector &&
         std::abs(linear_of(use.indices.back()).coefficient(other)) == 1) {
       values.emplace(other, extent_of(kernel, other).first);
-    }
-    const auto is_window = [&](const Expr& index) {
-      return linear_of(index).coefficient(other) == 1 && slides(kernel, use, index);
-    };
-    if (other != iname && !contains(use.statement->within, other) &&
-        std::ranges::any_of(use.indices, is_window)) {
-      values.emplace(other, extent_of(kernel, other).last);
     }
   }
   return simplify_subscripts(substitute(subscript(use.expr->name, use.indices), values));
@@ -101,6 +110,7 @@ Kernel add_hints(const Kernel& kernel, const PrefetchArguments& arguments) {
     for (Expr& index : use.indices) {
       index = unbent(index, use.loops);
     }
+    use.indices = at_window_ends(kernel, use, iname);
   }
   for (const UseSite& use : straight) {
     const Expr element = element_ahead(kernel, use, iname, arguments.distance);

@@ -35,6 +35,26 @@ KERNELS = {
     ),
     "recurrence": lambda: tr.make_kernel(PLANE, "x[i + 1, j] = 0.5*x[i, j] + y[i, j]"),
     "wavefront": lambda: tr.make_kernel(PLANE, "x[i + 1, j + 1] = 0.5*x[i, j + 1] + x[i + 1, j]/4"),
+    "there and back": lambda: tr.make_kernel(
+        PLANE,
+        [
+            "x[i, j + 1] = x[i, j + 1] - y[i, j]*x[i, j]/4  {id=there}",
+            "x[i, m - 1 - k] = x[i, m - 1 - k] + x[i, m - k]/(4 + y[i, k])  {dep=there}",
+        ],
+        [tr.GlobalArg("x", shape="n, m + 1"), ...],
+    ),
+    "small solves": lambda: tr.make_kernel(
+        "{[e, i, j]: 0 <= e < n and 0 <= j < i < 5}",
+        "x[e, i] = x[e, i] - sum(j, y[e, i, j]*x[e, j])",
+    ),
+    "star": lambda: tr.make_kernel(
+        "{[i, j, k, r]: 0 <= i < n and 0 <= j, k < m and 0 <= r < 3}",
+        "out[i, j, k] = sum(r, x[i + r, j, k] + x[i, j + 2 - r, k] + x[i, j, k + r] + y[i, j, k])",
+    ),
+    "both ways": lambda: tr.make_kernel(
+        "{[i, j, k, l]: 0 <= i, j, k, l < m}",
+        ["rows[i] = sum(j, x[i, j]*y[j])", "columns[l] = sum(k, x[k, l]*y[k])"],
+    ),
     "time steps": lambda: tr.make_kernel(
         "{[t, i]: 0 <= t < 3 and 0 <= i < n}", "x[t + 1, i + 1] = x[t, i] + x[t, i + 2]"
     ),

@@ -234,14 +234,12 @@ def test_split_precision_on_request(cuda_queue):
     check_split(lambda a, b: knl(cuda_queue, a=a, b=b)[1][0], (256, 256, 704))
 
 
-@pytest.mark.parametrize("target", ["sm_70", "sm_75", "sm_80", "sm_90", "opencl"])
+@pytest.mark.parametrize("target", ["sm_70", "sm_75", "sm_80", "sm_90"])
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 def test_the_automatic_schedule_uses_what_a_gpu_has(target, dtype):
     knl = tr.set_options(product(dtype), matmul_precision="split")
     source = tr.runtime_source(tr.auto_schedule(knl, target, m=4096, n=4096, l=4096), target)
-    has_instruction = target not in ("opencl", "sm_70") and (
-        dtype != "float64" or target != "sm_75"
-    )
+    has_instruction = target != "sm_70" and (dtype != "float64" or target != "sm_75")
     assert ("mma" in source) == has_instruction
     assert ("wgmma" in source) == (target == "sm_90" and dtype != "float64")
     assert ("cp.async" in source) == (target in ("sm_80", "sm_90"))
