@@ -56,6 +56,10 @@ class CpuMapper {
     } else if (const NestLoop* rows = rows_with_chains(nest_, lanes);
                rows != nullptr && knobs_.lanes == 0) {
       interleave_chains(rows);
+    } else if (band_lanes == nullptr && has_few_results()) {
+      for (const NestLoop* loop : Lanes(free_)) {
+        tile(loop, loop->trips, tiles_, "ilp");
+      }
     } else if (band_lanes != nullptr) {
       const Lanes parts = take_record_parts();
       tile_band(std::ranges::count(parts, band_lanes) > 0 ? free_.back() : band_lanes, parts);
@@ -80,9 +84,12 @@ class CpuMapper {
     order_loops();
     for (const NestLoop* loop : lanes) {
       // The back end finds the lanes of the other reductions itself.
-      if (loop->reduces && (loop->is_paired || loop == shared) && loop->trips >= 8 * width_) {
+      if (loop->reduces && (loop->is_paired || loop == shared || !loop->is_leaf) &&
+          loop->trips >= 8 * width_) {
         steps_.split(steps_.kernel().parts_of(loop->name).back(),
-                     scaled((loop->is_paired ? 2 : 4) * width_, knobs_.width), "", "vec", {0, 1});
+                     scaled((loop->is_paired || !loop->is_leaf || !inner_.empty() ? 2 : 4) * width_,
+                            knobs_.width),
+                     "", "vec", {0, 1});
       }
     }
     if (!has_tiles_) {
@@ -99,6 +106,20 @@ class CpuMapper {
     Symbol name;
     Level level;
   };
+
+  /// Whether a few results come from one long sum over memory, which one pass should serve.
+  [[nodiscard]] bool has_few_results() const {
+    constexpr double most_results = 24;
+    const NestLoop* reduction = outer_reduction(nest_);
+    const auto is_read_again = [&](const NestAccess& access) {
+      return access.stride(reduction) != 0 && access.visits() >= 2 * access.footprint();
+    };
+    return has_tiles_ && nest_.parallelism() <= most_results &&
+           can_reduce_across_groups(nest_, reduction) &&
+           traffic_.footprint() > static_cast<double>(target_.l2_bytes) &&
+           std::ranges::none_of(free_, &NestLoop::bounds_inner) &&
+           std::ranges::any_of(nest_.accesses, is_read_again);
+  }
 
   /// The few parts of a record stay together, inside a loop over the records.
   Lanes take_record_parts() {

@@ -51,6 +51,14 @@ KERNELS = {
         "{[i, j, k, r]: 0 <= i < n and 0 <= j, k < m and 0 <= r < 3}",
         "out[i, j, k] = sum(r, x[i + r, j, k] + x[i, j + 2 - r, k] + x[i, j, k + r] + y[i, j, k])",
     ),
+    "moments": lambda: tr.make_kernel(
+        "{[e, i, j]: 0 <= e < n and 0 <= i, j < 3}", "out[i, j] = sum(e, w[e]*x[e, i]*x[e, j])"
+    ),
+    "pairs": lambda: tr.make_kernel(
+        "{[i, j, k]: 0 <= j < i < n and 0 <= k < 3}",
+        "out = sum((i, j), sqrt(sum(k, (x[i, k] - x[j, k])**2)))",
+        [tr.GlobalArg("x", shape="n, 3"), ...],
+    ),
     "both ways": lambda: tr.make_kernel(
         "{[i, j, k, l]: 0 <= i, j, k, l < m}",
         ["rows[i] = sum(j, x[i, j]*y[j])", "columns[l] = sum(k, x[k, l]*y[k])"],

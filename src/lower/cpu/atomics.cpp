@@ -11,7 +11,10 @@ namespace {
 
 /// Clearing and adding up this many elements costs about as much as starting a thread's task.
 constexpr std::int64_t always_copied = 1 << 10;
-constexpr std::int64_t largest_copy_bytes = 1 << 20;
+/// A thread's scratch memory reserves this much, but only the array's own length is ever touched.
+constexpr std::int64_t largest_copy_bytes = 32 << 20;
+/// What clearing an element and adding it to the array cost, in operations.
+constexpr std::int64_t element_work = 4;
 
 bool is_atomic_sum(const Node& node) {
   const auto* assign = as<Assign>(node);
@@ -35,9 +38,9 @@ void privatize(Context& context, const lowered::Parameter& array, const Expr& si
     const Expr groups =
         intrinsic(Intrinsic::last_group, {}, int64) - intrinsic(Intrinsic::first_group, {}, int64);
     const Expr& work = context.launch().work;
-    const Expr worthwhile =
-        work.null() ? truth(true)
-                    : cast(float64, size) <= cast(float64, groups) * cast(float64, work);
+    const Expr worthwhile = work.null() ? truth(true)
+                                        : cast(float64, size * index_literal(element_work)) <=
+                                              cast(float64, groups) * cast(float64, work);
     result.emplace_back(
         declare_value(context.fresh("is_copied"), size <= index_literal(capacity) && worthwhile));
     is_copied.push_back(variable(written_name(result.back()), boolean));

@@ -217,7 +217,8 @@ class Planner {
     if (!is_smallest && (cycles > longest_tile_cycles || accumulators > registers)) {
       return;
     }
-    cycles = std::max(cycles + loop_cycles, accumulators > 0 ? update_latency : 0);
+    cycles = std::max(cycles + loop_cycles,
+                      accumulators > 0 ? std::max(update_latency, leaf_.latency) : 0);
     double executions = 1;
     for (std::size_t depth = 0; depth < plan.sizes.size(); ++depth) {
       const double tiles = std::ceil(trips_[depth] / static_cast<double>(plan.sizes[depth]));
@@ -250,15 +251,17 @@ class Planner {
     const std::int64_t unit = plan.sizes[depth];
     const auto length = trip_count(*leaf_.loops[depth]);
     const bool has_lanes = (lane_loops(plan) & bit(depth)) != 0;
+    const std::int64_t most = leaf_.latency > 2 * update_latency ? 8 : 4;
     for (const std::int64_t factor : {1, 2, 3, 4, 5, 6, 8}) {
       const std::int64_t size = std::min(unit * factor, length.value_or(unit * factor));
       const bool is_long = !length || *length >= 16 * size;
       if (factor == 1 || (length && *length % size == 0) ||
-          (is_long && factor % 2 == 0 && factor <= 4)) {
+          (is_long && factor % 2 == 0 && factor <= most)) {
         plan.sizes[depth] = size;
         search(plan, items, open.subspan(1), is_smallest && factor == 1);
       }
-      if (size == length || (has_lanes && factor == 4 && freedoms_[depth] != Freedom::reduction)) {
+      if (size == length ||
+          (has_lanes && factor == most && freedoms_[depth] != Freedom::reduction)) {
         break;
       }
     }

@@ -41,6 +41,48 @@ Work cost_of(const Expr& expr) {
                              : Work{.scalar = 0.35, .vector = 0.35};
 }
 
+using Times = std::unordered_map<Symbol, double>;
+
+/// When `expr` is ready, given when the scalars are. Negative if it waits for none of them.
+double ready_time(const Expr& expr, const Times& times) {
+  if (const auto found = expr.is(Op::variable) ? times.find(expr->name) : times.end();
+      found != times.end()) {
+    return found->second;
+  }
+  constexpr double step = 4;
+  double latest = -1;
+  for (const Expr& operand : expr->operands) {
+    const bool is_fused = operand.is(Op::multiply) && (expr.is(Op::add) || expr.is(Op::subtract));
+    const double time = ready_time(operand, times);
+    latest = std::max(latest, is_fused && time > 0 ? time - step : time);
+  }
+  return latest < 0 ? latest : latest + std::max(step, 2 * cost_of(expr).vector);
+}
+
+/// The longest chain from a scalar's value before an iteration of `body` to one after it.
+double carried_latency(const Block& body) {
+  Times times;
+  for (const Node& node : body) {
+    if (const auto* assign = as<Assign>(node);
+        assign != nullptr && assign->target.is(Op::variable) && assign->target->type.is_float()) {
+      times.emplace(assign->target->name, 0);
+    }
+  }
+  NameSet own;
+  double latency = 0;
+  for (const Node& node : body) {
+    if (const auto* declare = as<Declare>(node)) {
+      own.insert(declare->storage.name);
+      times[declare->storage.name] = declare->value.null() ? -1 : ready_time(declare->value, times);
+    } else if (const auto* assign = as<Assign>(node);
+               assign != nullptr && assign->target.is(Op::variable)) {
+      const double time = times[assign->target->name] = ready_time(assign->value, times);
+      latency = own.contains(assign->target->name) ? latency : std::max(latency, time);
+    }
+  }
+  return latency;
+}
+
 class Surveyor {
  public:
   explicit Surveyor(const Context& context) : context_(context) {}
@@ -56,6 +98,7 @@ class Surveyor {
               .executions = outer.executions * expected_trips(context_, loop),
               .divergent = outer.divergent | through_data(loop.begin) | through_data(loop.end)};
     leaf.has_vector_form = leaf.loops.size() < deepest_loop;
+    leaf.latency = loop.independent ? 0 : carried_latency(loop.body);
     loops_of_[loop.iname] = LoopSet{1} << std::min(leaf.loops.size(), deepest_loop);
     leaf.loops.push_back(&loop);
     seen_.emplace_back();

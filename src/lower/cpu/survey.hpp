@@ -38,6 +38,7 @@ struct Leaf {
   std::vector<Work> work{};
   LoopSet divergent = 0;  ///< The loops whose iterations cannot reach it in step.
   int widest_bytes = 4;
+  double latency = 0;  ///< Cycles that an iteration waits for the scalars of the one before.
   bool has_vector_form = true;
 };
 
