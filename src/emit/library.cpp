@@ -36,16 +36,16 @@ struct Row {
 constexpr std::string_view one = "$T a";
 constexpr std::string_view two = "$T a, $T b";
 
-// Division by zero, shifts past the width and NaN give what NumPy gives.
+// Division by zero, shifts past the width and NaN give what NumPy gives. Signed divisions have no
+// branch, which would keep a compiler from sharing those that are alike.
 constexpr auto rows = std::to_array<Row>({
     {"floor_divide", signeds, 'T', two,
-     "if (b == 0) return 0;\n"
-     "if (b == -1) return ($T)(0 - ($U)a);\n"
-     "return a / b - (a % b != 0 && (a < 0) != (b < 0));"},
+     "const $T d = b == 0 || b == -1 ? 1 : b;\n"
+     "const $T whole = a / d - ((a % d != 0) & ((a ^ d) < 0));\n"
+     "return b == 0 ? 0 : b == -1 ? ($T)(0 - ($U)a) : whole;"},
     {"modulo", signeds, 'T', two,
-     "if (b == 0 || b == -1) return 0;\n"
-     "const $T rest = a % b;\n"
-     "return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;"},
+     "const $T rest = a % (b == 0 || b == -1 ? 1 : b);\n"
+     "return (rest != 0) & ((rest ^ b) < 0) ? rest + b : rest;"},
     {"floor_divide", unsigneds, 'T', two, "return b == 0 ? 0 : a / b;"},
     {"modulo", unsigneds, 'T', two, "return b == 0 ? 0 : a % b;"},
     {"power", integers, 'T', two,

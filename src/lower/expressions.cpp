@@ -53,6 +53,12 @@ Expr with_square_root(const Expr& expr) {
   return exponent > 0 ? value : with_type(real(1, type) / value, type);
 }
 
+/// `a % b`, for `-b <= a < 2*b`.
+Expr wrapped_once(const Expr& a, const Expr& b) {
+  const Expr zero = integer(0, a->type);
+  return a + select(a < zero, b, select(a < b, zero, -b));
+}
+
 }  // namespace
 
 ExpressionLowerer::ExpressionLowerer(Plan& plan, lowered::Program& program)
@@ -130,6 +136,13 @@ Expr ExpressionLowerer::index(const Expr& expr) {
       return unary(expr->op, operand(0));
     case Op::floor_divide:
     case Op::modulo:
+      // A GPU divides slowly. The processor's passes peel the edges of a periodic subscript
+      // instead.
+      if (const Expr& period = expr.operand(1);
+          expr.is(Op::modulo) && plan_.target.is_gpu && !is_literal(period) &&
+          implies(expr.operand(0) >= -period && expr.operand(0) < 2 * period)) {
+        return wrapped_once(operand(0), operand(1));
+      }
       if (implies(expr.operand(1) > 0 && expr.operand(0) >= 0)) {
         return binary(expr.is(Op::modulo) ? Op::remainder : Op::quotient, operand(0), operand(1));
       }

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <unordered_map>
 
+#include "schedule/mapping.hpp"
 #include "treadle/ir/linear.hpp"
 
 namespace treadle::schedule {
@@ -145,7 +146,11 @@ class Model {
       inner = std::max(inner, loop->is_free ? 1.0 : static_cast<double>(loop->trips));
     }
     if (const NestLoop* reduction = outer_reduction(nest_)) {
-      inner = std::max(inner, static_cast<double>(reduction->trips) / 8);
+      const auto trips = static_cast<double>(reduction->trips);
+      const bool is_around = lanes.size() == 1 && lanes[0] != reduction &&
+                             reduction->encloses(lanes[0]) &&
+                             can_reduce_across_groups(nest_, reduction);
+      inner = is_around ? inner * std::max(trips / 8, 1.0) : std::max(inner, trips / 8);
     }
     if (const NestLoop* sweep = divisible_sweep(nest_)) {
       inner = std::max(inner, static_cast<double>(sweep->trips) / 32);

@@ -269,7 +269,8 @@ std::optional<ProductShape> product_shape(Problem problem, const Contraction& co
   std::array counts{shape.rows.count(), shape.columns.count(), shape.terms.count()};
   std::ranges::sort(counts);
   if (std::min({spanned(shape.rows), spanned(shape.columns), spanned(shape.terms)}) <= 4 ||
-      (counts[1] <= 12 && counts[2] > 64) || lies_along_batch(problem, contraction) ||
+      (counts[1] <= 12 && (counts[2] > 64 || shape.terms.others > 1)) ||
+      lies_along_batch(problem, contraction) ||
       (contraction.products.empty() && shape.terms.count() < 32) || shape.type.is_vector() ||
       shape.type.is_bool() || shape.type.is_record()) {
     return std::nullopt;

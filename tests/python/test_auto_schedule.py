@@ -54,6 +54,9 @@ KERNELS = {
     "moments": lambda: tr.make_kernel(
         "{[e, i, j]: 0 <= e < n and 0 <= i, j < 3}", "out[i, j] = sum(e, w[e]*x[e, i]*x[e, j])"
     ),
+    "centroid": lambda: tr.make_kernel(
+        "{[e, i]: 0 <= e < 64*n and 0 <= i < 3}", "out[i] = sum(e, w[e]*x[e, i])"
+    ),
     "pairs": lambda: tr.make_kernel(
         "{[i, j, k]: 0 <= j < i < n and 0 <= k < 3}",
         "out = sum((i, j), sqrt(sum(k, (x[i, k] - x[j, k])**2)))",

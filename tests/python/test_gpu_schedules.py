@@ -153,3 +153,14 @@ def test_an_update_stays_atomic_when_its_subscript_is_loaded_ahead():
     knl = tr.make_kernel("{[i]: 0 <= i < n}", "h[k[i]] = h[k[i]] + 1  {atomic}", [counts, ...])
     source = tr.runtime_source(in_turns(tr.add_dtypes(knl, {"k": np.int32}), "i"), "sm_90")
     assert "atomicAdd(&h[tr_checked_int32(ahead" in source
+
+
+def test_a_subscript_that_wraps_once_takes_no_division(queue):
+    knl = tr.make_kernel(
+        "{[i, k]: 0 <= i < n and 0 <= k < 3}",
+        "y[i] = sum(k, x[(i + k - 1) % n])",
+        [tr.GlobalArg("x", np.int32, shape="n"), ...],
+    )
+    assert "%" not in tr.runtime_source(knl, "sm_90")
+    for x in (np.int32([5]), np.arange(9, dtype=np.int32)):
+        assert_array_equal(knl(queue, x=x)[1][0], np.roll(x, 1) + x + np.roll(x, -1))

@@ -61,9 +61,10 @@ class BandMapper {
     } else {
       add_elements(elements_in_flight());
     }
-    unroll_walks();
     const std::int64_t group = run > 1 ? warp : group_size();
+    // Neighbouring groups take neighbouring columns, and only then other blocks of a scan.
     grid_.place(lanes_, grid_.allowed(width_in(group)), tile_);
+    unroll_walks();
     grid_.fill_group(group, tile_);
     for (const NestLoop& loop : nest_.loops) {
       if (!loop.is_free && tile_.of(&loop) > 1) {
@@ -74,7 +75,13 @@ class BandMapper {
 
  private:
   [[nodiscard]] double items() const { return tile_.items(nest_); }
-  [[nodiscard]] bool is_scarce() const { return 8 * items() < grid_.capacity; }
+  [[nodiscard]] bool is_scarce() const {
+    constexpr std::int64_t long_scan = 1 << 14;  // Groups share it, which gives work items enough.
+    const NestLoop* sweep = divisible_sweep(nest_);
+    const bool is_shared =
+        sweep != nullptr && sweep->trips >= long_scan && 64 * items() < grid_.capacity;
+    return 8 * items() < grid_.capacity && !is_shared;
+  }
 
   /// Memory takes a store that ends inside a sector slowly, unless the rest follows at once. Warps
   /// that walk down rows drift apart, so each takes a long run of every row if there is room.

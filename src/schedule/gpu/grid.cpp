@@ -174,9 +174,10 @@ GpuGrid::Block GpuGrid::across_groups(const NestLoop* reduction, double wanted,
   return {in_blocks(reduction, length), length};
 }
 
-GpuGrid::Block GpuGrid::scan_across_groups(const NestLoop* sweep, double items, std::int64_t unit) {
+GpuGrid::Block GpuGrid::scan_across_groups(const NestLoop* sweep, double items, std::int64_t unit,
+                                           std::int64_t sharing) {
   // It reads everything twice, and each group adds up the totals of those before it.
-  const double most = 256.0 * static_cast<double>(group_size_);
+  const double most = 256.0 * static_cast<double>(sharing);
   return sweep == divisible_sweep(nest) && 16 * items < capacity
              ? across_groups(sweep, std::min(groups_wanted(items), most), unit)
              : Block{sweep->name, sweep->trips};

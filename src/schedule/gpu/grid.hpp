@@ -83,7 +83,9 @@ class GpuGrid {
   /// can.
   Block across_groups(const NestLoop* reduction, double wanted, std::int64_t least);
   /// The same for a scan, if the `items` that there are without leave the device mostly idle.
-  Block scan_across_groups(const NestLoop* sweep, double items, std::int64_t unit);
+  /// `sharing` work items of a group lie along the sweep.
+  Block scan_across_groups(const NestLoop* sweep, double items, std::int64_t unit,
+                           std::int64_t sharing = 1);
 
   /// Gives the groups their axes. The open loops each become one.
   void finish();

@@ -44,6 +44,7 @@ Choices choices_for(const GpuGrid& grid, const NestLoop* lanes,
   if (passes.size() == 1 && can_reduce_across_groups(nest, passes[0])) {
     choices.room *= std::max(1.0, nest.operations() / nest.parallelism() / work_of_a_part);
   }
+  const bool is_static = std::ranges::all_of(nest.loops, &NestLoop::is_static);
   std::int64_t in_a_warp = lanes->trips;
   for (const NestLoop* loop : grid.open_loops() | std::views::reverse) {
     if (loop != lanes && in_a_warp < warp / 2) {
@@ -59,7 +60,7 @@ Choices choices_for(const GpuGrid& grid, const NestLoop* lanes,
         loop.reduces && loop.is_parallel && loop.is_static && !loop.holds_statements &&
         choices.room >= 2 && passes.size() <= 1 && std::ranges::any_of(nest.loops, is_rolled_child);
     // Where two loops do as well, the first wins, and longer runs along the lanes suit the stores.
-    if ((loop.is_free || is_outer_reduction) && !loop.bounds_inner) {
+    if ((loop.is_free || is_outer_reduction) && (!loop.bounds_inner || is_static)) {
       choices.loops.insert(&loop == lanes ? choices.loops.begin() : choices.loops.end(), &loop);
     }
   }

@@ -28,6 +28,7 @@ class RowMapper {
         width_(longest_->is_sweep ? scan_width() : usual_width()) {}
 
   void run() {
+    take_record_parts();
     const std::string tag = grid_.add_axis(width_);
     for (const NestLoop* loop : lanes_) {
       if (loop->is_sweep) {
@@ -45,6 +46,23 @@ class RowMapper {
   }
 
  private:
+  /// The few sums over the parts of records take one pass through them.
+  void take_record_parts() {
+    constexpr double most_parts = 8;
+    const auto is_known = [](const NestLoop* loop) {
+      return loop->most == loop->trips && !loop->bounds_inner;
+    };
+    if (rows_ > most_parts || !is_large_ || !is_divisible_ ||
+        !std::ranges::all_of(grid_.open_loops(), is_known)) {
+      return;
+    }
+    for (const NestLoop* loop : Lanes(grid_.open_loops())) {
+      grid_.keep_inside(loop);
+      grid_.steps.tag(loop->name, "ilp");
+    }
+    rows_ = 1;
+  }
+
   [[nodiscard]] bool can_take_several_rows() const {
     return !has_scratch(nest_) && std::ranges::none_of(lanes_, [](const NestLoop* loop) {
       const NestLoop* parent = loop->parent;
@@ -103,7 +121,8 @@ class RowMapper {
   void deal_sweep(const NestLoop* sweep, const std::string& tag) {
     const std::int64_t turns = evenly(ceil_div(sweep->trips, width_), longest_run()) | 1;
     const Symbol rest =
-        grid_.scan_across_groups(sweep, rows_ * static_cast<double>(width_), width_ * turns).iname;
+        grid_.scan_across_groups(sweep, rows_ * static_cast<double>(width_), width_ * turns, width_)
+            .iname;
     const Symbol tile = turns > 1 ? grid_.steps.split(rest, width_ * turns, "", "").inner : rest;
     grid_.steps.split(tile, width_, turns > 1 ? "unr" : "", tag);
   }
@@ -173,9 +192,10 @@ class RowMapper {
     bool may_divide =
         is_divisible_ && chain.front() == reduction_ && (loop == reduction_ || lanes_.size() == 1);
     for (const NestLoop* each : chain) {
-      const std::int64_t unit = each == loop ? width_ * std::max<std::int64_t>(2 * turns, 16)
-                                : each == loop->parent ? rows * (each == second ? height : 1)
-                                                       : 1;
+      const std::int64_t unit =
+          each == loop ? width_ * (loop->is_leaf ? std::max<std::int64_t>(2 * turns, 16) : 1)
+          : each == loop->parent ? rows * (each == second ? height : 1)
+                                 : 1;
       GpuGrid::Block block{each->name, each->trips};
       if (may_divide) {
         block = grid_.across_groups(each, wanted, unit);
