@@ -265,6 +265,13 @@ def test_inline_functions_are_within_two_units_on_their_whole_range(cpu, name, d
     np.testing.assert_array_max_ulp(y[is_finite], exact[is_finite], 4 if is_library else 2)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, f32, f64])
+def test_stores_that_run_backwards(cpu, dtype):
+    knl = on_items(kernel("{[i]: 0<=i<n}", "y[n - 1 - i] = x[i]"), size=64)
+    x = np.arange(203).astype(dtype)
+    np.testing.assert_array_equal(run(cpu, knl, x=x)["y"], x[::-1])
+
+
 def test_random_numbers(cpu):
     body = "<> w, <> next = philox4x32(make_uint4(i, 7, k[i], 0), make_uint2(k[i], 2))\ny[i] = w"
     knl, k = kernel("{[i]: 0<=i<n}", body), RNG.integers(0, 2**32, 37, np.uint32)

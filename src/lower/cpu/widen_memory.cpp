@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <numeric>
 #include <utility>
 
 #include "lower/cpu/intrinsics.hpp"
@@ -266,6 +267,13 @@ void Widener::write(const Assign& node, const Mask& mask) {
     } else {
       out_->emplace_back(effect(Intrinsic::store, {first(), stored, mask.value}));
     }
+  } else if (is_constant(stride, -1) && masks_.is_all(mask) && lanes_ > 1) {
+    std::vector<int> backwards(static_cast<std::size_t>(lanes_));
+    std::iota(backwards.rbegin(), backwards.rend(), 0);
+    const Expr once = bind(stored);
+    const Expr last = indices_.simplify(at_lane(subscript, index_literal(lanes_ - 1)));
+    out_->emplace_back(effect(Intrinsic::store,
+                              {with_operands(element, {last}), shuffled(once, once, backwards)}));
   } else if (stride && masks_.is_all(mask)) {
     out_->emplace_back(effect(Intrinsic::strided_store,
                               {first(), stored, index_of(*stride), truth(node.streaming)}));
