@@ -112,6 +112,25 @@ class CpuDialect final : public CDialect {
     return flags;
   }
 
+  /// gcc would move a loop that a check guards out of line, which costs short rows a seventh.
+  void block(const lowered::Block& nodes) override {
+    const auto is_fault = [](const lowered::Block& body) {
+      return body.size() == 1 && std::holds_alternative<lowered::Fault>(body[0]);
+    };
+    for (auto node = nodes.begin(); node != nodes.end(); ++node) {
+      const auto* check = std::get_if<lowered::If>(&*node);
+      const auto* next = node + 1 != nodes.end() ? std::get_if<lowered::If>(&node[1]) : nullptr;
+      if (check == nullptr ||
+          !(is_fault(check->else_body) || (next != nullptr && is_fault(next->then_body) &&
+                                           next->condition == !check->condition))) {
+        statement(*node);
+        continue;
+      }
+      const std::string usual = fmt::format("__builtin_expect({}, 1)", text(check->condition));
+      statement(lowered::If{verbatim(usual, boolean), check->then_body, check->else_body});
+    }
+  }
+
   /// A masked first assignment blends with the old value. If there is none, the compiler holds a
   /// register for it from the start of the function, and spills in the loops on the way.
   void declare(const lowered::Declare& node) override {

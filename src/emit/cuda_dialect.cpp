@@ -7,6 +7,7 @@
 #include "lower/gpu/passes.hpp"
 #include "lower/gpu/resources.hpp"
 #include "support/format.hpp"
+#include "treadle/ir/linear.hpp"
 #include "treadle/support/error.hpp"
 
 namespace treadle::printing {
@@ -23,6 +24,30 @@ class CudaDialect final : public Printer {
   using Printer::Printer;
 
  private:
+  void block(const lowered::Block& nodes) override {
+    const lowered::For* previous = nullptr;
+    for (const lowered::Node& node : nodes) {
+      const auto* next = std::get_if<lowered::For>(&node);
+      const bool is_tail = next != nullptr && previous != nullptr && next->begin == previous->end &&
+                           !is_literal(next->begin);
+      is_tail ? resume(*next) : statement(node);
+      previous = next;
+    }
+  }
+
+  /// NVVM 13.0 derives the addresses in a peeled tail from those that the loop before it ended
+  /// with, and can be off by an element. It cannot if the tail's start is hidden from it.
+  void resume(lowered::For tail) {
+    const DType type = program().offset_type;
+    const std::string start = fresh("start");
+    line(fmt::format("{} {} = {};", type_name(type), start, index(tail.begin).text));
+    line(fmt::format(R"(asm("" : "+{}"({}));)", type == int64 ? 'l' : 'r', start));
+    const Expr length = simplify_index(tail.end - tail.begin);
+    tail.begin = verbatim(start, type);
+    tail.end = is_literal(length) ? tail.begin + integer(length->integer, type) : tail.end;
+    loop(tail);
+  }
+
   std::int64_t function(const lowered::Launch& launch, const std::string& function_name) override {
     tables();
     std::vector<std::string> parameters;

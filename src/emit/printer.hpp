@@ -136,7 +136,7 @@ class Printer {
   /// `head {`, and indents.
   void open(std::string_view head = {});
   void close();
-  void block(const lowered::Block& nodes);
+  virtual void block(const lowered::Block& nodes);
   /// `block`, between the declaration of `int tr_fault` and the store that reports it, if the
   /// launch has a parameter for faults. A fault sets `tr_fault` to its number plus one.
   void body(const lowered::Block& nodes);
@@ -191,7 +191,6 @@ class Printer {
 
   void begin(const lowered::Launch& launch);
   [[nodiscard]] std::string with_names(const std::string& function_name) const;
-  void resume(lowered::For tail);
   void branch(const lowered::If& node);
   void trace(const lowered::Assign& node);
 

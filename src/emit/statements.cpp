@@ -5,7 +5,6 @@
 #include "emit/printer.hpp"
 #include "support/format.hpp"
 #include "support/overloaded.hpp"
-#include "treadle/ir/linear.hpp"
 #include "treadle/support/error.hpp"
 
 namespace treadle::printing {
@@ -34,30 +33,9 @@ void assign_lanes(Printer& printer, const lowered::Assign& node) {
 }  // namespace
 
 void Printer::block(const lowered::Block& nodes) {
-  const lowered::For* previous = nullptr;
   for (const lowered::Node& node : nodes) {
-    const auto* next = std::get_if<lowered::For>(&node);
-    if (next != nullptr && previous != nullptr && next->begin == previous->end &&
-        !is_literal(next->begin) && program_.target.backend == Backend::cuda) {
-      resume(*next);
-    } else {
-      statement(node);
-    }
-    previous = next;
+    statement(node);
   }
-}
-
-/// NVVM 13.0 derives the addresses in a peeled tail from those that the loop before it ended with,
-/// and can be off by an element. It cannot if the tail's start is hidden from it.
-void Printer::resume(lowered::For tail) {
-  const DType type = program_.offset_type;
-  const std::string start = fresh("start");
-  line(fmt::format("{} {} = {};", type_name(type), start, index(tail.begin).text));
-  line(fmt::format(R"(asm("" : "+{}"({}));)", type == int64 ? 'l' : 'r', start));
-  const Expr length = simplify_index(tail.end - tail.begin);
-  tail.begin = verbatim(start, type);
-  tail.end = is_literal(length) ? tail.begin + integer(length->integer, type) : tail.end;
-  loop(tail);
 }
 
 void Printer::body(const lowered::Block& nodes) {

@@ -56,7 +56,7 @@ class CpuMapper {
     } else if (const NestLoop* rows = rows_with_chains(nest_, lanes);
                rows != nullptr && knobs_.lanes == 0) {
       interleave_chains(rows);
-    } else if (band_lanes == nullptr && has_few_results()) {
+    } else if (band_lanes == nullptr && has_tiles_ && traffic_.has_few_results()) {
       for (const NestLoop* loop : Lanes(free_)) {
         tile(loop, loop->trips, tiles_, "ilp");
       }
@@ -107,31 +107,12 @@ class CpuMapper {
     Level level;
   };
 
-  /// Whether a few results come from one long sum over memory, which one pass should serve.
-  [[nodiscard]] bool has_few_results() const {
-    constexpr double most_results = 24;
-    const NestLoop* reduction = outer_reduction(nest_);
-    const auto is_read_again = [&](const NestAccess& access) {
-      return access.stride(reduction) != 0 && access.visits() >= 2 * access.footprint();
-    };
-    return has_tiles_ && nest_.parallelism() <= most_results &&
-           can_reduce_across_groups(nest_, reduction) &&
-           traffic_.footprint() > static_cast<double>(target_.l2_bytes) &&
-           std::ranges::none_of(free_, &NestLoop::bounds_inner) &&
-           std::ranges::any_of(nest_.accesses, is_read_again);
-  }
-
   /// The few parts of a record stay together, inside a loop over the records.
   Lanes take_record_parts() {
     Lanes parts;
     for (const NestLoop* loop : Lanes(free_)) {
-      const auto is_along = [&](const NestAccess& access) {
-        const std::int64_t stride = std::abs(access.stride(loop));
-        return stride > 0 && stride <= record_parts && 4 * access.footprint() > access.visits();
-      };
       if (free_.size() > 1 && loop->trips <= record_parts &&
-          nest_.parallelism() > 64 * record_parts &&
-          std::ranges::any_of(nest_.accesses, is_along)) {
+          nest_.parallelism() > 64 * record_parts && traffic_.steps_within(loop, record_parts)) {
         std::erase(free_, loop);
         parts.push_back(loop);
       }
@@ -256,16 +237,10 @@ class CpuMapper {
     if (free_.size() < 2) {
       return;
     }
-    const auto revisited = std::ranges::find_if(nest_.accesses, [&](const NestAccess& access) {
-      return access.stride(free_[0]) != 0 &&
-             std::ranges::any_of(nest_.accesses, [&](const NestAccess& other) {
-               return other.expr->name == access.expr->name && !(other.expr == access.expr);
-             });
-    });
     constexpr double planes_kept = 8;
     const double plane = planes_kept * traffic_.footprint() / static_cast<double>(free_[0]->trips);
     const auto strips = static_cast<std::int64_t>(plane / static_cast<double>(target_.l2_bytes));
-    if (revisited != nest_.accesses.end() && strips > 1) {
+    if (strips > 1 && traffic_.comes_back_along(free_[0])) {
       constexpr std::int64_t least_rows = 16;
       tile(free_[1],
            std::max(scaled(power_above(free_[1]->trips / strips), knobs_.depth), least_rows),
@@ -497,22 +472,8 @@ class CpuMapper {
     if ((traffic_.footprint() > least) == knobs_.flip_streaming || !has_tiles_ || is_sliding_) {
       return;
     }
-    for (const NestAccess& access : nest_.accesses) {
-      const Symbol name = access.expr->name;
-      const auto is_along = [&](const NestLoop* loop) {
-        return access.stride(loop) == 1 &&
-               loop->trips >= (crossing_.other != nullptr ? 4 : 16) * width_;
-      };
-      const auto is_other_use = [&](const NestAccess& other) {
-        return &other != &access && other.expr->name == access.expr->name;
-      };
-      // The ends of a row of narrow elements would be plain stores among the streams.
-      if (access.is_write && !access.is_atomic && access.footprint() >= access.visits() &&
-          (access.bytes >= 4 || crossing_.other == nullptr) &&
-          access.footprint() * static_cast<double>(access.bytes) > traffic_.footprint() / 16 &&
-          std::ranges::any_of(lanes, is_along) &&
-          std::ranges::none_of(nest_.accesses, is_other_use) &&
-          problem_.kernel.variable(name).is_argument() &&
+    for (const Symbol name : traffic_.written_once(lanes, crossing_.other != nullptr)) {
+      if (problem_.kernel.variable(name).is_argument() &&
           problem_.kernel.users_of(name).size() == 1) {
         mapped_.streamed.push_back(name);
       }

@@ -1,6 +1,7 @@
 #include "schedule/traffic.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "schedule/mapping.hpp"
 
@@ -74,6 +75,55 @@ std::int64_t Traffic::record_bytes(const NestLoop* rows) const {
     }
   }
   return 0;
+}
+
+bool Traffic::steps_within(const NestLoop* loop, std::int64_t stride) const {
+  return std::ranges::any_of(nest_.accesses, [&](const NestAccess& access) {
+    const std::int64_t step = std::abs(access.stride(loop));
+    return step > 0 && step <= stride && 4 * access.footprint() > access.visits();
+  });
+}
+
+bool Traffic::comes_back_along(const NestLoop* loop) const {
+  return std::ranges::any_of(nest_.accesses, [&](const NestAccess& access) {
+    return access.stride(loop) != 0 &&
+           std::ranges::any_of(nest_.accesses, [&](const NestAccess& other) {
+             return other.expr->name == access.expr->name && !(other.expr == access.expr);
+           });
+  });
+}
+
+bool Traffic::has_few_results() const {
+  constexpr double most_results = 24;
+  const NestLoop* reduction = outer_reduction(nest_);
+  const auto is_read_again = [&](const NestAccess& access) {
+    return access.stride(reduction) != 0 && access.visits() >= 2 * access.footprint();
+  };
+  return nest_.parallelism() <= most_results && can_reduce_across_groups(nest_, reduction) &&
+         footprint_ > static_cast<double>(target_.l2_bytes) &&
+         std::ranges::none_of(nest_.free_loops(), &NestLoop::bounds_inner) &&
+         std::ranges::any_of(nest_.accesses, is_read_again);
+}
+
+Symbols Traffic::written_once(const Lanes& lanes, bool is_transposed) const {
+  Symbols names;
+  for (const NestAccess& access : nest_.accesses) {
+    const auto is_along = [&](const NestLoop* loop) {
+      return access.stride(loop) == 1 && loop->trips >= (is_transposed ? 4 : 16) * width_;
+    };
+    const auto is_other_use = [&](const NestAccess& other) {
+      return &other != &access && other.expr->name == access.expr->name;
+    };
+    // The ends of a row of narrow elements would be plain stores among the streams.
+    if (access.is_write && !access.is_atomic && access.footprint() >= access.visits() &&
+        (access.bytes >= 4 || !is_transposed) &&
+        access.footprint() * static_cast<double>(access.bytes) > footprint_ / 16 &&
+        std::ranges::any_of(lanes, is_along) &&
+        std::ranges::none_of(nest_.accesses, is_other_use)) {
+      names.push_back(access.expr->name);
+    }
+  }
+  return names;
 }
 
 }  // namespace treadle::schedule

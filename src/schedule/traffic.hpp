@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "schedule/nest.hpp"
+#include "schedule/lanes.hpp"
 
 namespace treadle::schedule {
 
@@ -22,6 +22,14 @@ class Traffic {
   /// The size of the short records, one for each iteration of `rows`, that make up most of what the
   /// nest reads, each element once; 0 if there are none.
   [[nodiscard]] std::int64_t record_bytes(const NestLoop* rows) const;
+  /// Whether some array that is hardly read twice moves along `loop`, by at most `stride` elements.
+  [[nodiscard]] bool steps_within(const NestLoop* loop, std::int64_t stride) const;
+  /// Whether several accesses to one array move along `loop`, as those of a stencil do.
+  [[nodiscard]] bool comes_back_along(const NestLoop* loop) const;
+  /// Whether a few results come from one long sum over memory, which one pass should serve.
+  [[nodiscard]] bool has_few_results() const;
+  /// The large arrays that the nest only writes, each element once, in long runs along `lanes`.
+  [[nodiscard]] Symbols written_once(const Lanes& lanes, bool is_transposed) const;
 
  private:
   const Nest& nest_;

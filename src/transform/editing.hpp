@@ -105,6 +105,15 @@ void append(std::vector<T>& list, const std::vector<T>& more) {
   list.insert(list.end(), more.begin(), more.end());
 }
 
+template <class T>
+[[nodiscard]] std::vector<T> joined(std::initializer_list<std::vector<T>> lists) {
+  std::vector<T> all;
+  for (const std::vector<T>& list : lists) {
+    append(all, list);
+  }
+  return all;
+}
+
 /// One string, or a list of them.
 struct Strings : std::vector<std::string> {};
 

@@ -54,14 +54,6 @@ struct Tile {
   Exprs loops;
 };
 
-Exprs joined(std::initializer_list<Exprs> lists) {
-  Exprs all;
-  for (const Exprs& list : lists) {
-    append(all, list);
-  }
-  return all;
-}
-
 class Packer {
  public:
   Packer(const Kernel& kernel, Contraction contraction, const PanelOptions& options, Expr part)

@@ -185,12 +185,4 @@ Places TileWriter::add_copying_loops(Symbol tile, const TileAxes& axes,
   return places;
 }
 
-Symbols joined(std::initializer_list<Symbols> lists) {
-  Symbols all;
-  for (const Symbols& list : lists) {
-    append(all, list);
-  }
-  return all;
-}
-
 }  // namespace treadle

@@ -97,6 +97,4 @@ class TileWriter {
   int parts_ = 0;
 };
 
-[[nodiscard]] Symbols joined(std::initializer_list<Symbols> lists);
-
 }  // namespace treadle

@@ -82,7 +82,11 @@ class Tiler {
     for (const auto& [time, leaf] : times | std::views::take(leaves_tried)) {
       std::vector<Freedom> freedoms = inner_freedoms(*leaf, depth);
       for (std::size_t k = 0; k < depth; ++k) {
-        freedoms[k] = is_planned(*leaf->loops[k]) ? Freedom::whole : Freedom::tile;
+        // A tile stays whole around a loop whose bounds differ within it, and then gains nothing.
+        const auto diverges = [k](const Leaf& any) { return (any.divergent >> k & 1) != 0; };
+        freedoms[k] = is_planned(*leaf->loops[k])             ? Freedom::whole
+                      : std::ranges::any_of(leaves, diverges) ? Freedom::none
+                                                              : Freedom::tile;
       }
       Plan plan = best_plan(context_, *leaf, freedoms, Layouts::open);
       if (time - leaf->executions * plan.cycles > least_gain * total) {
