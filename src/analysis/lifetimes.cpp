@@ -316,12 +316,15 @@ Writes writes_among(const Sites& sites) {
   return writes;
 }
 
-bool is_covered(Survey& survey, const Site& read, const Writes& writes) {
+bool is_covered(Survey& survey, const Site& read, const Writes& writes, const Symbols& loops) {
+  const auto holds = [&](const Writes& some) {
+    const std::optional<Symbols> covering = covering_loops(survey, read, some);
+    return covering && includes(*covering, loops);
+  };
   // A first pass usually settles it, and is far cheaper to ask about than the loops that follow.
   const bool has_first_pass =
       writes.size() > 1 && shared_loops(*read.nest, *writes[0]->nest).empty();
-  return (has_first_pass && covering_loops(survey, read, {writes[0]})) ||
-         covering_loops(survey, read, writes);
+  return (has_first_pass && holds({writes[0]})) || holds(writes);
 }
 
 std::vector<Exprs> unwritten_cases(Survey& survey, const Site& read,

@@ -7,9 +7,10 @@
 
 namespace treadle {
 
-/// Whether one of `writes` is proved to have written the element that `read` takes.
+/// Whether one of `writes` is proved to have written the element that `read` takes, in its own
+/// iteration of `loops`.
 [[nodiscard]] bool is_covered(Survey& survey, const Site& read,
-                              const std::vector<const Site*>& writes);
+                              const std::vector<const Site*>& writes, const Symbols& loops = {});
 
 struct OrderedWrite {
   const Site* site = nullptr;

@@ -113,12 +113,14 @@ class Checker {
     return parts;
   }
 
-  /// A fill is complete before its readers begin, even in a loop that it has come to share.
+  /// A fill is complete before its readers begin, even in a loop that it has come to share. Along a
+  /// loop that only turns its buffers, it starts afresh.
   [[nodiscard]] bool is_filled_along(Symbol iname) const {
+    const auto unturned = [](const Expr& node) { return node.is(Op::modulo) ? Expr(0) : node; };
     return first_.derived && &first_ != &second_ && pair_.first.is_write &&
            !pair_.second.is_write && pair_.home != nullptr &&
            kernel_.writers_of(pair_.name()).size() == 1 &&
-           std::ranges::count(pair_.first.expr->operands, variable(iname)) > 0;
+           mentions(rewrite(pair_.first.expr, unturned), iname);
   }
 
   /// Whether a buffer takes part, whose iterations on a hardware axis are not alike. It stores its

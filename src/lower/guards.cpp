@@ -10,10 +10,18 @@ using namespace lowered;
 
 bool TreeBuilder::does_work(std::size_t number) const {
   const Statement& statement = plan_.statement(number);
-  // No cache stands before private and local memory.
-  return statement.kind == StatementKind::assign ||
-         (statement.kind == StatementKind::prefetch &&
-          plan_.space_of(statement.value->name) == AddressSpace::global);
+  if (statement.kind != StatementKind::prefetch) {
+    return statement.kind == StatementKind::assign;
+  }
+  // No cache stands before private and local memory. And a temporary may since have gained a copy
+  // for each iteration of a loop that the request is not in.
+  const auto home = plan_.homes.find(statement.value->name);
+  const auto is_known = [&](Symbol name) {
+    return kernel_.find_loop(name) == nullptr || contains(statement.within, name);
+  };
+  return std::ranges::all_of(free_names(statement.value), is_known) &&
+         (home == plan_.homes.end() || (home->second.space == AddressSpace::global &&
+                                        std::ranges::all_of(home->second.replicated, is_known)));
 }
 
 std::pair<std::size_t, std::size_t> TreeBuilder::positions_of(const Item& item) const {

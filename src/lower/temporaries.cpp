@@ -214,8 +214,8 @@ class Placer {
         const Scope& scope = plan_.scopes[level.scope];
         return scope.grid || scope.iname.empty() || contains(home_.confining[k], scope.iname);
       });
-      if (!is_confined ||
-          (writes.size() < writes_.size() && !is_covered(plan_.survey, read, writes))) {
+      if (!is_confined || (writes.size() < writes_.size() &&
+                           !is_covered(plan_.survey, read, writes, home_.confining[k]))) {
         refuse(ErrorCode::uninitialized, plan_.statement(read.statement),
                "is read after a global barrier, which its value does not outlive",
                "call save_and_reload_temporaries, or put it in global memory");

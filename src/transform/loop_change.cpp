@@ -74,16 +74,18 @@ class Changer {
     return is_complete;
   }
 
-  /// A fill is tied to its users by the loops that they share, and by nothing else.
+  /// A fill is tied to its users by the loops that they share, and by nothing else. So is any
+  /// statement in the loops of a realised reduction.
   void expect_copies_stay_with_users(const std::vector<const Statement*>& users,
                                      const std::vector<const Statement*>& chosen) const {
     const auto changes = [&](const Statement* each) {
       return std::ranges::count(chosen, each) > 0;
     };
     for (const Statement* fill : users) {
-      Symbols shared = fill->derived ? fill->within : Symbols{};
+      Symbols shared = fill->within;
       std::erase_if(shared, [&](Symbol iname) {
-        return !contains(old_, iname) || mentions(all_of(fill->targets), iname);
+        return !contains(old_, iname) || mentions(all_of(fill->targets), iname) ||
+               has_reference_order(*fill, iname);
       });
       for (const Symbol name : shared.empty() ? Symbols{} : written_names(*fill)) {
         for (const Statement* other : users_through_rules(kernel_, {name})) {
@@ -326,6 +328,12 @@ Domain without_loop(const Kernel& kernel, const Domain& domain, Symbol iname) {
 Kernel change_loops(const Kernel& kernel, LoopChange change) {
   const Kernel ready = with_names_freed(kernel, change);
   return change.groups.empty() ? kernel : Changer(ready, change).run();
+}
+
+bool has_reference_order(const Statement& statement, Symbol iname) {
+  return !statement.derived && std::ranges::any_of(statement.origins, [&](const Origin& origin) {
+    return mentions(origin.value, iname);
+  });
 }
 
 void expect_affine(const Kernel& kernel, const Symbols& inames) {

@@ -47,4 +47,7 @@ void expect_affine(const Kernel& kernel, const Symbols& inames);
 /// Drops loops that nothing uses from their domains, keeping the bounds that they gave the others.
 [[nodiscard]] Kernel without_loops(const Kernel& kernel, const Symbols& inames);
 
+/// Whether the checks know how `iname` ordered the statement in the kernel as first written.
+[[nodiscard]] bool has_reference_order(const Statement& statement, Symbol iname);
+
 }  // namespace treadle

@@ -5,6 +5,7 @@
 #include "transform/definition.hpp"
 #include "transform/loop_change.hpp"
 #include "transform/rule_uses.hpp"
+#include "treadle/analysis/accesses.hpp"
 #include "treadle/analysis/iteration.hpp"
 
 namespace treadle {
@@ -42,6 +43,51 @@ void check_same_values(const Kernel& kernel, const Kernel& result, Symbol old, S
   }
 }
 
+/// The axes along which every access of a statement to `array` has the subscript `iname`.
+std::set<std::size_t> axes_along(const Kernel& kernel, const Statement& statement, Symbol array,
+                                 Symbol iname) {
+  std::set<std::size_t> axes;
+  for (std::size_t axis = 0; axis < kernel.variable(array).axes.size(); ++axis) {
+    if (std::ranges::all_of(accesses_of(kernel, statement), [&](const Access& access) {
+          return access.expr->name != array ||
+                 (access.expr.is(Op::subscript) && access.expr.operand(axis) == variable(iname));
+        })) {
+      axes.insert(axis);
+    }
+  }
+  return axes;
+}
+
+/// The checks see whether a fill is read too early in a loop that it comes to share. Of a buffer,
+/// which has other writers, they know no such order, so each iteration must keep to its own part.
+void check_buffers(const Kernel& kernel, const Kernel& result, Symbol target) {
+  const auto was_in_target = [&](const Statement* each) {
+    return contains(kernel.statement(each->id).within, target);
+  };
+  for (const Statement* copy : result.users_of(target)) {
+    Symbols arrays = copy->derived ? read_names(*copy) : Symbols{};
+    add_all(arrays, copy->derived ? written_names(*copy) : Symbols{});
+    std::erase_if(arrays, [&](Symbol name) {
+      const auto writers = result.writers_of(name);
+      return writers.empty() || result.variable(name).is_argument() ||
+             (writers.size() == 1 && writers[0]->derived);
+    });
+    for (const Symbol array : arrays) {
+      for (const Statement* other : result.users_of(array)) {
+        if (contains(other->within, target) && was_in_target(other) != was_in_target(copy) &&
+            !std::ranges::any_of(axes_along(result, *copy, array, target), [&](std::size_t axis) {
+              return axes_along(result, *other, array, target).contains(axis);
+            })) {
+          refuse(kernel, *other,
+                 fmt::format("the statement needs all that '{}' does with '{}' before or after it, "
+                             "so they cannot share loop '{}'",
+                             copy->id, array, target));
+        }
+      }
+    }
+  }
+}
+
 Kernel rename_one(const Kernel& kernel, Symbol old, const Arguments& arguments) {
   const Loop& loop = whole_loop(kernel, old);
   const Symbol name = arguments.new_iname;
@@ -58,6 +104,7 @@ Kernel rename_one(const Kernel& kernel, Symbol old, const Arguments& arguments) 
                                               .within = arguments.within});
   if (existing != nullptr) {
     check_same_values(kernel, result, old, name, arguments.within);
+    check_buffers(kernel, result, name);
   }
   const bool keeps_tag = existing != nullptr && renamed.tag.kind != TagKind::none;
   return keeps_tag ? tag_inames(result, {{name.str(), to_string(renamed.tag)}}) : result;

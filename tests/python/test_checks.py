@@ -419,3 +419,37 @@ def test_a_fill_keeps_the_bounds_of_a_triangular_loop_around_it(queue):
     knl = tr.add_prefetch(plain, "a", "i", temporary_address_space="global")
     a = np.arange(14 * 14, dtype=np.int32).reshape(14, 14)
     agree(queue, knl, plain, a=a, x=np.zeros((7, 7), np.int32), n=7)
+
+
+def test_a_part_of_a_fill_cannot_share_the_loop_that_reads_it():
+    knl = tr.make_kernel("{[i, j]: 0 <= i < 4 and 0 <= j < 4}", "out[i, j] = a[i + 4] + a[7 - j]")
+    knl = tr.add_prefetch(tr.add_dtypes(knl, {"a": "int32"}), "a", "i, j", default_tag=None)
+    knl = tr.split_iname(knl, "a_dim_0", 1)
+    refusal(tr.rename_iname(knl, "a_dim_0_outer", "j", existing_ok=True), "reordered")
+
+
+def test_a_buffer_cannot_be_stored_in_the_loop_that_writes_it_backwards():
+    knl = tr.make_kernel("{[i]: 0 <= i < 4}", "x[3 - i] = i")
+    knl = tr.buffer_array(knl, "x", "i", default_tag=None)
+    with pytest.raises(tr.Error, match="cannot share loop 'i'"):
+        tr.rename_iname(knl, "x_store_0", "i", existing_ok=True)
+
+
+def test_the_loop_of_a_realised_reduction_stays_whole():
+    knl = tr.make_kernel("{[i, j]: 0 <= i, j < 3}", "out[0] = sum(i, sum(j, i + j))  {id=s}")
+    with pytest.raises(tr.Error, match="would no longer share loop 'i'"):
+        tr.distribute_loops(tr.realize_reduction(knl), "i", "writes:acc_j and not reads:acc_j")
+
+
+def test_a_private_buffer_does_not_outlive_the_launch_that_fills_it():
+    lines = "y[i] = y[i] + 1 if i % 2 == 0 else 7"
+    knl = tr.make_kernel("{[i]: 1 <= i < 5}", lines, [ints("y", 5)])
+    knl = tr.separate_launches(tr.buffer_array(knl, "y", []), ["id:init_y", "not id:init_y"])
+    refusal(knl, "uninitialized")
+
+
+def test_a_cache_request_for_a_temporary_survives_its_new_axes(queue):
+    plain = tr.make_kernel(SQUARE, "<> t = i + j\nout[i, j] = t")
+    knl = tr.privatize_temporaries_with_inames(plain, "i")
+    knl = tr.privatize_temporaries_with_inames(tr.add_cache_prefetch(knl, "t", "i", 4), "j")
+    agree(queue, knl, plain, n=5)
