@@ -23,7 +23,7 @@ from bench.unscheduled.case import Case, Draw
 Make = Callable[[Bench, int, Path], Job]
 
 LIBRARIES = {"cpu": "numpy", "opencl": "pyopencl", "cuda": "cupy"}
-ELEMENTS = 1_900_031
+ELEMENTS = 1_430_017
 
 
 def backend(bench: Bench) -> str:
@@ -172,7 +172,7 @@ def program(bench: Bench, size: int, _: Path) -> Job:
     return Job(arrays.launches(bench, a, b), a + b, "program", {"source": source, "a": a, "b": b})
 
 
-def operator_matrix(rows: int = 43, terms: int = 26) -> np.ndarray:
+def operator_matrix(rows: int = 38, terms: int = 31) -> np.ndarray:
     rng = np.random.default_rng(5)
     # GiMMiK has no kernel for a matrix this full unless its values are few.
     return rng.choice(rng.normal(size=23), (rows, terms)) * (rng.random((rows, terms)) < 0.3)
@@ -369,15 +369,15 @@ loopy.set_caching_enabled(False); generate(loopy, 'array_chain', statements={siz
 
 
 def on_elements(make: Make, backends: str = "cpu opencl cuda") -> Feature:
-    return Feature(make, 173, ELEMENTS, backends)
+    return Feature(make, 211, ELEMENTS, backends)
 
 
 FEATURES = {
-    "scheduled": Feature(scheduled, 11, 17_003),
+    "scheduled": Feature(scheduled, 13, 13_007),
     "scheduled_transpose": on_elements(scheduled_transpose),
     "unscheduled": on_elements(unscheduled(studied.Convolve2d)),
     "unscheduled_filter": on_elements(
-        unscheduled(studied.Filter, lambda size: (size, 19)), "cpu cuda"
+        unscheduled(studied.Filter, lambda size: (size, 23)), "cpu cuda"
     ),
     "reduction": on_elements(unscheduled(studied.ColumnSums)),
     "scan": on_elements(unscheduled(studied.RunningSums), "cpu cuda"),
@@ -395,17 +395,17 @@ FEATURES = {
     "upload": on_elements(transfer("upload")),
     "download": on_elements(transfer("download")),
     "program": on_elements(program, "opencl cuda"),
-    "operator": Feature(constant_operator, 48, 48 * 709),
-    "matrix_product": Feature(matrix_product, 23**3, 619**3),
-    "sparse_product": Feature(sparse_product, 59, 170_003),
-    "sparse_conversion": Feature(sparse_conversion, 59, 170_003),
-    "generation": Feature(generation, 2, 9, "cpu"),
-    "kernel_file": Feature(kernel_file, 2, 9, "cpu"),
+    "operator": Feature(constant_operator, 48, 48 * 541),
+    "matrix_product": Feature(matrix_product, 29**3, 557**3),
+    "sparse_product": Feature(sparse_product, 71, 131_009),
+    "sparse_conversion": Feature(sparse_conversion, 71, 131_009),
+    "generation": Feature(generation, 3, 8, "cpu"),
+    "kernel_file": Feature(kernel_file, 3, 8, "cpu"),
     "npy": on_elements(npy("C", "=f8"), "cpu"),
     "npy_foreign": on_elements(npy("F", ">f8"), "cpu"),
-    "matrix_market": Feature(matrix_market, 59, 23_003, "cpu"),
+    "matrix_market": Feature(matrix_market, 71, 19_001, "cpu"),
     "command_run": on_elements(command_run),
-    "command_spmv": Feature(command_spmv, 59, 23_003),
-    "command_operator": Feature(command_operator, 24, 1300, "cpu"),
-    "command_emit": Feature(command_emit, 2, 9, "cpu"),
+    "command_spmv": Feature(command_spmv, 71, 19_001),
+    "command_operator": Feature(command_operator, 30, 1100, "cpu"),
+    "command_emit": Feature(command_emit, 3, 8, "cpu"),
 }

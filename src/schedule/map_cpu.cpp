@@ -363,7 +363,8 @@ class CpuMapper {
   /// Gives threads blocks of a reduction or a scan if the band has too few iterations for them.
   /// Returns its loop.
   const NestLoop* share_reduction() {
-    if (!is_threaded_ || groups_so_far() >= 2.0 * target_.cores) {
+    // Blocks of columns are of one length, and as many for each thread.
+    if (!is_threaded_ || groups_so_far() >= (walked_ != nullptr ? 1.0 : 2.0) * target_.cores) {
       return nullptr;
     }
     const NestLoop* loop = outer_reduction(nest_);
@@ -376,8 +377,11 @@ class CpuMapper {
     }
     // Short blocks also keep the rounding error of a long sum small.
     constexpr std::int64_t longest_sum = 1 << 14;
+    // Each block leaves a row of totals, which one thread adds up.
+    constexpr std::int64_t rows_for_totals = 256;
+    const std::int64_t least = inner_.empty() ? 1 : std::min(rows_for_totals, loop->trips / (2L * target_.cores));
     const std::int64_t share =
-        power_above(loop->trips / static_cast<std::int64_t>(2 * wanted_groups_));
+        power_above(std::max(loop->trips / static_cast<std::int64_t>(2 * wanted_groups_), least));
     const std::int64_t block =
         loop->reduces && loop->is_leaf && inner_.empty() ? std::min(share, longest_sum) : share;
     const Steps::Parts parts = steps_.split(loop->name, block, "", "");
