@@ -73,6 +73,8 @@ class CpuMapper {
                rows != nullptr && has_tiles_ && rows->bounds_inner &&
                rows->trips >= 4 * triangle_rows) {
       tile(rows, scaled(triangle_rows, knobs_.depth), tiles_, "ilp");
+    } else if (lanes.empty() && free_.size() > 1 && tile_crossing(free_.back())) {
+      // The lanes of a transposition with one short side come only with its tiles.
     } else if (!free_.empty() && is_threaded_ &&
                (nest_.has_large_scratch || traffic_.record_bytes(free_.back()) > 0)) {
       // Each group has a scratch array of its own, which should stay in the cache, and short
@@ -379,7 +381,8 @@ class CpuMapper {
     constexpr std::int64_t longest_sum = 1 << 14;
     // Each block leaves a row of totals, which one thread adds up.
     constexpr std::int64_t rows_for_totals = 256;
-    const std::int64_t least = inner_.empty() ? 1 : std::min(rows_for_totals, loop->trips / (2L * target_.cores));
+    const std::int64_t least =
+        inner_.empty() ? 1 : std::min(rows_for_totals, loop->trips / (2L * target_.cores));
     const std::int64_t share =
         power_above(std::max(loop->trips / static_cast<std::int64_t>(2 * wanted_groups_), least));
     const std::int64_t block =

@@ -109,6 +109,18 @@ class Planner {
     return std::min(by_lanes, whole + shuffle_cycles * reach * (site.is_store ? 1.2 : 1));
   }
 
+  /// Whether an unrolled loop takes the site through all of a record of this length.
+  [[nodiscard]] bool covers_records(const Site& site, std::int64_t length) const {
+    for (std::size_t depth = 0; depth < leaf_.loops.size(); ++depth) {
+      const For& loop = *leaf_.loops[depth];
+      if (loop.tag.kind == TagKind::unroll && trip_count(loop) == length &&
+          stride(site, depth) == 1) {
+        return true;
+      }
+    }
+    return false;
+  }
+
   [[nodiscard]] double site_cycles(const Site& site, const Plan& plan) const {
     if (site.is_private && (layouts_ == Layouts::open || site.index.terms.empty())) {
       return 0;
@@ -134,6 +146,9 @@ class Planner {
     if (!plan.slow) {
       const bool transposed =
           plan.across && along != 1 && site.irregular == 0 && stride(site, *plan.across) == 1;
+      if (along > 4 && along <= plan.lanes && covers_records(site, *along)) {
+        return store_cycles + shuffle_cycles * std::log2(static_cast<double>(*along));
+      }
       return std::min(strided_cycles(site, along, lanes),
                       transposed ? store_cycles + shuffle_cycles * std::log2(lanes) : impossible);
     }

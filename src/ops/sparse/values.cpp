@@ -57,7 +57,8 @@ Numbering<Value> choose_table(std::span<const Value> values, std::size_t most) {
   Numbering<Value> seen(4 * most);
   std::vector<std::pair<std::size_t, int>> counts;
   std::mt19937_64 random;  // NOLINT(*-seed): the same matrix gets the same storage.
-  for (std::size_t k = 0; k < samples; ++k) {
+  // Values that hardly repeat in so many draws cannot make up most of the sample.
+  for (std::size_t k = 0; k < samples && (k != 3 * most || 16 * counts.size() < 15 * k); ++k) {
     const Value& value = values[random() % values.size()];
     if (const int number = counts.size() < 4 * most ? seen.add(value) : seen.find(value);
         number >= 0) {
