@@ -95,7 +95,8 @@ def unscheduled(case: type[Case], sizes: Callable[[int], tuple[int, ...]] = side
         def with_loopy() -> Contender:
             lp = loopy_peer.import_loopy()
             knl = lp.make_kernel(case.domains, case.body, lang_version=(2018, 2))
-            return loopy_peer.on_opencl(lp.set_options(knl, return_dict=True), inputs)
+            given = inputs | {"n": sizes(size)[0]}  # loopy cannot solve `n + taps - 1` for it.
+            return loopy_peer.on_opencl(lp.set_options(knl, return_dict=True), given)
 
         name = LIBRARIES[backend(bench)]
         peers = {name: on_library(bench, name, formula, *inputs.values())}
@@ -114,6 +115,27 @@ def unscheduled(case: type[Case], sizes: Callable[[int], tuple[int, ...]] = side
     return make
 
 
+# The operations that PyOpenCL's arrays lack.
+IN_LOOPY = {
+    "add_transposed": ("{[i, j]: 0 <= i, j < n}", "out[j, i] = a[j, i] + b[i, j]"),
+    "divide": ("{[i]: 0 <= i < n}", "out[i] = a[i] // 7"),
+}
+
+
+def operation_in_loopy(name: str, inputs: list[np.ndarray]) -> Contender:
+    lp = loopy_peer.import_loopy()
+    knl = lp.make_kernel(*IN_LOOPY[name], lang_version=(2018, 2))
+    if name == "divide":
+        knl = lp.add_dtypes(knl, {"out": np.int8})
+    else:
+        knl = lp.split_iname(knl, "j", 16, outer_tag="g.1", inner_tag="l.1")
+    knl = lp.split_iname(
+        knl, "i", 256 if name == "divide" else 16, outer_tag="g.0", inner_tag="l.0"
+    )
+    named = dict(zip("ab", inputs, strict=False))
+    return loopy_peer.on_opencl(lp.set_options(knl, return_dict=True), named)
+
+
 def array_operation(name: str, function: Callable[..., Any], count: int = 1) -> Make:
     def make(bench: Bench, size: int, _: Path) -> Job:
         shape = (math.isqrt(size),) * 2 if name == "add_transposed" else (size,)
@@ -122,6 +144,8 @@ def array_operation(name: str, function: Callable[..., Any], count: int = 1) -> 
             inputs = [(255 * inputs[0] - 128).astype(np.int8)]
         names = ["treadle", LIBRARIES[backend(bench)]]
         contenders = {who: on_library(bench, who, function, *inputs) for who in names}
+        if name in IN_LOOPY and contenders.pop("pyopencl", None):
+            contenders["loopy"] = functools.partial(operation_in_loopy, name, inputs)
         files = dict(zip("ab", inputs, strict=False))
         return Job(contenders, function(np, *inputs), name, files, 1e-2 if name == "dot" else None)
 
@@ -376,16 +400,12 @@ FEATURES = {
     "scheduled": Feature(scheduled, 13, 13_007),
     "scheduled_transpose": on_elements(scheduled_transpose),
     "unscheduled": on_elements(unscheduled(studied.Convolve2d)),
-    "unscheduled_filter": on_elements(
-        unscheduled(studied.Filter, lambda size: (size, 23)), "cpu cuda"
-    ),
+    "unscheduled_filter": on_elements(unscheduled(studied.Filter, lambda size: (size, 23))),
     "reduction": on_elements(unscheduled(studied.ColumnSums)),
-    "scan": on_elements(unscheduled(studied.RunningSums), "cpu cuda"),
+    "scan": on_elements(unscheduled(studied.RunningSums)),
     "add": on_elements(array_operation("add", lambda _, a, b: a + b, 2)),
-    "add_transposed": on_elements(
-        array_operation("add_transposed", lambda _, a, b: a + b.T, 2), "cpu cuda"
-    ),
-    "divide": on_elements(array_operation("divide", lambda _, a: a // 7), "cpu cuda"),
+    "add_transposed": on_elements(array_operation("add_transposed", lambda _, a, b: a + b.T, 2)),
+    "divide": on_elements(array_operation("divide", lambda _, a: a // 7)),
     "exp": on_elements(array_operation("exp", exponential)),
     "convert": on_elements(array_operation("convert", lambda _, a: a.astype(np.float64))),
     "sum": on_elements(array_operation("sum", lambda xp, a: xp.sum(a))),

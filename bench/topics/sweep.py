@@ -6,11 +6,11 @@ Rows are named FEATURE.SIZE, where the size is tiny, usual or tenfold.
 import contextlib
 import ctypes
 import functools
+import math
 import re
 import statistics
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import treadle as tr
 
@@ -18,8 +18,10 @@ from bench.harness import Bench, Contender, build_folder
 from bench.sweep.features import FEATURES
 from bench.sweep.job import Feature, in_cpp, save_files
 from bench.table import Table, is_ours
+from bench.timing import Entry
 
 LONG_CALL = 100e-6
+PLACEMENTS = 5
 
 
 def resident_bytes(field: str) -> int:
@@ -41,11 +43,18 @@ def working_memory(bench: Bench, contender: Contender) -> int:
     return resident_bytes("VmHWM") - before
 
 
+def python_over_cpp(bench: Bench, python: Entry, cpp: Entry) -> float:
+    """The best times of several placements of the arrays, which alone move a time by a tenth."""
+    runs = [bench.measure({"python": python, "c++": cpp}, expected=None) for _ in range(PLACEMENTS)]
+    best = {who: min(run[who].seconds or math.inf for run in runs) for who in runs[0]}
+    return best["python"] / best["c++"]
+
+
 def measure(bench: Bench, table: Table, name: str, feature: Feature, size: int) -> None:
     with tempfile.TemporaryDirectory(dir=build_folder()) as place:
         job = feature.make(bench, size, folder := Path(place))
         save_files(job, folder)
-        contenders, memory = dict(job.contenders), None
+        contenders, memory, gap = dict(job.contenders), None, None
         if job.in_cpp:
             contenders["treadle c++"] = in_cpp_once = functools.cache(
                 functools.partial(in_cpp, bench, job.in_cpp, folder)
@@ -57,19 +66,15 @@ def measure(bench: Bench, table: Table, name: str, feature: Feature, size: int) 
         if job.in_cpp and results["treadle c++"].seconds:
             with contextlib.suppress(OSError):
                 memory = working_memory(bench, in_cpp_once())
+            if results["treadle c++"].seconds > LONG_CALL and "treadle" in contenders:
+                cpp = functools.partial(in_cpp, bench, job.in_cpp, folder)
+                gap = python_over_cpp(bench, contenders["treadle"], cpp)
     table.add(name, results, work=size, note="" if memory is None else f"{memory / 1e6:.1f} MB")
-    table.rows[-1]["memory"] = memory
-
-
-def seconds(row: dict[str, Any], who: str) -> float | None:
-    return row["results"].get(who, {}).get("seconds")
+    table.rows[-1] |= {"memory": memory, "interfaces": gap}
 
 
 def summarize_interfaces(table: Table) -> None:
-    times = {
-        row["name"]: (seconds(row, "treadle"), seconds(row, "treadle c++")) for row in table.rows
-    }
-    gaps = {name: a / b for name, (a, b) in times.items() if a and b and b > LONG_CALL}
+    gaps = {row["name"]: row["interfaces"] for row in table.rows if row["interfaces"]}
     if gaps:
         apart = [f"{name} {gap:.2f}" for name, gap in gaps.items() if abs(gap - 1) > 0.05]
         print(

@@ -37,11 +37,15 @@ constexpr std::string_view one = "$T a";
 constexpr std::string_view two = "$T a, $T b";
 
 // Division by zero, shifts past the width and NaN give what NumPy gives. Signed divisions have no
-// branch, which would keep a compiler from sharing those that are alike.
+// branch, which would keep a compiler from sharing those that are alike. For 16 bits, a
+// float's error is less than the half that is added, and vectors can divide floats.
 constexpr auto rows = std::to_array<Row>({
     {"floor_divide", signeds, 'T', two,
      "const $T d = b == 0 || b == -1 ? 1 : b;\n"
-     "const $T whole = a / d - ((a % d != 0) & ((a ^ d) < 0));\n"
+     "const $T is_negative = a != 0 && (a ^ d) < 0;\n"
+     "const $T whole = $W <= 16 ? ($T)((int)((a + (d < 0 ? -0.5f : 0.5f)) * (1.0f / d)) - "
+     "is_negative)\n"
+     "                          : ($T)(a / d - ((a % d != 0) & is_negative));\n"
      "return b == 0 ? 0 : b == -1 ? ($T)(0 - ($U)a) : whole;"},
     {"modulo", signeds, 'T', two,
      "const $T rest = a % (b == 0 || b == -1 ? 1 : b);\n"
