@@ -10,10 +10,10 @@ import treadle as tr
 from bench.harness import Bench, kernel_contender
 from bench.table import show_seconds
 from bench.timing import Entry
-from bench.unscheduled import held_out, peers, studied
+from bench.unscheduled import held_out, peers, solvers, studied
 from bench.unscheduled.case import Case, Draw
 
-GROUPS = {"studied": studied, "held out": held_out}
+GROUPS = {"studied": studied, "solvers": solvers, "held out": held_out}
 
 
 def cases_of(module: Any) -> list[type[Case]]:

@@ -128,8 +128,7 @@ Kernel fetch_ahead(Kernel kernel, const Nest& nest, const Traversal& traversal,
           !level.loop->is_free || (level.loop == traversal.lanes && level.step == 1);
       // Past the end of one of a tile's rows lies the next, and not the next tile.
       const bool has_rows = std::any_of(&levels.front(), &level, [&](const Level& inner) {
-        return inner.loop->is_free &&
-               std::abs(access->stride(inner.loop)) > std::abs(access->stride(level.loop));
+        return std::abs(access->stride(inner.loop)) > std::abs(access->stride(level.loop));
       });
       const bool is_long = bytes * static_cast<double>(level.count) >= (has_rows ? 8 : 2) * ahead;
       if (&level != &levels.back() && (!is_long || (is_for_next_pass && is_within_pass))) {
