@@ -25,6 +25,8 @@ constexpr std::int64_t transpose_side = 256;
 constexpr std::int64_t transpose_bytes = 1024;
 constexpr std::int64_t shared_rows = 64;
 constexpr std::int64_t record_parts = 8;
+/// The operations for one record up to which its loops are unrolled.
+constexpr double most_unrolled = 512;
 /// The back end makes no register tile of a loop that bounds others, unless it is asked to.
 constexpr std::int64_t triangle_rows = 6;
 
@@ -65,7 +67,8 @@ class CpuMapper {
       tile_band(std::ranges::count(parts, band_lanes) > 0 ? free_.back() : band_lanes, parts);
       for (const NestLoop* part : parts) {
         inner_.push_back({part->name, {part, part->trips}});
-        if (part->most == part->trips && part->trips * nest_.operations() < 512 * part->visits) {
+        if (part->most == part->trips &&
+            static_cast<double>(part->trips) * nest_.operations() < most_unrolled * part->visits) {
           steps_.tag(part->name, "unr");
         }
       }
@@ -143,7 +146,7 @@ class CpuMapper {
       const Symbol inner = tile(rows, std::max<std::int64_t>(power_above(block), 2), tiles_);
       inner_.back().name = steps_.split(inner, scaled(2, knobs_.width), "", "ilp", {0, 1}).outer;
       for (const NestLoop& loop : nest_.loops) {
-        if (!loop.is_free && nest_.operations() < 512 * rows->visits) {
+        if (!loop.is_free && nest_.operations() < most_unrolled * rows->visits) {
           steps_.tag(loop.name, "unr");
         }
       }
