@@ -272,6 +272,12 @@ def test_stores_that_run_backwards(cpu, dtype):
     np.testing.assert_array_equal(run(cpu, knl, x=x)["y"], x[::-1])
 
 
+def test_a_condition_on_a_quotient(cpu):
+    knl = on_items(kernel("{[i]: 0<=i<n}", "y[i] = 1  {if=i // 4 == 3}"))
+    y = run(cpu, knl, y=np.zeros(40, i32))["y"]
+    np.testing.assert_array_equal(y, np.arange(40) // 4 == 3)
+
+
 def test_random_numbers(cpu):
     body = "<> w, <> next = philox4x32(make_uint4(i, 7, k[i], 0), make_uint2(k[i], 2))\ny[i] = w"
     knl, k = kernel("{[i]: 0<=i<n}", body), RNG.integers(0, 2**32, 37, np.uint32)

@@ -86,7 +86,9 @@ void absorb_guards(const Context& context, For& head, Exprs& guards, const NameS
     }
     if (guard.is(Op::equal)) {
       const auto below = indices.slack(guard.operand(0) <= guard.operand(1));
-      return below && absorb(*below) && absorb(difference({}, *below));
+      // Around a quotient, the two slacks are not each other's negatives.
+      const auto above = indices.slack(guard.operand(0) >= guard.operand(1));
+      return below && above && absorb(*below) && absorb(*above);
     }
     const auto slack = indices.slack(guard);
     return slack && absorb(*slack);
