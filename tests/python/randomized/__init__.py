@@ -2,11 +2,21 @@
 
 import random
 
-from . import arithmetic, chains, contractions, exchanges, nests, pipelines, sweeps
+from . import arithmetic, chains, contractions, exchanges, indices, nests, pipelines, rows, sweeps
 
 FAMILIES = {
     module.__name__.rpartition(".")[2]: module
-    for module in (nests, chains, pipelines, contractions, sweeps, arithmetic, exchanges)
+    for module in (
+        nests,
+        chains,
+        pipelines,
+        contractions,
+        sweeps,
+        arithmetic,
+        exchanges,
+        indices,
+        rows,
+    )
 }
 _MIX = [*FAMILIES, "nests", "nests", "nests"]
 
