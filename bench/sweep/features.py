@@ -23,7 +23,7 @@ from bench.unscheduled.case import Case, Draw
 Make = Callable[[Bench, int, Path], Job]
 
 LIBRARIES = {"cpu": "numpy", "opencl": "pyopencl", "cuda": "cupy"}
-ELEMENTS = 1_430_017
+ELEMENTS = 2_210_009
 
 
 def backend(bench: Bench) -> str:
@@ -196,7 +196,7 @@ def program(bench: Bench, size: int, _: Path) -> Job:
     return Job(arrays.launches(bench, a, b), a + b, "program", {"source": source, "a": a, "b": b})
 
 
-def operator_matrix(rows: int = 38, terms: int = 31) -> np.ndarray:
+def operator_matrix(rows: int = 47, terms: int = 22) -> np.ndarray:
     rng = np.random.default_rng(5)
     # GiMMiK has no kernel for a matrix this full unless its values are few.
     return rng.choice(rng.normal(size=23), (rows, terms)) * (rng.random((rows, terms)) < 0.3)
@@ -393,14 +393,14 @@ loopy.set_caching_enabled(False); generate(loopy, 'array_chain', statements={siz
 
 
 def on_elements(make: Make, backends: str = "cpu opencl cuda") -> Feature:
-    return Feature(make, 211, ELEMENTS, backends)
+    return Feature(make, 149, ELEMENTS, backends)
 
 
 FEATURES = {
-    "scheduled": Feature(scheduled, 13, 13_007),
+    "scheduled": Feature(scheduled, 9, 19_013),
     "scheduled_transpose": on_elements(scheduled_transpose),
     "unscheduled": on_elements(unscheduled(studied.Convolve2d)),
-    "unscheduled_filter": on_elements(unscheduled(studied.Filter, lambda size: (size, 23))),
+    "unscheduled_filter": on_elements(unscheduled(studied.Filter, lambda size: (size, 17))),
     "reduction": on_elements(unscheduled(studied.ColumnSums)),
     "scan": on_elements(unscheduled(studied.RunningSums)),
     "add": on_elements(array_operation("add", lambda _, a, b: a + b, 2)),
@@ -415,17 +415,17 @@ FEATURES = {
     "upload": on_elements(transfer("upload")),
     "download": on_elements(transfer("download")),
     "program": on_elements(program, "opencl cuda"),
-    "operator": Feature(constant_operator, 48, 48 * 541),
-    "matrix_product": Feature(matrix_product, 29**3, 557**3),
-    "sparse_product": Feature(sparse_product, 71, 131_009),
-    "sparse_conversion": Feature(sparse_conversion, 71, 131_009),
-    "generation": Feature(generation, 3, 8, "cpu"),
-    "kernel_file": Feature(kernel_file, 3, 8, "cpu"),
+    "operator": Feature(constant_operator, 48, 48 * 811),
+    "matrix_product": Feature(matrix_product, 21**3, 661**3),
+    "sparse_product": Feature(sparse_product, 53, 191_021),
+    "sparse_conversion": Feature(sparse_conversion, 53, 191_021),
+    "generation": Feature(generation, 2, 10, "cpu"),
+    "kernel_file": Feature(kernel_file, 2, 10, "cpu"),
     "npy": on_elements(npy("C", "=f8"), "cpu"),
     "npy_foreign": on_elements(npy("F", ">f8"), "cpu"),
-    "matrix_market": Feature(matrix_market, 71, 19_001, "cpu"),
+    "matrix_market": Feature(matrix_market, 53, 26_003, "cpu"),
     "command_run": on_elements(command_run),
-    "command_spmv": Feature(command_spmv, 71, 19_001),
-    "command_operator": Feature(command_operator, 30, 1100, "cpu"),
-    "command_emit": Feature(command_emit, 3, 8, "cpu"),
+    "command_spmv": Feature(command_spmv, 53, 26_003),
+    "command_operator": Feature(command_operator, 20, 1500, "cpu"),
+    "command_emit": Feature(command_emit, 2, 10, "cpu"),
 }

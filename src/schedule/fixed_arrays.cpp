@@ -25,6 +25,7 @@ struct Survey {
   fixed::Column column;
   Symbol iname;
   std::int64_t columns = 1;  ///< Usual iterations of all column loops together.
+  double fine_columns = 1;   ///< The same by the fine size class.
   std::int64_t width = 0;    ///< Those of `iname`, if constant.
   std::int64_t element_bytes = 1;
   std::int64_t operations = 0;
@@ -66,7 +67,10 @@ std::optional<Survey> survey_of(const Problem& problem) {
   Survey survey{.column = fixed::read_column(problem.kernel)};
   const fixed::Column& column = survey.column;
   survey.iname = contiguous_loop(problem, column);
+  Problem fine = problem;
+  fine.sizes = problem.fine_sizes;
   for (const Symbol loop : column.loops) {
+    survey.fine_columns *= static_cast<double>(fine.trip_count(loop));
     survey.columns =
         std::min(survey.columns * std::min<std::int64_t>(problem.trip_count(loop), 1 << 28),
                  std::int64_t{1} << 32);
@@ -157,7 +161,8 @@ std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target
   constexpr std::int64_t most_straight_operations = 800;
   OperatorTiling narrow = register_blocks(survey, target, target.vector_registers >= 32 ? 4 : 2);
   narrow.prefetch = std::max(1, run_bytes / (narrow.columns * target.vector_bytes));
-  narrow.stream = survey.columns * survey.moved_bytes > target.l3_bytes;
+  narrow.stream = survey.fine_columns * static_cast<double>(survey.moved_bytes) >
+                  static_cast<double>(target.l3_bytes);
   OperatorTiling straight = narrow;
   straight.rows = 0;
   straight.prefetch = std::max(1, narrow.prefetch / 2);  // It reads every row in each tile.
