@@ -45,7 +45,10 @@ def working_memory(bench: Bench, contender: Contender) -> int:
 
 def python_over_cpp(bench: Bench, python: Entry, cpp: Entry) -> float:
     """The best times of several placements of the arrays, which alone move a time by a tenth."""
-    runs = [bench.measure({"python": python, "c++": cpp}, expected=None) for _ in range(PLACEMENTS)]
+    runs = []
+    for _ in range(PLACEMENTS):
+        tr.MemoryPool.of(bench.queue.context).free_held()
+        runs.append(bench.measure({"python": python, "c++": cpp}, expected=None))
     best = {who: min(run[who].seconds or math.inf for run in runs) for who in runs[0]}
     return best["python"] / best["c++"]
 
