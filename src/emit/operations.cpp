@@ -181,19 +181,15 @@ Code integer_extreme(Printer& printer, const Expr& expr, DType type) {
                       expr->operands);
 }
 
-bool may_negate(const Expr& expr) {
-  const bool has_literal = std::ranges::any_of(expr->operands, is_literal);
-  return expr.is(Op::negate) || expr.is(Op::floor_divide) ||
-         (expr.is(Op::call) && expr->name.str() == "abs") ||
-         ((expr.is(Op::subtract) || expr.is(Op::multiply)) && has_literal);
-}
-
-/// The same assembler forgets to wrap `neg.s16` and `abs.s16` when it widens the result.
-Code short_through_int32(Printer& printer, const Expr& expr) {
-  const Expr wide = map_operands(expr, [](const Expr& operand) { return cast(int32, operand); });
-  return printer.call(helper_in_ptx(printer, "wrap_int16", int16, "int a",
-                                    "asm(\"\" : \"+r\"(a));\nreturn (short)a;", "(short)a"),
-                      {with_type(wide, int32)});
+/// The integer `code` wrapped around into `type`. The same assembler forgets to wrap `neg.s16` and
+/// `abs.s16`, which NVVM makes of many patterns, so on a GPU it must compute all 32 bits.
+Code wrapped(Printer& printer, Code code, DType type) {
+  if (type.bytes() < 4 && printer.program().target.is_gpu) {
+    const std::string helper =
+        helper_in_ptx(printer, "opaque", int32, "int a", "asm(\"\" : \"+r\"(a));\nreturn a;", "a");
+    code = {fmt::format("{}({})", helper, code.text), Precedence::postfix};
+  }
+  return c_cast(printer.type_name(type), std::move(code));
 }
 
 /// NVIDIA's compiler takes `abs` of the lowest integer to be positive, unless its sign is hidden.
@@ -210,7 +206,7 @@ Code wrapping_abs(Printer& printer, const Expr& expr, DType type) {
 
 Code integer_operation(Printer& printer, const Expr& expr, DType type) {
   const bool is_promoted = type.bytes() < 4;
-  const auto narrowed = [&](Code code) { return c_cast(printer.type_name(type), std::move(code)); };
+  const auto narrowed = [&](Code code) { return wrapped(printer, std::move(code), type); };
   if (can_overflow(expr->op) &&
       (is_promoted || (type.is_signed() && expr->type.known() && printer.wraps_around()))) {
     return narrowed(in_unsigned(printer, expr, type));
@@ -367,7 +363,9 @@ Code convert(Printer& printer, const Expr& value, DType to) {
     // A value outside the type then wraps around, as in NumPy, on every device.
     code = c_cast(printer.type_name(to == uint32 ? int64 : int32), std::move(code));
   }
-  return c_cast(printer.type_name(to), std::move(code));
+  return to.is_integer() && from.bytes() > to.bytes()
+             ? wrapped(printer, std::move(code), to)
+             : c_cast(printer.type_name(to), std::move(code));
 }
 
 Code choice(Printer& printer, const Expr& expr) {
@@ -429,12 +427,15 @@ Code scalar_operation(Printer& printer, const Expr& expr) {
   if (is_half(type)) {
     return through_float32(printer, expr);
   }
-  if (type == int16 && printer.program().target.is_gpu && may_negate(expr)) {
-    return short_through_int32(printer, expr);
-  }
-  if (expr.is(Op::call) && expr->name.str() == "abs" && (type == int32 || type == int64) &&
-      printer.program().target.is_gpu) {
-    return wrapping_abs(printer, expr, type);
+  if (printer.program().target.is_gpu && type.is_integer() && type.is_signed()) {
+    const bool is_abs = expr.is(Op::call) && expr->name.str() == "abs";
+    if (type.bytes() < 4 && (is_abs || expr.is(Op::floor_divide))) {
+      const Expr wide = map_operands(expr, [](const Expr& part) { return cast(int32, part); });
+      return wrapped(printer, printer.expression(with_type(wide, int32)), type);
+    }
+    if (is_abs) {
+      return wrapping_abs(printer, expr, type);
+    }
   }
   if (expr.is(Op::call)) {
     return library_call(printer, expr->name.str(), type, expr->operands);

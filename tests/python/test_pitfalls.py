@@ -254,6 +254,15 @@ def test_unrolled_update_with_a_trailing_slab_runs_once(run):
         assert_array_equal(run(knl, count=np.zeros(n))["count"], np.ones(n))
 
 
+def test_loop_that_starts_at_the_largest_of_three_bounds_one_of_them_negated(run):
+    knl = tr.make_kernel("{[i, j]: 1 <= i < n and 0 <= j < n}", "y[i, j] = y[i, j] + b[i // 2, j]")
+    knl = tr.affine_map_inames(knl, "i", "diagonal", "diagonal = j - i")
+    knl = tr.tag_inames(tr.chunk_iname(knl, "j", 3), {"diagonal": "g.0"})
+    b = np.arange(1, 33, dtype=np.int32).reshape(4, 8)
+    got = run(knl, b=b, y=np.zeros((8, 8), np.int32))["y"]
+    assert_array_equal(got, np.vstack([0 * b[0], b.repeat(2, axis=0)[1:]]))
+
+
 def test_condition_on_the_vector_lane(run):
     x = np.arange(20.0).reshape(5, 4)
     knl = tr.make_kernel(

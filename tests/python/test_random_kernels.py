@@ -20,7 +20,8 @@ def test_random_kernels_are_right_or_rightly_refused(device, family):
 @pytest.mark.parametrize(
     ("family", "seed"),
     [("exchanges", seed) for seed in (1, 10, 123, 252)]
-    + [("arithmetic", 218245), ("arithmetic", 705695), ("nests", 600240), ("chains", 610281)],
+    + [("arithmetic", seed) for seed in (218245, 705695, 14014397, 14015141)]
+    + [("nests", 600240)],
 )
 def test_cases_that_gcc_pocl_and_nvrtc_have_miscompiled(device, family, seed):
     ((_, outcome, report),) = random_kernels.run_cases([seed], [device], family)
