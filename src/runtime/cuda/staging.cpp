@@ -60,7 +60,10 @@ Address piece_of(Address whole, std::size_t piece) {
 
 }  // namespace
 
-bool is_worth_staging(std::size_t bytes) { return bytes >= piece_bytes && thread_count() > 2; }
+bool is_worth_staging(std::size_t bytes) {
+  // With fewer pieces, the bus and the cores hardly overlap, and the driver's own copy is faster.
+  return bytes > 2 * piece_bytes && thread_count() > 2;
+}
 
 void upload_staged(Address to, std::span<const std::byte> from, const Stream& stream) {
   Staging& staging = Staging::of(stream);
