@@ -37,14 +37,18 @@ Expr with_square_root(const Expr& expr) {
   const double exponent = expr.operand(1)->number.real();
   const double whole = std::abs(exponent) - 0.5;
   const DType type = expr->type;
-  // The base is written twice, so nested powers would double the code at each level.
+  // The base is written several times, so nested powers would multiply the code at each level.
   if (exponent == 0.5 || whole != std::trunc(whole) || whole > 4 || type.element().bytes() < 4 ||
       type.is_vector() || any_node(expr.operand(0), [](auto& e) {
         return e.is(Op::call) && e->name.str() == "sqrt";
       })) {
     return expr;
   }
-  const Expr base = with_type(expr.operand(0) + real(0, type), type);  // Makes -0 positive.
+  // Such powers of -0 and of minus infinity are those of their magnitudes.
+  const Expr& given = expr.operand(0);
+  const Expr base = with_type(select(equal(given, real(-HUGE_VAL, type)), real(HUGE_VAL, type),
+                                     with_type(given + real(0, type), type)),
+                              type);
   Expr value = call("sqrt", {base}, type);
   if (whole > 0) {
     const Expr factor = whole == 1 ? base : with_operands(expr, {base, real(whole, type)});

@@ -163,7 +163,7 @@ def test_powers_of_halves(queue, dtype):
     exponents = [1.5, -0.5, -1.5, 2.5, -4.5]
     lines = [f"y[{k}, i] = x[i]**{exponent}" for k, exponent in enumerate(exponents)]
     knl = tr.make_kernel("{[i]: 0 <= i < n}", lines)
-    x = np.array([0, -0.0, -1, np.inf, np.nan, 1, 1e-3, 0.7, 3, 1234.5] * 4, dtype)
+    x = np.array([0, -0.0, -1, np.inf, -np.inf, np.nan, 1, 1e-3, 0.7, 3, 1234.5] * 4, dtype)
     with np.errstate(all="ignore"):
         expected = np.power(x.astype(np.longdouble), np.c_[exponents]).astype(dtype)
     np.testing.assert_allclose(knl(queue, x=x)[1][0], expected, 6 * np.finfo(dtype).eps)
