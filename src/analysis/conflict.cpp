@@ -245,7 +245,8 @@ bool Conflict::is_possible() {
   const std::vector<IntegerModel::Atom> atoms = model().atoms();
   bool has_learnt = false;
   for (const auto& [atom, instance] : atoms) {
-    if (instance == 1 && is_on_indices(survey_.kernel(), atom) && !is_static(survey_.kernel(), atom)) {
+    if (instance == 1 && is_on_indices(survey_.kernel(), atom) &&
+        !is_static(survey_.kernel(), atom)) {
       has_learnt = learn_from_function(atom) || has_learnt;
     }
   }
