@@ -1,5 +1,7 @@
 """Tiles, buffers and matrix instructions: on every device, and as CUDA in the emulator."""
 
+import subprocess
+
 import cuda_emulator
 import numpy as np
 import pytest
@@ -243,6 +245,17 @@ def test_the_automatic_schedule_uses_what_a_gpu_has(target, dtype):
     assert ("mma" in source) == has_instruction
     assert ("wgmma" in source) == (target == "sm_90" and dtype != "float64")
     assert ("cp.async" in source) == (target in ("sm_80", "sm_90"))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_automatic_schedule_for_an_opencl_gpu_has_no_cuda_instructions(dtype, tmp_path):
+    # To auto_schedule, "opencl" is this machine's device; to the command, a typical GPU.
+    path = tmp_path / "product.tr"
+    tr.write_kernel_file(path, tr.set_options(product(dtype), matmul_precision="split"))
+    emit = ["treadle", "emit", path, "--auto-schedule", "--target", "opencl"]
+    source = subprocess.check_output(emit + [f"--param={size}=4096" for size in "mnl"], text=True)
+    assert "__local" in source
+    assert "mma" not in source and "cp.async" not in source
 
 
 @pytest.mark.parametrize(
