@@ -59,9 +59,8 @@ def measure(bench: Bench, table: Table, name: str, feature: Feature, size: int) 
         save_files(job, folder)
         contenders, memory, gap = dict(job.contenders), None, None
         if job.in_cpp:
-            contenders["treadle c++"] = in_cpp_once = functools.cache(
-                functools.partial(in_cpp, bench, job.in_cpp, folder)
-            )
+            cpp = functools.partial(in_cpp, bench, job.in_cpp, folder)
+            contenders["treadle c++"] = in_cpp_once = functools.cache(cpp)
         contenders = {
             who: contenders[who] for who in sorted(contenders, key=lambda who: not is_ours(who))
         }
@@ -70,7 +69,6 @@ def measure(bench: Bench, table: Table, name: str, feature: Feature, size: int) 
             with contextlib.suppress(OSError):
                 memory = working_memory(bench, in_cpp_once())
             if results["treadle c++"].seconds > LONG_CALL and "treadle" in contenders:
-                cpp = functools.partial(in_cpp, bench, job.in_cpp, folder)
                 gap = python_over_cpp(bench, contenders["treadle"], cpp)
     table.add(name, results, work=size, note="" if memory is None else f"{memory / 1e6:.1f} MB")
     table.rows[-1] |= {"memory": memory, "interfaces": gap}
