@@ -48,15 +48,16 @@ TileOptions untransposed(TileOptions tile) {
 std::vector<Tiling> plain_tiles(const ProductShape& shape) {
   if (shape.type.bytes() <= 4) {
     return {{{128, 128, 32, 8, 8, 0, {}, 3}, 203, 2},
-            {{96, 128, 16, 12, 8, 0, {}, 3}, 199, 3},
-            {{64, 128, 16, 8, 8, 0, {}, 3}, 191, 4},
-            {{64, 64, 16, 8, 8, 0, {}, 3}, 184, 8},
-            {{64, 64, 16, 4, 8, 0, {}, 3}, 155, 4},
-            {{32, 128, 16, 4, 8, 0, {}, 3}, 150, 4},
-            {{16, 128, 16, 4, 4, 0, {}, 4}, 110, 4},
-            {{32, 32, 32, 2, 2, 0, {}, 3}, 80, 4},
-            {untransposed({128, 32, 32, 8, 4, 0, {}, 3}), 145, 3},
-            {untransposed({128, 16, 32, 4, 4, 0, {}, 3}), 110, 3}};
+            {{96, 128, 16, 12, 8, 0, {}, 3}, 212, 3},
+            {{64, 128, 16, 8, 8, 0, {}, 3}, 204, 4},
+            {{64, 64, 16, 8, 8, 0, {}, 3}, 210, 8},
+            {{32, 128, 16, 4, 8, 0, {}, 3}, 173, 4},
+            {{16, 128, 16, 4, 4, 0, {}, 4}, 150, 4},
+            {untransposed({32, 64, 32, 4, 4, 0, {}, 3}), 146, 4},
+            {untransposed({32, 32, 32, 4, 4, 0, {}, 3}), 156, 8},
+            {untransposed({32, 32, 32, 2, 2, 0, {}, 3}), 80, 4},
+            {untransposed({128, 32, 32, 8, 4, 0, {}, 3}), 155, 3},
+            {untransposed({128, 16, 32, 4, 4, 0, {}, 3}), 119, 3}};
   }
   if (shape.type == complex64) {
     return {{{64, 128, 8, 8, 8, 0, {}, 3}, 44, 2},
@@ -80,9 +81,14 @@ std::vector<Tiling> tiles_for(const Problem& problem, const ProductShape& shape)
     return {{{64, 64, 8, 4, 8, 0, name, 3}, 58, 2}, {{32, 32, 16, 2, 4, 0, name, 3}, 45, 4}};
   }
   if (shape.type == float64) {
-    return {{{128, 64, 16, 8, 8, 0, name, 3}, 235, 2},
-            {{64, 64, 16, 4, 8, 0, name, 3}, 205, 3},
-            {{32, 32, 32, 2, 4, 0, name, 3}, 130, 4}};
+    // Small tiles wait for each instruction, so they take the one with the most terms.
+    const MatrixInstruction& deep = matrix_instruction("mma.m16n8k16.f64");
+    const bool goes_deep =
+        deep.runs_on(problem.target.compute_capability) && !shape.contraction.is_ordered;
+    const std::string small(goes_deep ? deep.name : name);
+    return {{{128, 64, 16, 8, 8, 0, name, 3}, 245, 2}, {{96, 96, 16, 6, 6, 0, name, 3}, 240, 1},
+            {{64, 64, 16, 4, 4, 0, name, 3}, 195, 2},  {{48, 64, 16, 6, 4, 0, name, 4}, 205, 3},
+            {{32, 64, 32, 2, 4, 0, small, 3}, 160, 2}, {{32, 32, 32, 2, 4, 0, small, 3}, 132, 4}};
   }
   if (const std::string wide = instruction_for(problem, shape, shape.operand, Unit::warpgroup);
       !wide.empty()) {
@@ -161,14 +167,18 @@ TileOptions small_tile(const Problem& problem, const ProductShape& shape) {
   return tile;
 }
 
+/// Bands leave some groups empty, which upsets the balance of a few waves. Only tensor cores for
+/// halves need them before the operands far outgrow the cache.
 Kernel in_bands(const Problem& problem, const ProductShape& shape, const TileOptions& tile,
                 const Kernel& tiled) {
   const Contraction& loops = shape.contraction;
-  const int waves = tile.instruction.starts_with("wgmma") ? 1 : 2;
-  const bool takes_waves = loops.rows.size() + loops.columns.size() == 2 && tile.batch == 0 &&
-                           shape.batches == 1 &&
-                           shape.groups(tile) / waves > problem.target.cores &&
-                           shape.rows.count() >= band * tile.rows * waves;
+  const bool is_fast = tile.instruction.ends_with("f16");
+  const double bytes = shape.packed_bytes(tile, 0) + shape.packed_bytes(tile, 1);
+  const bool takes_waves =
+      loops.rows.size() + loops.columns.size() == 2 && tile.batch == 0 && shape.batches == 1 &&
+      shape.groups(tile) > std::int64_t{3} * problem.target.cores / (is_fast ? 2 : 1) &&
+      shape.rows.count() >= band * tile.rows * (is_fast ? 1 : 2) &&
+      (is_fast || bytes > 3.5 * static_cast<double>(problem.target.l2_bytes));
   return takes_waves ? group_blocks(tiled, tiled.parts_of(shape.rows.fast).front(), band) : tiled;
 }
 

@@ -122,20 +122,20 @@ int items_of(const TileOptions& tile) {
   return tile.rows / tile.item_rows * (tile.columns / tile.item_columns);
 }
 
-/// How much longer the tiles take for not being packed.
+/// How much longer the tiles take for not being packed. A fill counts for more, the fewer results
+/// use each of its elements.
 double slowdown(const TileOptions& tile, const OperandShape& side, bool is_left) {
-  const std::array for_halves{1.0, 1 + (is_left ? 28.0 / tile.columns : 45.0 / tile.rows), 2.5, 2.5,
-                              3.0};
-  constexpr std::array for_others{1.0, 1.0, 1.08, 1.2, 1.3};
+  const double uses = is_left ? tile.columns : tile.rows;
   const auto obstacle = static_cast<std::size_t>(side.obstacle);
-  if (!tile.instruction.empty()) {
-    return (tile.instruction.ends_with("f16") ? for_halves : for_others).at(obstacle);
+  if (tile.instruction.ends_with("f16")) {
+    return std::array{1.0, 1 + (is_left ? 28 : 45) / uses, 2.5, 2.5, 3.0}.at(obstacle);
   }
-  // A fill that transposes moves single elements, and counts for more the fewer use each.
-  const bool transposes = side.runs_along_terms && (!is_left || tile.transpose_left);
-  const double transposing =
-      (items_of(tile) > 128 ? 1.09 : 1.03) + (is_left ? 4.0 / tile.columns : 8.0 / tile.rows);
-  return std::max(for_others.at(obstacle), transposes ? transposing : 1);
+  const double unaligned = 1 + (is_left ? 2.2 : std::min(side.element_bytes, 8.0)) / uses;
+  // A fill that transposes moves single elements.
+  const bool transposes =
+      tile.instruction.empty() && side.runs_along_terms && (!is_left || tile.transpose_left);
+  return std::max(std::array{1.0, 1.0, unaligned, 1.2, 1.3}.at(obstacle),
+                  transposes ? 1 + 11 / uses : 1);
 }
 
 double scratch_bytes(const ProductShape& shape, const Tiling& tiling) {
@@ -149,12 +149,12 @@ double scratch_bytes(const ProductShape& shape, const Tiling& tiling) {
 
 /// An estimate, in nanoseconds. The busiest multiprocessor decides it.
 double duration(const Target& target, const ProductShape& shape, const Tiling& tiling) {
-  constexpr double launch = 2500;
-  constexpr double adding_a_part = 80;
-  constexpr double bytes_a_nanosecond = 19;
+  constexpr double launch = 2100;
+  constexpr double adding_a_part = 20;
+  // What one multiprocessor moves in a nanosecond.
+  constexpr double memory_bytes = 19;
+  constexpr double cached_bytes = 50;
   const TileOptions& tile = tiling.tile;
-  const double start_and_store =
-      is_for_warpgroups(tile) ? 1200 + tile.rows * tile.columns / 11.0 : 2000;
   const auto groups =
       static_cast<double>(ceil_div(shape.groups(tile) * tiling.parts, target.cores));
   const Span::Cut terms = shape.terms.cut(tile.depth);
@@ -163,22 +163,27 @@ double duration(const Target& target, const ProductShape& shape, const Tiling& t
   const auto products = std::max<double>(1, static_cast<double>(shape.contraction.products.size()));
   // Fewer groups hide less latency, and each of the four schedulers takes whole warps.
   const double warps = groups * items_of(tile) / 32;
-  double rate = tiling.rate *
-                std::pow(std::min(groups / tiling.groups, 1.0),
-                         tile.instruction.starts_with("mma") ? 1.0 / 3 : 1.0 / 6) *
-                warps / (4 * std::ceil(warps / 4));
+  double rate = tiling.rate * std::pow(std::min(groups / tiling.groups, 1.0), 1.0 / 7) * warps /
+                (4 * std::ceil(warps / 4));
   rate /= tile.pack_left ? 1 : slowdown(tile, shape.sides[0], true);
   rate /= tile.pack_right ? 1 : slowdown(tile, shape.sides[1], false);
-  const double bandwidth = bytes_a_nanosecond * target.cores;
   const auto busy = std::min<std::int64_t>(shape.groups(tile) * tiling.parts, target.cores);
   const double reading = (shape.packed_bytes(tile, 0) + shape.packed_bytes(tile, 1)) /
-                         (bytes_a_nanosecond * static_cast<double>(busy));
+                         (memory_bytes * static_cast<double>(busy));
+  const double waves = std::ceil(groups / tiling.groups);
+  const double results = tile.rows * tile.columns;
+  const bool is_ragged = tiling.parts == 1 && shape.columns.fast_count % 8 != 0;
+  const double starts_and_stores = is_for_warpgroups(tile)
+                                       ? waves * (1200 + results / 11)
+                                       : waves * 300 + groups * results *
+                                                           static_cast<double>(shape.type.bytes()) *
+                                                           (is_ragged ? 2 : 1) / cached_bytes;
   const int launches = int{tile.pack_left} + int{tile.pack_right} + int{tiling.parts > 1};
-  return std::max(groups * tile.rows * tile.columns * tile.depth * steps * products / rate,
-                  0.9 * reading) +
-         std::ceil(groups / tiling.groups) * start_and_store + launches * launch +
-         static_cast<double>(tiling.parts) * adding_a_part +
-         2 * scratch_bytes(shape, tiling) / bandwidth;
+  const double scratch = scratch_bytes(shape, tiling);
+  const bool is_cached = 2 * scratch < static_cast<double>(target.l2_bytes);
+  return std::max(groups * results * tile.depth * steps * products / rate, 0.9 * reading) +
+         starts_and_stores + launches * launch + static_cast<double>(tiling.parts) * adding_a_part +
+         2 * scratch / ((is_cached ? cached_bytes : memory_bytes) * target.cores);
 }
 
 /// With its loops, and as many stages as fit. Nothing if none does.
@@ -195,7 +200,6 @@ std::optional<TileOptions> fitted(const Target& target, const ProductShape& shap
   take(shape.rows, tile.rows, tile.inner_rows, shape.contraction.rows);
   take(shape.columns, tile.columns, tile.inner_columns, shape.contraction.columns);
   take(shape.terms, tile.depth, tile.inner_depth, shape.contraction.summed);
-  tile.stores_vectors = !is_for_warpgroups(tile) || shape.columns.fast_count % 8 == 0;
   const int padding = is_for_warpgroups(tile) ? 0 : 8;
   const double stage_bytes = ((tile.rows + padding) * shape.sides[0].element_bytes +
                               (tile.columns + padding) * shape.sides[1].element_bytes) *
@@ -212,6 +216,20 @@ std::optional<TileOptions> fitted(const Target& target, const ProductShape& shap
        shape.terms.cut(tile.depth).tiles + 1}));
   return tile.stages > 0 && items_of(tile) <= target.max_group_size ? std::optional(tile)
                                                                     : std::nullopt;
+}
+
+/// Rows of results that do not start on 16 bytes are stored better by way of local memory, where
+/// they can take the stages' place. A long sum hides its stores.
+bool stores_vectors(const Target& target, const ProductShape& shape, const Tiling& tiling) {
+  constexpr std::int64_t long_sum = 2048;
+  const TileOptions& tile = tiling.tile;
+  const std::int64_t bytes = shape.type.bytes();
+  const bool can_trade =
+      target.backend == Backend::cuda && tiling.parts == 1 && bytes < 16 &&
+      shape.contraction.summed.size() == 1 && shape.contraction.outer.empty() &&
+      shape.terms.count() < long_sum &&
+      tile.rows * (tile.columns * bytes + 16) < target.local_memory_bytes / tiling.groups - 1024;
+  return shape.columns.fast_count % 8 == 0 || !(is_for_warpgroups(tile) || can_trade);
 }
 
 /// Whether the fills can do what the tile asks of them.
@@ -304,6 +322,7 @@ std::vector<Tiling> ranked(const Target& target, const ProductShape& shape,
       }
     }
     if (best) {
+      best->tile.stores_vectors = stores_vectors(target, shape, *best);
       fitting.push_back(*best);
     }
   }

@@ -60,9 +60,7 @@ class Tiler {
     check_options();
     cut_loops();
     const Expr total = accumulate();
-    const bool trades = uses_warpgroups() && type_.bytes() == 2 &&
-                        options_.rows * options_.columns >= least_traded_tile;
-    rewrite_statements(trades ? exchanged(total) : total);
+    rewrite_statements(trades() ? exchanged(total) : total);
     Symbols retired;
     for (const Side* side : {&rows_, &columns_, &terms_, &batch_}) {
       std::ranges::transform(side->cuts, std::back_inserter(retired), &Side::Cut::iname);
@@ -389,7 +387,17 @@ class Tiler {
     return sum_type() != type_ ? cast(type_, total.value) : total.value;
   }
 
-  /// Two neighbouring halves are too few to store well, so each warp takes whole rows of totals.
+  /// Whether the totals pass through local memory to work items that store them better: two
+  /// neighbouring halves are too few, and so are the single elements of unaligned rows.
+  [[nodiscard]] bool trades() const {
+    if (uses_warpgroups()) {
+      return type_.bytes() == 2 && options_.rows * options_.columns >= least_traded_tile;
+    }
+    return !options_.stores_vectors && options_.batch == 0 &&
+           options_.rows % (options_.columns / options_.item_columns) == 0 &&
+           options_.columns % (options_.rows / options_.item_rows) == 0;
+  }
+
   /// From here on, the places in the tile are those of the new owners.
   Expr exchanged(const Expr& total) {
     const Symbol tile =
@@ -400,6 +408,23 @@ class Tiler {
                                    .value = total,
                                    .within = joined({groups_, items_}),
                                    .depends_on = last_})};
+    uses_warpgroups() ? deal_rows_to_warps() : deal_columns_to_items();
+    items_ = joined({rows_.inner, columns_.inner});
+    return element();
+  }
+
+  /// A warp has eight neighbours on `l.1` and four on `l.0`, so `l.1` takes neighbouring columns.
+  void deal_columns_to_items() {
+    const Tag ilp{TagKind::ilp};
+    const std::int64_t across = options_.columns / options_.item_columns;
+    const std::int64_t down = options_.rows / options_.item_rows;
+    writer_.add_digits(rows_, {{"_result_run", rows_.length / across, ilp},
+                               {"_result_item", across, {TagKind::local, 0}}});
+    writer_.add_digits(columns_, {{"_result_run", columns_.length / down, ilp},
+                                  {"_result_item", down, {TagKind::local, 1}}});
+  }
+
+  void deal_rows_to_warps() {
     const std::int64_t warps = rows_.length / options_.item_rows / 8;
     const std::int64_t lanes = !options_.stores_vectors ? 1 : columns_.length > 128 ? 8 : 4;
     const Tag ilp{TagKind::ilp};
@@ -415,8 +440,6 @@ class Tiler {
         lanes > 1 ? substitute(columns_.place, columns_.inner.back(), 0) : columns_.place);
     has_result_ = writer_.point_at({{&columns_, first}}).exist;
     has_result_.insert(has_result_.begin(), first < columns_.length);
-    items_ = joined({rows_.inner, columns_.inner});
-    return element();
   }
 
   void rewrite_statements(const Expr& total) {

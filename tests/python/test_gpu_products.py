@@ -51,6 +51,12 @@ SIZES = [(40, 72, 200), (37, 22, 45), (3, 8, 0)]
 TILES = {
     "plain": ("float32", "nn", dict(rows=32, columns=64, depth=16, item_columns=8, stages=3)),
     "uneven": ("complex64", "tt", dict(rows=12, columns=20, depth=6, item_rows=3, stages=2)),
+    "traded": ("float32", "nn", dict(rows=24, columns=32, item_rows=3, stores_vectors=False)),
+    "mma.m16n8k4.f64 traded": (
+        "float64",
+        "nn",
+        dict(rows=48, columns=64, item_rows=6, stages=4, stores_vectors=False),
+    ),
     "mma.m16n8k8.f64": ("float64", "nn", dict(rows=32, columns=32, item_rows=2, stages=3)),
     "mma.m16n8k16.f64": ("float64", "tt", dict(rows=32, columns=16)),
     "mma.m8n8k4.f64": ("float64", "nn", dict(rows=24, columns=16, item_rows=3, stages=2)),
@@ -86,7 +92,7 @@ def test_tiles_on_a_gpu(cuda_queue, name):
     check_on(cuda_queue, sizes=[*SIZES, (520, 392, 1000)], **tiled(name))
 
 
-@pytest.mark.parametrize("name", ["plain", "uneven"])
+@pytest.mark.parametrize("name", ["plain", "uneven", "traded"])
 def test_tiles_run_on_every_device(queue, name):
     check_on(queue, sizes=SIZES, **tiled(name))
 

@@ -34,7 +34,9 @@ struct TileOptions {
   /// Without an instruction, tiles lie across the terms. False leaves the left one as its operand
   /// lies, which is faster to fill and slower to read.
   bool transpose_left = true;
-  bool stores_vectors = true;  ///< False suits rows of halves that do not start on 16 bytes.
+  /// False suits results whose rows do not start on 16 bytes. They then pass through local memory,
+  /// if the work items along each side divide the tile's other side.
+  bool stores_vectors = true;
   /// Sum each tile of terms apart, and add that to the total. It rounds less, in more registers.
   bool sums_tiles = false;
   std::string within{};  ///< The product's statements, if the kernel has others.
