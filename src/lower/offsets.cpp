@@ -121,11 +121,30 @@ class IndexBounds {
   const Kernel& kernel_;
 };
 
+/// OpenCL on a processor makes vectors of work items only if it can rule out an overflow of 32 bits
+/// in each row that they read, and it gives up on many rows whose distance is not a constant.
+bool has_many_rows(const Kernel& kernel) {
+  constexpr std::size_t few = 16;
+  std::unordered_set<Expr> rows;
+  for (const Statement* statement : kernel.statements()) {
+    for (const Access& access : accesses_of(kernel, *statement)) {
+      const Exprs& indices = access.expr->operands;
+      if (indices.size() > 1 && is_literal(indices.end()[-2]) &&
+          !is_literal(kernel.variable(access.expr->name).axes.back().extent)) {
+        rows.insert(access.expr);
+      }
+    }
+  }
+  return rows.size() > few;
+}
+
 }  // namespace
 
 void choose_offset_type(Plan& plan, lowered::Program& program) {
   const Kernel& kernel = plan.kernel();
-  bool is_wide = plan.options.wide_offsets || kernel.settings().index_dtype == int64;
+  const bool is_on_processor = plan.target.backend == Backend::opencl && !plan.target.is_gpu;
+  bool is_wide = plan.options.wide_offsets || kernel.settings().index_dtype == int64 ||
+                 (is_on_processor && has_many_rows(kernel));
   std::unordered_set<Expr> seen;
   const auto keep_narrow = [&](const Expr& size) {
     if (const auto constant = constant_index(size)) {

@@ -166,6 +166,10 @@ std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target
   OperatorTiling straight = narrow;
   straight.rows = 0;
   straight.prefetch = std::max(1, narrow.prefetch / 2);  // It reads every row in each tile.
+  if (!straight.stream) {
+    // From the cache, single vectors spread the prefetches between the stores.
+    straight.prefetch *= std::exchange(straight.columns, 1);
+  }
   OperatorTiling wide = narrow;
   wide.register_columns = narrow.columns;
   wide.columns *= std::exchange(wide.prefetch, 1);
