@@ -110,6 +110,30 @@ nb::object get(const Array& self, nb::handle queue, nb::handle into) {
   return into.is_none() ? to_numpy(*std::move(host)) : nb::borrow(into);
 }
 
+/// From dense host memory, whose address is `first`.
+void upload(const Array& to, std::int64_t first) {
+  const Unlocked unlocked(to.queue(), to.nbytes());
+  enqueue_copy(to.queue(), to.buffer(),
+               {reinterpret_cast<const std::byte*>(first),  // NOLINT(*-int-to-ptr)
+                static_cast<std::size_t>(to.nbytes())},
+               to.offset());
+}
+
+void set(const Array& self, nb::handle source, nb::handle queue, nb::handle /*async*/) {
+  if (const auto bare = bare_numpy({}, source); bare && queue.is_none() &&
+                                                bare->dtype == self.dtype() && self.is_writable() &&
+                                                self.size() > 0 && self.layout().is_contiguous() &&
+                                                std::ranges::equal(bare->shape, self.shape()) &&
+                                                std::ranges::equal(bare->strides, self.strides())) {
+    upload(self, bare->offset);
+    return;
+  }
+  const Array to = on_queue(self, queue);
+  const Array from = required_array(source, to.queue());
+  const Unlocked unlocked(to.queue(), to.nbytes());
+  to.set(from.size() == to.size() && from.shape() != to.shape() ? from.reshape(to.shape()) : from);
+}
+
 nb::object item(const Array& self) { return get(self, nb::none(), nb::none()).attr("item")(); }
 
 Buffer data_of(const Array& self) {
@@ -214,17 +238,8 @@ void bind_transfers(nb::class_<Array>& array) {
   array
       .def("get", get, "queue"_a = nb::none(), "ary"_a = nb::none(),
            "Waits, and gives a NumPy array with a copy of the elements, or fills `ary`.")
-      .def(
-          "set",
-          [](Self self, nb::handle source, nb::handle queue, nb::handle) {
-            const Array to = on_queue(self, queue);
-            Array from = required_array(source, to.queue());
-            const Unlocked unlocked(to.queue(), to.nbytes());
-            to.set(from.size() == to.size() && from.shape() != to.shape() ? from.reshape(to.shape())
-                                                                          : from);
-          },
-          "ary"_a, "queue"_a = nb::none(), "async_"_a = nb::none(),
-          "Copies in an array of the same type and size.")
+      .def("set", set, "ary"_a, "queue"_a = nb::none(), "async_"_a = nb::none(),
+           "Copies in an array of the same type and size.")
       .def(
           "copy",
           [](Self self, nb::handle queue) {
@@ -275,15 +290,6 @@ Array array_like(const Array& model, const CommandQueue& queue, nb::handle alloc
                   allocator);
 }
 
-/// A copy of dense host memory, whose address is the layout's offset.
-Array upload(const CommandQueue& queue, Layout layout) {
-  const auto* first = reinterpret_cast<const std::byte*>(layout.offset);  // NOLINT(*-int-to-ptr)
-  Array array(queue, std::move(layout));
-  const Unlocked unlocked(queue, array.nbytes());
-  enqueue_copy(queue, array.buffer(), {first, static_cast<std::size_t>(array.nbytes())});
-  return array;
-}
-
 void bind_makers(nb::module_& module) {
   const auto give = [](Array array, bool clears, nb::handle queue) {
     if (clears) {
@@ -320,7 +326,9 @@ void bind_makers(nb::module_& module) {
         const CommandQueue chosen = to_queue(queue);
         if (const auto bare = bare_numpy({}, source); bare && allocator.is_none()) {
           if (Layout layout = bare->layout(); layout.is_contiguous()) {
-            return from_array(upload(chosen, std::move(layout)), queue);
+            Array array(chosen, std::move(layout));
+            upload(array, bare->offset);
+            return from_array(std::move(array), queue);
           }
         }
         const Array from = required_array(source, chosen);

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 
 #include "python/bindings.hpp"
+#include "python/interop.hpp"
 
 namespace treadle::python {
 namespace {
@@ -15,13 +16,14 @@ const Bindings bindings(Stage::features, [](nb::module_& module) {
       .def_ro("header", &ExportedKernel::header);
   module.def(
       "export_kernel",
-      [](const Kernel& kernel, const std::string& target, bool wide_offsets) {
-        return export_kernel(kernel, named_target(target), {.wide_offsets = wide_offsets});
+      [](const Kernel& kernel, nb::handle device, bool wide_offsets) {
+        const Target target = to_target(device);
+        const nb::gil_scoped_release released;
+        return export_kernel(kernel, target, {.wide_offsets = wide_offsets});
       },
       "kernel"_a, "target"_a = "c", nb::kw_only(), "wide_offsets"_a = false,
-      nb::call_guard<nb::gil_scoped_release>(),
-      "Source and a C header with the launcher `launch_<name>`, for 'c', 'opencl', 'cuda' or "
-      "'sm_NN'.");
+      "Source and a C header with the launcher `launch_<name>`, for 'c', 'opencl', 'cuda', 'sm_NN' "
+      "or a queue's device.");
 });
 
 }  // namespace

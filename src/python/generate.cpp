@@ -1,10 +1,10 @@
 #include "treadle/emit/generate.hpp"
 
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "python/bindings.hpp"
+#include "python/interop.hpp"
 #include "treadle/lower/lower.hpp"
 
 namespace treadle::python {
@@ -38,11 +38,14 @@ void bind(nb::module_& module) {
   const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
   module.def(
       "generate_code_v2",
-      [](const Kernel& kernel, const std::optional<std::string>& target) {
-        return target ? generate_code_v2(kernel, named_target(*target)) : generate_code_v2(kernel);
+      [](const Kernel& kernel, nb::handle device) {
+        const auto target = device.is_none() ? std::nullopt : std::optional(to_target(device));
+        const nb::gil_scoped_release released;
+        return target ? generate_code_v2(kernel, *target) : generate_code_v2(kernel);
       },
-      "t_unit"_a, "target"_a = nb::none(), unlocked,
-      "Source in the language of the kernel's target, or for a kind of device such as \"sm_90\".");
+      "t_unit"_a, "target"_a = nb::none(),
+      "Source in the language of the kernel's target, for a kind of device such as \"sm_90\", or "
+      "for a queue's device.");
   module.def(
       "generate_code",
       [](const Kernel& kernel) { return nb::make_tuple(generate_code(kernel), nb::none()); },
@@ -51,11 +54,14 @@ void bind(nb::module_& module) {
              "The declaration of each function of the device code.");
   module.def(
       "runtime_source",
-      [](const Kernel& kernel, const std::string& target) {
-        return emit(lower(kernel, named_target(target))).text;
+      [](const Kernel& kernel, nb::handle device) {
+        const Target target = to_target(device);
+        const nb::gil_scoped_release released;
+        return emit(lower(kernel, target)).text;
       },
-      "kernel"_a, "target"_a, unlocked,
-      "The source that Treadle itself compiles to run this schedule on a kind of device.");
+      "kernel"_a, "target"_a,
+      "The source that Treadle itself compiles to run this schedule on a kind of device, or on a "
+      "queue's.");
 }
 
 const Bindings bindings{Stage::features, bind};

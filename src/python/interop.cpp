@@ -231,6 +231,11 @@ CommandQueue to_queue(nb::handle object) {
   return remembered(context.driver().get(), [&] { return CommandQueue(context); });
 }
 
+Target to_target(nb::handle object) {
+  return nb::isinstance<nb::str>(object) ? named_target(text_of(object))
+                                         : to_queue(object).target();
+}
+
 Context to_context(nb::handle object) {
   if (const auto* context = instance_of<Context>(object)) {
     return *context;

@@ -16,6 +16,8 @@ namespace treadle::python {
 /// None (the default device). All but the first are remembered, so each costs a look-up.
 /// Throws Error for anything else.
 [[nodiscard]] CommandQueue to_queue(nb::handle object);
+/// The kind of device that a string names, or the device of a queue.
+[[nodiscard]] Target to_target(nb::handle object);
 /// As `to_queue`, for the context.
 [[nodiscard]] Context to_context(nb::handle object);
 /// Whether the object is a queue of PyOpenCL's, for which results are PyOpenCL's too.

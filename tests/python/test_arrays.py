@@ -57,6 +57,14 @@ def test_layouts(queue):
         array.set(host.astype(np.float32))
 
 
+def test_set_fills_a_dense_part_and_nothing_else(queue):
+    host = RNG.random((6, 5))
+    array = tr.array.to_device(queue, host)
+    array[2:4].set(host[:2])
+    array[5].set(host[0, ::-1])
+    assert_same(array, np.vstack([host[:2], host[:2], host[4], host[0, ::-1]]))
+
+
 OPERATIONS = {
     "weak numbers": lambda x, k: 2 - x / 3.0,
     "typed numbers": lambda x, k: np.float64(2) * x,

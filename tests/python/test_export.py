@@ -72,6 +72,14 @@ def test_c(tmp_path, cpu_queue, target, flags):
     check(build(tmp_path, target, "mirror.c", "cc", "-fPIC", "-O1", *flags), cpu_queue)
 
 
+def test_a_schedule_for_a_queue_is_exported_for_it(queue):
+    knl = tr.make_kernel("{[i, j, k]: 0 <= i, j, k < n}", "c[i, j] = sum(k, a[i, k]*b[k, j])")
+    knl = tr.auto_schedule(tr.add_dtypes(knl, {"a, b": np.float32}), queue, n=2000)
+    word = {"cpu": "vector_size", "opencl": "__kernel", "cuda": "__global__"}[queue.device.backend]
+    assert word in tr.export_kernel(knl, queue).source
+    assert word in tr.generate_code_v2(knl, queue).device_code()
+
+
 def test_opencl(tmp_path, opencl_queue):
     if not Path("/usr/include/CL/cl.h").exists():
         pytest.skip("no OpenCL headers")
