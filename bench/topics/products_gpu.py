@@ -104,6 +104,18 @@ def run_products(bench: Bench) -> None:
                 table.add(name, measure_product(bench, shape, dtype, form), work=work)
 
 
+def run_drawn_shapes(bench: Bench) -> None:
+    """Sides from 200 to 2,500, where whole waves of tiles and the cost of a launch matter most."""
+    sides = np.geomspace(200, 2500, 1000).astype(int)
+    shapes = np.random.default_rng(2027).choice(sides, (24, 3))
+    shapes[::2] &= -16
+    for label, dtype in TYPES.items():
+        table = bench.table(f"Drawn shapes, {dtype}", "TFLOP/s")
+        for m, n, p in shapes.tolist():
+            if bench.wants(name := f"{label} drawn {m}x{n}x{p}"):
+                table.add(name, measure_product(bench, (m, n, p), dtype, "NN"), work=2 * m * n * p)
+
+
 def run_batches(bench: Bench) -> None:
     table = bench.table("Batches", "GB/s")
     for label in ("f32", "f64"):
@@ -174,6 +186,7 @@ def run_forms(bench: Bench) -> None:
 def run(bench: Bench) -> None:
     if bench.is_cuda:
         run_products(bench)
+    run_drawn_shapes(bench)
         run_batches(bench)
         run_fused(bench)
         run_forms(bench)

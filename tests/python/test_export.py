@@ -75,9 +75,9 @@ def test_c(tmp_path, cpu_queue, target, flags):
 def test_a_schedule_for_a_queue_is_exported_for_it(queue):
     knl = tr.make_kernel("{[i, j, k]: 0 <= i, j, k < n}", "c[i, j] = sum(k, a[i, k]*b[k, j])")
     knl = tr.auto_schedule(tr.add_dtypes(knl, {"a, b": np.float32}), queue, n=2000)
-    word = {"cpu": "vector_size", "opencl": "__kernel", "cuda": "__global__"}[queue.device.backend]
-    assert word in tr.export_kernel(knl, queue).source
-    assert word in tr.generate_code_v2(knl, queue).device_code()
+    word = {"cpu": "void", "opencl": "__kernel", "cuda": "__global__"}[queue.device.backend]
+    assert f"{word} " in tr.generate_code_v2(knl, queue).device_code()
+    assert ("vector_size" if word == "void" else word) in tr.export_kernel(knl, queue).source
 
 
 def test_opencl(tmp_path, opencl_queue):
