@@ -186,7 +186,7 @@ def run_forms(bench: Bench) -> None:
 def run(bench: Bench) -> None:
     if bench.is_cuda:
         run_products(bench)
-    run_drawn_shapes(bench)
+        run_drawn_shapes(bench)
         run_batches(bench)
         run_fused(bench)
         run_forms(bench)
