@@ -1,6 +1,7 @@
 """Python's functions for the library's transformations."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any
 
 from ._core import Kernel, apply_step, transformation_names, transformation_signature
@@ -10,6 +11,15 @@ from .diagnostic import error
 _KERNEL_NAMES = ("kernel", "t_unit", "prog", "program", "knl", "prog_or_kernel")
 
 names = functools.cache(transformation_names)
+
+
+def _with_numpy_types(types: Any) -> Any:
+    """Text such as "f8" or "float" means what it does to NumPy, and so to loopy."""
+    from ._convert import type_name  # It imports NumPy, which is slow.
+
+    if not isinstance(types, Mapping):
+        return types
+    return {names: type_name(dtype) for names, dtype in types.items()}
 
 
 class Transformation:
@@ -27,6 +37,9 @@ class Transformation:
                 f"{self.__name__}() takes a kernel first, not {type(kernel).__name__}; "
                 "convert one of loopy's with from_loopy",
             )
+        if self.__name__ in ("add_dtypes", "add_and_infer_dtypes"):
+            args = (*map(_with_numpy_types, args[:1]), *args[1:])
+            kwargs = {name: _with_numpy_types(value) for name, value in kwargs.items()}
         return apply_step(kernel, self.__name__, args, kwargs)
 
     @property

@@ -36,7 +36,7 @@ enum class ExpressionPlace : std::uint8_t { statement, elsewhere };
 /// "i, j", up to a token that is no comma.
 [[nodiscard]] Symbols read_name_list(Lexer& lexer, std::string_view what);
 
-/// As `parse_dtype`, but "int", "float" and "complex" mean what they do to NumPy.
+/// As `parse_dtype`, but "int", "uint", "float" and "complex" mean what they do to NumPy.
 [[nodiscard]] std::optional<DType> parse_type_name(std::string_view name);
 
 /// The number of operands that a reduction takes; 0 if `operation` is none.

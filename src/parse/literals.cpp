@@ -88,8 +88,8 @@ std::optional<DType> parse_type_name(std::string_view name) {
       name.remove_prefix(prefix.size());
     }
   }
-  if (name == "int") {
-    return int64;
+  if (name == "int" || name == "uint") {
+    return name == "int" ? int64 : uint64;
   }
   if (name == "float") {
     return float64;

@@ -382,3 +382,11 @@ def test_names_in_any_alphabet(queue):
     for text in ("a[i] = 1 \u2212 b", "a[i] = b\u00b2", "a[i] = b \u00d7 c", "a[i] = b\u2019"):
         with pytest.raises(tr.Error, match="retype"):
             tr.make_kernel("{[i]: 0 <= i < n}", text)
+
+
+@pytest.mark.parametrize("name", ["float", "int", "uint", "complex", "double", "half"])
+def test_the_name_of_a_type_means_what_it_does_to_numpy(name):
+    knl = tr.make_kernel(LINE, f"<{name}> t = x[i]\ny[i] = t + z[i]")
+    knl = tr.add_dtypes(knl, {"x": name, "z": np.dtype(name).str})
+    typed = [knl.temporary_variables["t"], knl.arg_dict["x"], knl.arg_dict["z"]]
+    assert [each.dtype.numpy_dtype for each in typed] == [np.dtype(name)] * 3
