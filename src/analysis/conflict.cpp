@@ -104,6 +104,14 @@ std::vector<std::pair<Expr, Expr>> subscript_pairs(const Survey& survey, const S
   return pairs;
 }
 
+/// Arithmetic on loops and sizes, or an element that they select of an array that is only read.
+bool is_function_of_loops(const Survey& survey, const Expr& expr) {
+  const auto is_so = [&](const Expr& index) { return is_function_of_loops(survey, index); };
+  return expr.is(Op::subscript)
+             ? survey.is_invariant(expr->name) && std::ranges::all_of(expr->operands, is_so)
+             : is_on_indices(survey.kernel(), expr);
+}
+
 }  // namespace
 
 Conflict::Conflict(Survey& survey, const Site& first, const Site& second, Symbols equal)
@@ -245,7 +253,7 @@ bool Conflict::is_possible() {
   const std::vector<IntegerModel::Atom> atoms = model().atoms();
   bool has_learnt = false;
   for (const auto& [atom, instance] : atoms) {
-    if (instance == 1 && is_on_indices(survey_.kernel(), atom) &&
+    if (instance == 1 && is_function_of_loops(survey_, atom) &&
         !is_static(survey_.kernel(), atom)) {
       has_learnt = learn_from_function(atom) || has_learnt;
     }
@@ -253,8 +261,8 @@ bool Conflict::is_possible() {
   return !has_learnt || !model().contradictory();
 }
 
-/// A part that is not affine, such as `8 >> s`, has one value where its loops have. A remainder
-/// tells apart numbers that are less than a period from each other.
+/// A part that is not affine, such as `8 >> s` or `start[b]`, has one value where its loops have.
+/// A remainder tells apart numbers that are less than a period from each other.
 bool Conflict::learn_from_function(const Expr& atom) {
   const auto stays_within = [&](const Expr& value, const Expr& distance) {
     return std::ranges::all_of(std::array{1, -1}, [&](int sign) {

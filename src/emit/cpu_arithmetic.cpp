@@ -65,14 +65,11 @@ std::optional<Code> integer_widening(Printer& printer, const Expr& expr) {
   if (value.is(Op::cast) && from.is_signed() && widens_integers(value.operand(0)->type, from)) {
     return integer_widening(printer, cast(to, value.operand(0)));
   }
-  const auto letter = [](DType type) {
-    return "bwdq"[std::countr_zero(static_cast<unsigned>(type.element().bytes()))];
-  };
   // A vector of a few bytes has no register class of its own.
   return call_helper(
       printer, "widen", expr, to,
       fmt::format("$T r;\n__asm__(\"vpmov{}x{}{} %1, %0\" : \"=v\"(r) : \"{}\"(a));\nreturn r;",
-                  from.is_signed() ? 's' : 'z', letter(from), letter(to),
+                  from.is_signed() ? 's' : 'z', size_letter(from), size_letter(to),
                   from.bytes() < 8 ? "m" : "v"));
 }
 
@@ -123,10 +120,9 @@ Code comparison(Printer& printer, const Expr& expr) {
     body = fmt::format("return __builtin_convertvector(a {} b, $R);", predicate.symbol);
   } else if (fits_x86_register(printer.program().target, type)) {
     const std::string instruction =
-        type.is_float()
-            ? fmt::format("vcmp{} ${}", packed_suffix(type), predicate.of_reals)
-            : fmt::format("vpcmp{}{} ${}", type.is_unsigned() ? "u" : "",
-                          type.element().bytes() == 4 ? "d" : "q", predicate.of_integers);
+        type.is_float() ? fmt::format("vcmp{} ${}", packed_suffix(type), predicate.of_reals)
+                        : fmt::format("vpcmp{}{} ${}", type.is_unsigned() ? "u" : "",
+                                      size_letter(type), predicate.of_integers);
     body = fmt::format(
         "unsigned r;\n__asm__(\"{}, %2, %1, %0\" : \"=Yk\"(r) : \"v\"(a), \"v\"(b));\nreturn r;",
         instruction);
@@ -185,6 +181,17 @@ Code division_through_reals(Printer& printer, const Expr& expr) {
                   expr.is(Op::modulo) ? "a - whole * b" : "whole"));
 }
 
+/// One instruction on x86; nothing elsewhere.
+std::optional<Code> instruction(Printer& printer, const Expr& expr, std::string_view stem,
+                                std::string_view text) {
+  if (!fits_x86_register(printer.program().target, expr->type)) {
+    return std::nullopt;
+  }
+  return call_helper(
+      printer, stem, expr, expr->type,
+      fmt::format("$T r;\n__asm__(\"{} %1, %0\" : \"=v\"(r) : \"v\"(a));\nreturn r;", text));
+}
+
 std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
   const DType type = expr->type;
   // C leaves the overflow of signed lanes undefined.
@@ -194,13 +201,17 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
     const Expr wrapped = map_operands(expr, [&](const Expr& part) { return cast(bits, part); });
     return printer.expression(cast(type, with_type(wrapped, bits)));
   }
+  const Target& target = printer.program().target;
+  const std::int64_t bytes = type.element().bytes();
+  const bool has_instruction = fits_x86_register(target, type) &&
+                               (bytes < 8 || target.instruction_set == InstructionSet::avx512);
   if (expr.is(Op::minimum) || expr.is(Op::maximum)) {
-    if (fits_x86_register(printer.program().target, type) && type.element().bytes() == 4) {
-      return call_helper(
-          printer, name_of(expr->op), expr, type,
-          fmt::format(
-              "$T r;\n__asm__(\"vp{}{}d %2, %1, %0\" : \"=v\"(r) : \"v\"(a), \"v\"(b));\nreturn r;",
-              expr.is(Op::minimum) ? "min" : "max", type.is_signed() ? "s" : "u"));
+    if (has_instruction) {
+      return call_helper(printer, name_of(expr->op), expr, type,
+                         fmt::format("$T r;\n__asm__(\"vp{}{}{} %2, %1, %0\" : \"=v\"(r) : "
+                                     "\"v\"(a), \"v\"(b));\nreturn r;",
+                                     expr.is(Op::minimum) ? "min" : "max",
+                                     type.is_signed() ? "s" : "u", size_letter(type)));
     }
     return choosing(printer, name_of(expr->op), expr, expr.is(Op::minimum) ? "a < b" : "a > b");
   }
@@ -215,6 +226,9 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
                                    printer.type_name(uint64.with_lanes(type.lanes / 2))));
   }
   if (expr.is(Op::call) && expr->name.str() == "abs" && type.is_signed()) {
+    if (has_instruction) {
+      return instruction(printer, expr, "abs", fmt::format("vpabs{}", size_letter(type)));
+    }
     return call_helper(printer, "abs", expr, type, "const $T k = a < 0;\nreturn (a ^ k) - k;");
   }
   const std::int64_t right =
@@ -231,9 +245,7 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
       right < 8 * type.element().bytes()) {
     return with_constant(expr.is(Op::shift_left) ? "<<" : ">>", right);
   }
-  const std::int64_t bytes = type.element().bytes();
   const bool keeps_sign = expr.is(Op::shift_right) && type.is_signed();
-  const Target& target = printer.program().target;
   // These give 0, or the sign, for a count past the width, as the scalar operators do.
   if ((expr.is(Op::shift_left) || expr.is(Op::shift_right)) && fits_x86_register(target, type) &&
       bytes >= 4 &&
@@ -257,9 +269,10 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
     if (type == words && right < 0 && fits_x86_register(target, type)) {
       return division_through_reals(printer, expr);
     }
-    if (bytes < 4 && right > 0 && !std::has_single_bit(static_cast<std::uint64_t>(right))) {
-      return printer.expression(cast(type, binary(expr->op, cast(words, expr.operand(0)),
-                                                  cast(words, integer(right, int32)))));
+    if (bytes == 1 && right > 0 && !std::has_single_bit(static_cast<std::uint64_t>(right))) {
+      const DType shorts = int16.with_lanes(type.lanes);
+      return printer.expression(cast(type, binary(expr->op, cast(shorts, expr.operand(0)),
+                                                  cast(shorts, integer(right, int16)))));
     }
   }
   if (right <= 0 || (!gives_rest && !expr.is(Op::floor_divide) && !expr.is(Op::quotient))) {
@@ -269,24 +282,13 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
     return gives_rest ? with_constant("&", right - 1)
                       : with_constant(">>", std::countr_zero(static_cast<std::uint64_t>(right)));
   }
-  if (type.element().bytes() != 4) {
+  if (bytes != 2 && bytes != 4) {
     return std::nullopt;
   }
   // For a negative `a`, `a // b` is `~(~a / b)`.
   return call_helper(printer, name_of(expr->op), expr, type,
                      fmt::format("const $T k = ($T)(a < 0), whole = (a ^ k) / b ^ k;\nreturn {};",
                                  gives_rest ? "a - whole * b" : "whole"));
-}
-
-/// One instruction on x86; nothing elsewhere.
-std::optional<Code> instruction(Printer& printer, const Expr& expr, std::string_view stem,
-                                std::string_view text) {
-  if (!fits_x86_register(printer.program().target, expr->type)) {
-    return std::nullopt;
-  }
-  return call_helper(
-      printer, stem, expr, expr->type,
-      fmt::format("$T r;\n__asm__(\"{} %1, %0\" : \"=v\"(r) : \"v\"(a));\nreturn r;", text));
 }
 
 std::optional<Code> square_root(Printer& printer, const Expr& value) {

@@ -20,9 +20,10 @@ using lowered::Storage;
 constexpr std::int64_t scratch_alignment = 64;
 
 /// gcc's default allocator spills inside the hot loops of a long function, at up to half the speed.
+/// Predictive commoning keeps the last results of a recurrence such as `y[i - 1]` in registers.
 /// Before version 12 the pragma would also undo flags of the command line.
-constexpr std::string_view register_allocation = R"(#if __GNUC__ >= 12 && !defined __clang__
-#pragma GCC optimize("ira-algorithm=priority")
+constexpr std::string_view gcc_options = R"(#if __GNUC__ >= 12 && !defined __clang__
+#pragma GCC optimize("ira-algorithm=priority", "predictive-commoning")
 #endif
 
 )";
@@ -181,7 +182,7 @@ Source emit_cpu(const lowered::Program& program) {
   lowered::Program optimized = program;
   auto parts = cpu::optimize(optimized);
   Source source = CpuDialect(optimized, std::move(parts)).print();
-  source.text.insert(0, register_allocation);
+  source.text.insert(0, gcc_options);
   return source;
 }
 

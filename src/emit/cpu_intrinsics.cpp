@@ -28,10 +28,6 @@ constexpr std::string_view shuffle_macro = R"(#if defined __clang__ || __GNUC__ 
   tr_r; })
 #endif)";
 
-char size_letter(DType type) {
-  return "bwdq"[std::countr_zero(static_cast<unsigned>(type.element().bytes()))];
-}
-
 /// The ways to spell what works under a mask.
 enum class Masking : std::uint8_t { by_lanes, avx2, avx512 };
 
@@ -365,7 +361,7 @@ class Intrinsics {
       numbers += fmt::format("{}, ", lane);
     }
     body += type.is_vector() ? fmt::format("return ($T)(($T){{{}}} < ($E)a);", numbers)
-                             : "return (1u << a) - 1;";
+                             : "return (1ul << a) - 1;";
     return call_helper(printer_, "first_lanes", expr_, type, body);
   }
 
@@ -398,6 +394,10 @@ bool fits_x86_register(const Target& target, DType type) {
   const bool is_x86 = target.instruction_set == InstructionSet::avx2 ||
                       target.instruction_set == InstructionSet::avx512;
   return is_x86 && type.is_vector() && type.bytes() >= 16 && type.bytes() <= target.vector_bytes;
+}
+
+char size_letter(DType type) {
+  return "bwdq"[std::countr_zero(static_cast<unsigned>(type.element().bytes()))];
 }
 
 DType integers_like(DType type) {

@@ -34,6 +34,8 @@ inline constexpr std::string_view vector_library_key = "libmvec";
 
 /// Whether one x86 instruction of the target works on the whole vector.
 [[nodiscard]] bool fits_x86_register(const Target& target, DType type);
+/// What an x86 instruction calls the size of the elements.
+[[nodiscard]] char size_letter(DType type);
 /// The signed integers of the same size and number.
 [[nodiscard]] DType integers_like(DType type);
 

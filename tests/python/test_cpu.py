@@ -323,3 +323,35 @@ def test_code_for_neon_compiles():
     source = tr.runtime_source(knl, "neon")
     done = subprocess.run(command, input=source, text=True, capture_output=True, check=True)
     assert "fsqrt" in done.stdout and ".4s" in done.stdout
+
+
+def pasting():
+    declared = [tr.GlobalArg("x, y", f32, shape="length"), tr.GlobalArg("at", i32, shape="n")]
+    body = "y[at[b] + j] = y[at[b] + j] + x[j + at[b] - 1]"
+    return kernel("{[b, j]: 0 <= b < n and 0 <= j < m}", body, declared)
+
+
+def test_a_run_at_an_offset_from_data_is_whole_vectors():
+    source = tr.runtime_source(pasting(), "avx512")
+    assert "float32x16" in source and "gather" not in source and "scatter" not in source
+
+
+@pytest.mark.parametrize("start", [-1, 61, 2**31 - 8, -(2**31)])
+def test_a_run_at_an_offset_from_data_stays_inside_its_array(cpu, start):
+    x, memory = RNG.random(100, f32), np.zeros(300, f32)
+    run(cpu, pasting(), x=x, y=memory[100:200], at=np.array([60, 1], i32), m=40)
+    assert_close(memory[100:200], np.r_[0, x[:40], [0] * 19, x[59:99]].astype(f32))
+    with pytest.raises(tr.Error, match="bounds"):
+        run(cpu, pasting(), x=x, y=memory[100:200], at=np.array([start], i32), m=40)
+    assert not memory[:100].any() and not memory[200:].any()
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
+def test_short_integers_on_their_whole_range(cpu, dtype):
+    a = np.arange(-(2**15), 2**15 + 21).astype(dtype)
+    b = RNG.permutation(a)
+    body = "x[i] = a[i] // 9\ny[i] = a[i] % 100\nz[i] = max(abs(a[i]), b[i]) - min(a[i], b[i])"
+    got = run(cpu, kernel("{[i]: 0 <= i < n}", body), a=a, b=b)
+    assert_close(got["x"], a // 9)
+    assert_close(got["y"], a % 100)
+    assert_close(got["z"], np.maximum(abs(a), b) - np.minimum(a, b))

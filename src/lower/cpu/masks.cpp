@@ -9,7 +9,7 @@ namespace treadle::cpu {
 
 Masks::Masks(const Target& target, int lanes, int lane_bytes)
     : lanes_(lanes),
-      all_bits_((1U << static_cast<unsigned>(lanes)) - 1),
+      all_bits_(UINT32_MAX >> static_cast<unsigned>(32 - lanes)),
       type_(target.instruction_set == InstructionSet::avx512
                 ? uint32
                 : (lane_bytes == 8 ? int64 : int32).with_lanes(lanes)) {}

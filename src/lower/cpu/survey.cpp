@@ -41,6 +41,13 @@ Work cost_of(const Expr& expr) {
                              : Work{.scalar = 0.35, .vector = 0.35};
 }
 
+/// Whether narrow integers are widened to 32 bits for it.
+bool is_computed_in_words(const Expr& expr) {
+  const bool takes_constant =
+      is_division(expr) || expr.is(Op::shift_left) || expr.is(Op::shift_right);
+  return takes_constant ? !is_literal(expr.operand(1)) : expr.is(Op::power);
+}
+
 using Times = std::unordered_map<Symbol, double>;
 
 /// When `expr` is ready, given when the scalars are. Negative if it waits for none of them.
@@ -98,6 +105,8 @@ class Surveyor {
               .executions = outer.executions * expected_trips(context_, loop),
               .divergent = outer.divergent | through_data(loop.begin) | through_data(loop.end)};
     leaf.has_vector_form = leaf.loops.size() < deepest_loop;
+    // Elsewhere, a mask has 32 bits for each lane.
+    leaf.widest_bytes = context_.target().instruction_set == InstructionSet::avx512 ? 2 : 4;
     leaf.latency = loop.independent ? 0 : carried_latency(loop.body);
     loops_of_[loop.iname] = LoopSet{1} << std::min(leaf.loops.size(), deepest_loop);
     leaf.loops.push_back(&loop);
@@ -145,13 +154,19 @@ class Surveyor {
 
   static void add_type(Leaf& leaf, DType type) {
     if (is_lane_type(type)) {
-      leaf.widest_bytes = std::max(leaf.widest_bytes, static_cast<int>(type.bytes()));
+      // Truths are masks, and halves are computed as floats.
+      const auto bytes = std::max<std::int64_t>(type.bytes(), type.is_integer() ? 2 : 4);
+      leaf.widest_bytes = std::max(leaf.widest_bytes, static_cast<int>(bytes));
     }
   }
 
   /// The subscript as `separate_full_tiles` will leave it, but for what is the same in all lanes.
   [[nodiscard]] Expr in_full_tile(const Expr& index) const {
     return rewrite(index, [this](const Expr& part) {
+      if (part.is(Op::checked) &&
+          (part.operand(0).is(Op::add) || part.operand(0).is(Op::subtract))) {
+        return part.operand(0);  // A shift that comes from data leaves neighbours side by side.
+      }
       if (part->operands.size() != 2 || (part->type != int64 && !part.is(Op::checked)) ||
           through_data(part) != 0) {
         return part;
@@ -213,6 +228,9 @@ class Surveyor {
     }
     if (loops != 0) {
       add_type(leaf, expr->type);
+      if (is_computed_in_words(expr)) {
+        add_type(leaf, int32);
+      }
     }
     add_work(leaf, loops, cost_of(expr));
     return loops;

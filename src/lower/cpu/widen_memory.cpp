@@ -16,7 +16,7 @@ bool is_constant(const std::optional<Linear>& stride, std::int64_t value) {
 
 /// How many lanes the mask has, if it is a constant and they are the first.
 std::optional<int> leading_lanes(const Mask& mask) {
-  return mask.bits && std::has_single_bit(*mask.bits + 1) && *mask.bits != 0
+  return mask.bits && std::has_single_bit(*mask.bits + std::uint64_t{1}) && *mask.bits != 0
              ? std::optional(std::popcount(*mask.bits))
              : std::nullopt;
 }
@@ -109,6 +109,37 @@ Expr Widener::checked(const Expr& expr, const Mask& mask) {
   const Expr indices = bind(value(expr.operand(0), mask));
   const Mask faulty = outside(expr, indices, mask);
   return cast(expr->type.with_lanes(lanes_), masks_.blend(faulty, zero_of(indices->type), indices));
+}
+
+std::optional<Widener::Shifted> Widener::shifted(const Expr& element, const Mask& mask) {
+  Linear index = indices_.expand(element.operand(0));
+  const auto by_lane = [this](const Linear::Term& term) { return varies(term.atom); };
+  if (std::ranges::count_if(index.terms, by_lane) != 1) {
+    return std::nullopt;
+  }
+  Linear::Term& term = *std::ranges::find_if(index.terms, by_lane);
+  const Exprs factors = factors_of(term.atom);
+  const Expr& check = factors[0];
+  if (term.coefficient != 1 || factors.size() != 1 || !check.is(Op::checked) ||
+      !is_signed_sum(check.operand(0)) ||
+      !is_constant(stride_of(indices_.expand(check.operand(0))), 1)) {
+    return std::nullopt;
+  }
+  const Mask faulty = outside(check, bind(value(check.operand(0), mask)), mask);
+  // In a variable, a sum that wraps around is the same as the one that was checked.
+  term.atom = bind(cast(int64, uniform(at_lane(check.operand(0), index_literal(0)), mask)));
+  return Shifted{with_operands(element, {uniform(index_of(index), mask)}), Masks::any(faulty)};
+}
+
+/// Whether the lanes enter by sums in one signed type alone, so that those in bounds are in step.
+bool Widener::is_signed_sum(const Expr& index) const {
+  const auto is_in_step = [&](const Expr& operand) {
+    return operand->type == index->type && is_signed_sum(operand);
+  };
+  return !varies(index) || is_narrowed(index) ||
+         (is_index_type(index->type) &&
+          (index.is(Op::variable) || ((index.is(Op::add) || index.is(Op::subtract)) &&
+                                      std::ranges::all_of(index->operands, is_in_step))));
 }
 
 /// With every lane active, and a subscript that depends on data.
@@ -207,9 +238,15 @@ Expr Widener::read(const Expr& element, const Mask& mask) {
     return with_operands(element,
                          {uniform(indices_.simplify(at_lane(subscript, index_literal(0))), mask)});
   };
+  const auto load_from = [&](const Expr& place) {
+    return intrinsic(Intrinsic::load, masks_.is_all(mask) ? Exprs{place} : Exprs{place, mask.value},
+                     type);
+  };
   if (is_constant(stride, 1)) {
-    return intrinsic(Intrinsic::load,
-                     masks_.is_all(mask) ? Exprs{first()} : Exprs{first(), mask.value}, type);
+    return load_from(first());
+  }
+  if (const auto run = stride ? std::nullopt : shifted(element, mask)) {
+    return select(run->has_faulted, zero_of(type), load_from(run->first));
   }
   if (stride && masks_.is_all(mask)) {
     return intrinsic(Intrinsic::strided_load, {first(), index_of(*stride)}, type);
@@ -267,6 +304,10 @@ void Widener::write(const Assign& node, const Mask& mask) {
     } else {
       out_->emplace_back(effect(Intrinsic::store, {first(), stored, mask.value}));
     }
+  } else if (const auto run = stride ? std::nullopt : shifted(element, mask)) {
+    const Exprs operands =
+        masks_.is_all(mask) ? Exprs{run->first, stored} : Exprs{run->first, stored, mask.value};
+    out_->emplace_back(If{!run->has_faulted, block_of(effect(Intrinsic::store, operands))});
   } else if (is_constant(stride, -1) && masks_.is_all(mask) && lanes_ > 1) {
     std::vector<int> backwards(static_cast<std::size_t>(lanes_));
     std::iota(backwards.rbegin(), backwards.rend(), 0);

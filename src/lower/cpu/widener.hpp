@@ -27,6 +27,12 @@ class Widener {
     Expr source;  ///< Its value, if each lane can compute that again cheaply.
   };
 
+  /// Neighbouring elements at a distance that comes from data, as in `x[start[b] + lane]`.
+  struct Shifted {
+    Expr first;
+    Expr has_faulted;  ///< No lane may then be touched.
+  };
+
   // Statements and values, in widen.cpp.
   void statements(const Block& block, const Mask& mask);
   [[nodiscard]] Block nested(const std::function<void()>& fill);
@@ -56,6 +62,8 @@ class Widener {
 
   // Memory, in widen_memory.cpp.
   [[nodiscard]] Expr read(const Expr& element, const Mask& mask);
+  [[nodiscard]] std::optional<Shifted> shifted(const Expr& element, const Mask& mask);
+  [[nodiscard]] bool is_signed_sum(const Expr& index) const;
   [[nodiscard]] Expr read_by_lanes(const Expr& element);
   [[nodiscard]] Expr pick(const Expr& element, const Expr& index) const;
   [[nodiscard]] Expr read_from_table(const Expr& element, const Mask& mask);

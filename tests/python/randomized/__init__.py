@@ -2,7 +2,18 @@
 
 import random
 
-from . import arithmetic, chains, contractions, exchanges, indices, nests, pipelines, rows, sweeps
+from . import (
+    arithmetic,
+    chains,
+    contractions,
+    exchanges,
+    indices,
+    nests,
+    pipelines,
+    rows,
+    shifts,
+    sweeps,
+)
 
 FAMILIES = {
     module.__name__.rpartition(".")[2]: module
@@ -16,6 +27,7 @@ FAMILIES = {
         exchanges,
         indices,
         rows,
+        shifts,
     )
 }
 _MIX = [*FAMILIES, "nests", "nests", "nests"]
