@@ -83,8 +83,9 @@ constexpr auto rows = std::to_array<Row>({
      "const $T rest = $fmod(a, b);\n"
      "const $T times = $rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));\n"
      "return times == 0 ? $copysign(times, a / b) : times;"},
-    {"minimum", reals, 'T', two, "return a < b || a != a ? a : b;"},
-    {"maximum", reals, 'T', two, "return a > b || a != a ? a : b;"},
+    // The test for NaN stands apart, so that the rest is one instruction and no branch.
+    {"minimum", reals, 'T', two, "return a != a ? a : a < b ? a : b;"},
+    {"maximum", reals, 'T', two, "return a != a ? a : a > b ? a : b;"},
     {"square", reals, 'T', one, "return a * a;"},
     {"whole_power", reals, 'T', "$T a, int b",
      "const int n = b < 0 ? -b : b;\n"

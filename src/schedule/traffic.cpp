@@ -80,7 +80,8 @@ std::int64_t Traffic::record_bytes(const NestLoop* rows) const {
 bool Traffic::steps_within(const NestLoop* loop, std::int64_t stride) const {
   return std::ranges::any_of(nest_.accesses, [&](const NestAccess& access) {
     const std::int64_t step = std::abs(access.stride(loop));
-    return step > 0 && step <= stride && 4 * access.footprint() > access.visits();
+    return step > 0 && step <= stride &&
+           (access.is_write || 4 * access.footprint() > access.visits());
   });
 }
 

@@ -31,6 +31,14 @@ void privatize_atomics(Context& context);
 /// Unrolls short sequential loops, so that the loops around them become innermost.
 void unroll_short_loops(Context& context);
 
+/// Keeps in scalars the parts of a record, or the total, that a sequential loop updates in place.
+/// Its steps then need no shuffles, and a total of integers becomes a reduction:
+///
+///   for i: for t: u[i, 0] += u[i, 1]  =>  for i: a, b = u[i, 0], u[i, 1]
+///                                                for t: a += b
+///                                                u[i, 0] = a
+void hold_state(Context& context);
+
 /// Chooses register tiles for independent loops and for reductions, and moves them innermost:
 ///
 ///   for i: s = 0; for k: s += f(i, k)  =>  for io: for ii: s[ii] = 0

@@ -18,6 +18,7 @@ constexpr std::array to_vectors{
     prefetch_next_groups,
     loop_over_groups,
     privatize_atomics,
+    hold_state,
     form_tiles,
     split_nests,
     lay_out_private_arrays,

@@ -13,6 +13,11 @@ namespace {
 
 constexpr std::size_t most_for_an_array = 64;
 
+bool is_short(const For& loop) {
+  constexpr std::int64_t most_trips = 8;
+  return trip_count(loop).value_or(INT64_MAX) <= most_trips;
+}
+
 /// Neighbouring elements that become one variable.
 struct Slot {
   int lanes = 1;
@@ -113,7 +118,8 @@ class Usages {
 
   void scan(const Block& block, bool is_certain) {
     for (const Node& node : block) {
-      if (const auto* assign = as<Assign>(node); assign != nullptr && assign->atomic) {
+      if (const auto* assign = as<Assign>(node);
+          assign != nullptr && (assign->atomic || assign->streaming)) {
         rule_out(base_access(assign->target));
       } else if (assign != nullptr && assign->target.is(Op::flat)) {
         if (Usage* usage = note(assign->target, 1, is_certain)) {
@@ -155,6 +161,23 @@ class Promoter {
       promote_whole(arrays);
     }
     promote_in_loops(context_.body());
+  }
+
+  /// `around` are the long independent loops that `block` lies in.
+  void hold_state(Block& block, const Symbols& around) {
+    for (Node& node : std::exchange(block, {})) {
+      auto* loop = as<For>(node);
+      if (Block held = loop != nullptr ? with_state_held(*loop, around) : Block{}; !held.empty()) {
+        append(block, std::move(held));
+        continue;
+      }
+      Symbols inside = around;
+      if (loop != nullptr && loop->independent && !is_short(*loop)) {
+        inside.push_back(loop->iname);
+      }
+      for_each_body(node, [&](Block& body) { hold_state(body, inside); });
+      block.push_back(std::move(node));
+    }
   }
 
  private:
@@ -247,8 +270,9 @@ class Promoter {
     });
   }
 
-  Block promote_in_loop(Node node) {
-    For& loop = *as<For>(node);
+  /// The arrays from outside that the loop writes, if it could keep its elements in variables.
+  [[nodiscard]] std::vector<Usage> hoistable(const Node& node) const {
+    const For& loop = *as<For>(node);
     NameSet written;
     add_written_names(node, written);
     NameSet arrays = written;
@@ -257,13 +281,17 @@ class Promoter {
         arrays.erase(written_name(inner));
       }
     });
+    std::vector<Usage> usages = Usages(indices_, arrays).of(loop.body);
+    std::erase_if(usages, [&](const Usage& usage) { return !can_hoist(usage, written); });
+    return usages;
+  }
+
+  Block hoist(Node node, std::vector<Usage> usages) {
+    For& loop = *as<For>(node);
     Block before;
     Block after;
     Promoted promoted;
-    for (Usage& usage : Usages(indices_, arrays).of(loop.body)) {
-      if (!can_hoist(usage, written)) {
-        continue;
-      }
+    for (Usage& usage : usages) {
       append(before, declare_slots(usage));
       for (const auto& [offset, slot] : usage.slots) {
         const Expr element =
@@ -286,11 +314,43 @@ class Promoter {
     return guarded(runs, std::move(before));
   }
 
+  /// Nothing unless the loop is a chain of steps on elements that would make poor vectors.
+  Block with_state_held(const For& loop, const Symbols& around) {
+    constexpr std::int64_t longest_step = 400;
+    const auto stays = [](const Node& node) {
+      const auto* inner = as<For>(node);
+      return inner != nullptr &&
+             (!is_short(*inner) || (is_tile(*inner) && inner->tag.kind != TagKind::unroll));
+    };
+    if (loop.independent || is_short(loop) || size_of(loop.body) > longest_step ||
+        std::ranges::any_of(loop.body,
+                            [&](const Node& node) { return any_of_nodes(node, stays); })) {
+      return {};
+    }
+    Node straight = loop;
+    Block& body = as<For>(straight)->body;
+    map_nodes(body, [&](Node&& node, Block& result) {
+      const auto* inner = as<For>(node);
+      const bool unrolls = inner != nullptr && size_of(inner->body) <= longest_step;
+      append(result, unrolls ? context_.unrolled(*inner) : block_of(std::move(node)));
+    });
+    std::vector<Usage> usages = hoistable(straight);
+    std::erase_if(usages, [&](const Usage& usage) {
+      const auto is_along = [&](Symbol iname) { return constant_stride(usage.base, iname) == 1; };
+      return context_.is_private(usage.element->name) || std::ranges::any_of(around, is_along) ||
+             (around.empty() && has_loop(loop.body));
+    });
+    return usages.empty() || size_of(body) > longest_step
+               ? Block{}
+               : hoist(std::move(straight), std::move(usages));
+  }
+
   void promote_in_loops(Block& block) {
     Block result;
     for (Node& node : block) {
       if (as<For>(node) != nullptr) {
-        append(result, promote_in_loop(std::move(node)));
+        std::vector<Usage> usages = hoistable(node);
+        append(result, hoist(std::move(node), std::move(usages)));
         continue;
       }
       for_each_body(node, [this](Block& body) { promote_in_loops(body); });
@@ -305,6 +365,8 @@ class Promoter {
 };
 
 }  // namespace
+
+void hold_state(Context& context) { Promoter(context).hold_state(context.body(), {}); }
 
 void promote_to_registers(Context& context) { Promoter(context).run(); }
 

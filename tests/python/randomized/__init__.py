@@ -10,6 +10,7 @@ from . import (
     indices,
     nests,
     pipelines,
+    records,
     rows,
     shifts,
     sweeps,
@@ -26,6 +27,7 @@ FAMILIES = {
         arithmetic,
         exchanges,
         indices,
+        records,
         rows,
         shifts,
     )

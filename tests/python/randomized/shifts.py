@@ -1,4 +1,4 @@
-"""Rows of one type that are read and written at offsets from data, or from their own last results."""
+"""Rows of one type, read and written at offsets from data or from their own last results."""
 
 import numpy as np
 import treadle as tr
