@@ -50,7 +50,11 @@ class Vectorizer {
       is_partial_ = is_partial_ || head.tag == Tag{TagKind::vector, partial_tile};
       head.tag = head.tag.kind == TagKind::vector ? Tag{TagKind::ilp} : head.tag;
     }
-    return plan.fast ? vectorize(plan) : put_together(context_, std::move(nest_));
+    if (plan.fast) {
+      return vectorize(plan);
+    }
+    unroll_short_heads(2 * most_unrolled_trips);
+    return put_together(context_, std::move(nest_));
   }
 
  private:
@@ -196,6 +200,19 @@ class Vectorizer {
     return plan;
   }
 
+  void unroll_short_heads(std::int64_t most_trips) {
+    std::int64_t size = size_;
+    for (For& other : nest_.heads | std::views::reverse) {
+      const auto trips = trip_count(other);
+      if (!is_tile(other) &&
+          (!trips || *trips > most_trips || size * *trips > largest_unrolled_body)) {
+        break;
+      }
+      other.tag = is_tile(other) ? other.tag : Tag{TagKind::unroll};
+      size *= *trips;
+    }
+  }
+
   /// Takes the loop that supplies the lanes out of the nest, and leaves the tiles last.
   For take_lane_loop(const Plan& plan) {
     Symbol fast = nest_.heads[*plan.fast].iname;
@@ -214,16 +231,7 @@ class Vectorizer {
       nest_.heads.push_back(strip_mine(context_, nest_, *plan.across, plan.sizes[*plan.across]));
     }
     For head = remove(depth_of(fast));
-    std::int64_t size = size_;
-    for (For& other : nest_.heads | std::views::reverse) {
-      const auto trips = trip_count(other);
-      if (!is_tile(other) &&
-          (!trips || *trips > most_unrolled_trips || size * *trips > largest_unrolled_body)) {
-        break;
-      }
-      other.tag = is_tile(other) ? other.tag : Tag{TagKind::unroll};
-      size *= *trips;
-    }
+    unroll_short_heads(most_unrolled_trips);
     return head;
   }
 

@@ -18,6 +18,7 @@ constexpr double store_cycles = 0.8;
 constexpr double shuffle_cycles = 0.5;
 constexpr double masked_gather_cycles = 5;
 constexpr double update_latency = 4;
+constexpr double stall_cycles = 14;
 constexpr double loop_cycles = 0.7;
 constexpr double combine_cycles = 14;
 constexpr double impossible = std::numeric_limits<double>::infinity();
@@ -167,6 +168,21 @@ class Planner {
            (strided_cycles(site, along, static_cast<double>(length)) + shuffle_cycles);
   }
 
+  /// A load waits for a store under a mask to reach the cache, and a short row is soon read again.
+  [[nodiscard]] double stall_of(const Site& store, const Plan& plan) const {
+    const auto length =
+        plan.fast && !plan.slow ? trip_count(*leaf_.loops[*plan.fast]) : std::nullopt;
+    const auto is_read = [&](const Site& site) {
+      return !site.is_store && site.name == store.name;
+    };
+    if (!length || *length % plan.lanes == 0 || *length > plan.lanes || !store.is_store ||
+        store.is_private || stride(store, *plan.fast) != 1 ||
+        std::ranges::none_of(leaf_.sites, is_read)) {
+      return 0;
+    }
+    return stall_cycles;
+  }
+
   [[nodiscard]] static LoopSet lane_loops(const Plan& plan) {
     return (plan.fast ? bit(*plan.fast) : 0) | (plan.slow ? bit(*plan.slow) : 0);
   }
@@ -186,7 +202,7 @@ class Planner {
       item->accumulators += is_invariant && is_store ? 1 : 0;
     };
     for (const Site& site : leaf_.sites) {
-      add(site.loops, site_cycles(site, plan), site.is_store);
+      add(site.loops, site_cycles(site, plan) + stall_of(site, plan), site.is_store);
     }
     for (const Work& work : leaf_.work) {
       const bool is_wide = (work.loops & lane_loops(plan)) != 0;

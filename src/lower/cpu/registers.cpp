@@ -327,6 +327,12 @@ class Promoter {
                             [&](const Node& node) { return any_of_nodes(node, stays); })) {
       return {};
     }
+    // With no loop around it to supply lanes, a longer row is better kept as a vector.
+    bool has_lanes = false;
+    lowered::visit(loop.body, [&](const Node& node) {
+      const auto* inner = as<For>(node);
+      has_lanes = has_lanes || (inner != nullptr && inner->independent && trip_count(*inner) > 3);
+    });
     Node straight = loop;
     Block& body = as<For>(straight)->body;
     map_nodes(body, [&](Node&& node, Block& result) {
@@ -338,7 +344,7 @@ class Promoter {
     std::erase_if(usages, [&](const Usage& usage) {
       const auto is_along = [&](Symbol iname) { return constant_stride(usage.base, iname) == 1; };
       return context_.is_private(usage.element->name) || std::ranges::any_of(around, is_along) ||
-             (around.empty() && has_loop(loop.body));
+             (around.empty() && has_lanes);
     });
     return usages.empty() || size_of(body) > longest_step
                ? Block{}
