@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ._core import Array, elementwise_function
+from ._core import Array, binary_function, unary_function
 
 _UNARY = (
     "acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 fabs floor "
@@ -10,19 +10,19 @@ _UNARY = (
     "tanh tgamma trunc"
 )
 _BINARY = "atan2 copysign fdim fmax fmin fmod hypot ldexp nextafter remainder"
-_FORMULAS = {
-    **{name: f"{name}(a)" for name in _UNARY.split()},
-    **{name: f"{name}(a, b)" for name in _BINARY.split()},
-    "exp10": "10**a",
-    "pow": "a**b",
-}
+_OF_ONE = {name: f"{name}(a)" for name in _UNARY.split()} | {"exp10": "10**a"}
+_OF_TWO = {name: f"{name}(a, b)" for name in _BINARY.split()} | {"pow": "a**b"}
 
-__all__ = sorted(_FORMULAS)
+__all__ = sorted(_OF_ONE | _OF_TWO)
 
 
 def __getattr__(name: str) -> Callable[..., Array]:
-    if name not in _FORMULAS:
+    function: Callable[..., Array]
+    if name in _OF_ONE:
+        function = unary_function(name, _OF_ONE[name])
+    elif name in _OF_TWO:
+        function = binary_function(name, _OF_TWO[name])
+    else:
         raise AttributeError(f"module 'treadle.clmath' has no attribute '{name}'")
-    function: Callable[..., Array] = elementwise_function(name, _FORMULAS[name])
     globals()[name] = function
     return function

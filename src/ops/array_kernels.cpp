@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "runtime/driver.hpp"
+#include "runtime/executor/plans.hpp"
 #include "support/spin_lock.hpp"
 
 namespace treadle::ops {
@@ -17,8 +18,14 @@ namespace {
 
 struct KeyHash {
   std::size_t operator()(const KernelKey& key) const {
-    const std::hash<std::string_view> hash;
-    return hash(key.kind) + 31 * hash(key.formula) + static_cast<std::size_t>(key.types[0].scalar);
+    auto hash =
+        static_cast<std::size_t>(key.types[0].scalar) + 7 * key.numbers[0] + 11 * key.numbers[1];
+    for (const std::string_view text : {key.kind, key.formula}) {
+      for (const char letter : text) {
+        hash = 33 * hash + static_cast<unsigned char>(letter);
+      }
+    }
+    return hash;
   }
 };
 
@@ -29,47 +36,49 @@ struct Entry {
   Kernel kernel;
 };
 
-struct Table {
-  SpinLock lock;
-  std::unordered_map<KernelKey, std::unique_ptr<const Entry>, KeyHash> entries;
-  const Entry* latest = nullptr;
-};
-
-Table& table() {
-  // Never destroyed: at exit, a driver may be gone before the code that it compiled.
-  static auto& all = *new Table;
-  return all;
-}
-
-}  // namespace
-
-std::optional<Kernel> find_kernel(const KernelKey& key) {
-  auto& [lock, entries, latest] = table();
-  const std::lock_guard guard(lock);
-  if (latest == nullptr || latest->key != key) {
-    const auto found = entries.find(key);
-    if (found == entries.end()) {
-      return std::nullopt;
-    }
-    latest = found->second.get();
-  }
-  return latest->kernel;
-}
-
-void remember_kernel(const KernelKey& key, const Kernel& kernel) {
+std::shared_ptr<const Entry> entry_for(const KernelKey& key, const MakeKernel& make) {
   constexpr std::size_t most = 1024;
+  using Table = std::unordered_map<KernelKey, std::shared_ptr<const Entry>, KeyHash>;
+  // Never destroyed: at exit, a driver may be gone before the code that it compiled.
+  static auto& entries = *new Table;
+  static SpinLock lock;
+  if (const std::lock_guard guard(lock); entries.contains(key)) {
+    return entries.at(key);
+  }
   auto entry =
-      std::make_unique<Entry>(Entry{std::string(key.kind), std::string(key.formula), key, kernel});
+      std::make_shared<Entry>(Entry{std::string(key.kind), std::string(key.formula), key, make()});
   entry->key.kind = entry->kind;
   entry->key.formula = entry->formula;
-  auto& [lock, entries, latest] = table();
-  decltype(Table::entries) dropped;
+  Table dropped;
   const std::lock_guard guard(lock);
   if (entries.size() >= most) {
     dropped.swap(entries);
-    latest = nullptr;
   }
-  entries.emplace(entry->key, std::move(entry));
+  return entries.try_emplace(entry->key, entry).first->second;
+}
+
+/// A kernel that this thread has called, which it can call again with no lock.
+struct Recent {
+  std::shared_ptr<const Entry> entry;
+  runtime::Caller call{entry->kernel};
+};
+
+}  // namespace
+
+std::optional<Array> call_kernel(const KernelKey& key, const MakeKernel& make,
+                                 const CommandQueue& queue,
+                                 std::span<const runtime::Passed> arguments,
+                                 const ExecutorOptions& options) {
+  thread_local std::array<std::unique_ptr<Recent>, 64> slots;
+  std::unique_ptr<Recent>& slot = slots[KeyHash()(key) % slots.size()];
+  // Out of its slot while it runs, since a call may make other calls.
+  std::unique_ptr<Recent> recent = std::move(slot);
+  if (!recent || recent->entry->key != key) {
+    recent = std::make_unique<Recent>(Recent{entry_for(key, make)});
+  }
+  std::optional<Array> made = recent->call(queue, arguments, options);
+  slot = std::move(recent);
+  return made;
 }
 
 Operands::Operands(std::size_t most, const Shape& shape)
@@ -117,15 +126,16 @@ std::size_t Operands::merge_axes(const Array* leader, Order order) {
   }
   const Shape steps =
       leader != nullptr ? leader->strides() : Layout::dense(uint8, shape_, order).strides;
-  std::vector<std::size_t> axes(shape_.size());
+  Shape axes(shape_.size());
   std::iota(axes.begin(), axes.end(), 0);
-  std::erase_if(axes, [&](std::size_t axis) { return shape_[axis] == 1; });
-  std::ranges::stable_sort(axes, std::greater(), [&](auto axis) { return std::abs(steps[axis]); });
+  axes.erase(std::remove_if(axes.begin(), axes.end(), [&](auto axis) { return shape_[axis] == 1; }),
+             axes.end());
+  std::ranges::sort(axes, {}, [&](auto axis) { return std::pair(-std::abs(steps[axis]), axis); });
 
   // A merged axis is known by the fastest of its parts.
   Shape shape;
-  std::vector<std::size_t> kept;
-  for (const std::size_t axis : axes) {
+  Shape kept;
+  for (const std::int64_t axis : axes) {
     const auto continues = [&](std::span<const std::int64_t> strides) {
       return strides[kept.back()] == strides[axis] * shape_[axis];
     };
@@ -140,16 +150,12 @@ std::size_t Operands::merge_axes(const Array* leader, Order order) {
   }
   for (runtime::Passed& array : arrays) {
     Layout merged{array.dtype, shape};
-    for (const std::size_t axis : kept) {
+    for (const std::int64_t axis : kept) {
       merged.strides.push_back(array.strides[axis]);
     }
     view(array, std::move(merged));
   }
   return shape.size();
-}
-
-std::vector<Array> Operands::call(const Kernel& kernel, const ExecutorOptions& options) const {
-  return runtime::call(kernel, first_->queue(), passed_, options).made;
 }
 
 Box::Box(std::size_t rank) {

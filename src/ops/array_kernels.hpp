@@ -2,6 +2,7 @@
 
 #include <array>
 #include <forward_list>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,18 +23,15 @@ struct KernelKey {
   friend bool operator==(const KernelKey&, const KernelKey&) = default;
 };
 
-[[nodiscard]] std::optional<Kernel> find_kernel(const KernelKey& key);
-void remember_kernel(const KernelKey& key, const Kernel& kernel);
+/// Pass `std::cref` of a lambda, which allocates nothing.
+using MakeKernel = std::function<Kernel()>;
 
-/// The kernel that `make` gave for this key, which keeps its compiled code.
-template <class Make>
-[[nodiscard]] Kernel remembered_kernel(const KernelKey& key, const Make& make) {
-  std::optional<Kernel> kernel = find_kernel(key);
-  if (!kernel) {
-    remember_kernel(key, kernel.emplace(make()));
-  }
-  return *std::move(kernel);
-}
+/// Calls the kernel that `make` gives, or gave earlier for this key, and that has one output.
+/// Returns that output unless it is among the arguments.
+std::optional<Array> call_kernel(const KernelKey& key, const MakeKernel& make,
+                                 const CommandQueue& queue,
+                                 std::span<const runtime::Passed> arguments,
+                                 const ExecutorOptions& options);
 
 /// The arguments of a kernel that runs over all the elements of one shape.
 class Operands {
@@ -51,8 +49,10 @@ class Operands {
   std::size_t merge_axes(const Array* leader, Order order = Order::row_major);
 
   [[nodiscard]] bool are_column_major() const;
-  /// The outputs that the call makes.
-  std::vector<Array> call(const Kernel& kernel, const ExecutorOptions& options) const;
+  std::optional<Array> call(const KernelKey& key, const MakeKernel& make,
+                            const ExecutorOptions& options) const {
+    return call_kernel(key, make, first_->queue(), passed_, options);
+  }
 
  private:
   /// Makes `argument` stand for its array in another layout.

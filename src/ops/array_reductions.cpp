@@ -85,13 +85,13 @@ Array reduce_all(const Reduction& reduction, const Array& array, const Array* pa
   }
   const std::size_t rank = arguments.merge_axes(&array);
   const Method method = method_for(reduction, array, rank);
-  const Kernel kernel =
-      ops::remembered_kernel({reduction.operation,
-                              reduction.term,
-                              {method.work, reduction.result},
-                              {static_cast<std::int64_t>(rank), method.lanes, method.items}},
-                             [&] { return make_reduction(reduction, method, rank); });
-  Array result = arguments.call(kernel, options.executor)[0].with_layout({reduction.result});
+  const ops::KernelKey key{reduction.operation,
+                           reduction.term,
+                           {method.work, reduction.result},
+                           {static_cast<std::int64_t>(rank), method.lanes, method.items}};
+  const auto make = [&] { return make_reduction(reduction, method, rank); };
+  Array result =
+      (*arguments.call(key, std::cref(make), options.executor)).with_layout({reduction.result});
   if (options.out == nullptr) {
     return result;
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <string>
 #include <utility>
 
 #include "ops/array_kernels.hpp"
@@ -14,8 +13,8 @@
 namespace treadle {
 namespace {
 
-/// How the kernel gets an operand. The letters are part of its key.
-enum class Role : char { number = 'n', array = 'a', result = 'r' };
+/// How the kernel gets an operand. Each is a digit of its key.
+enum class Role : std::uint8_t { number = 1, array, result };
 
 constexpr std::size_t most_operands = 8;
 
@@ -34,18 +33,28 @@ DType type_of(const Operand& operand) {
   return array != nullptr ? array->dtype() : std::get<Number>(operand.value).dtype();
 }
 
-Kernel make_elementwise(std::string_view formula, std::string_view roles, std::size_t rank,
-                        DType type) {
+Role role_of(const Operand& operand, const Array* out) {
+  const Array* array = array_of(operand);
+  if (array == nullptr) {
+    return Role::number;
+  }
+  const bool is_result = out != nullptr && array->buffer().handle() == out->buffer().handle() &&
+                         array->layout() == out->layout();
+  return is_result ? Role::result : Role::array;
+}
+
+Kernel make_elementwise(std::string_view formula, std::span<const Operand> operands,
+                        std::size_t rank, const ArrayOptions& options) {
   const ops::Box box(rank);
   const auto element = [&](Symbol array) {
     return parse_expression(fmt::format("{}[{}]", array, box.indices));
   };
   KernelBuilder builder({.name = "elementwise"});
   builder.add_domain(box.domain);
-  builder.declare(global_arg("result", type, box.extents));
+  builder.declare(global_arg("result", options.dtype, box.extents));
   Substitution elements;
-  for (std::size_t k = 0; k < roles.size(); ++k) {
-    const Role role{roles[k]};
+  for (std::size_t k = 0; k < operands.size(); ++k) {
+    const Role role = role_of(operands[k], options.out);
     if (role == Role::number) {
       builder.declare(value_arg(name_of(k)));
       continue;
@@ -86,16 +95,6 @@ int kind_of(DType type) {
   return type.is_complex() ? 3 : type.is_float() ? 2 : type.is_bool() ? 0 : 1;
 }
 
-Role role_of(const Operand& operand, const Array* out) {
-  const Array* array = array_of(operand);
-  if (array == nullptr) {
-    return Role::number;
-  }
-  const bool is_result = out != nullptr && array->buffer().handle() == out->buffer().handle() &&
-                         array->layout() == out->layout();
-  return is_result ? Role::result : Role::array;
-}
-
 /// Kernels count truths as integers. In NumPy, their sum and their product are truths again.
 std::string_view as_in_numpy(std::string_view formula, std::span<const Operand> operands) {
   if (!std::ranges::all_of(operands, &DType::is_bool, type_of)) {
@@ -125,28 +124,29 @@ Array elementwise(std::string_view formula, std::span<const Operand> operands,
     static const Symbol result("result");
     arguments.add(result, *out);
   }
-  std::string roles;
-  for (const Operand& operand : operands) {
-    const Role role = role_of(operand, out);
+  std::int64_t roles = 0;
+  for (std::size_t k = 0; k < operands.size(); ++k) {
+    const Role role = role_of(operands[k], out);
     if (role == Role::array) {
-      arguments.add(name_of(roles.size()), *array_of(operand));
+      arguments.add(name_of(k), *array_of(operands[k]));
     } else if (role == Role::number) {
-      arguments.add(name_of(roles.size()), std::get<Number>(operand.value));
+      arguments.add(name_of(k), std::get<Number>(operands[k].value));
     }
-    roles += static_cast<char>(role);
+    roles = 4 * roles + static_cast<int>(role);
   }
   const Order order = arguments.are_column_major() ? Order::column_major : Order::row_major;
   const std::size_t rank = arguments.merge_axes(out, order);
   formula = as_in_numpy(formula, operands);
-  const Kernel kernel =
-      ops::remembered_kernel({roles, formula, {options.dtype}, {static_cast<std::int64_t>(rank)}},
-                             [&] { return make_elementwise(formula, roles, rank, options.dtype); });
-  std::vector<Array> made = arguments.call(kernel, options.executor);
+  const auto make = [&] { return make_elementwise(formula, operands, rank, options); };
+  std::optional<Array> made =
+      arguments.call({{}, formula, {options.dtype}, {static_cast<std::int64_t>(rank), roles}},
+                     std::cref(make), options.executor);
   if (out != nullptr) {
     return *out;
   }
-  return shape.size() == 1 ? std::move(made[0])
-                           : made[0].with_layout(Layout::dense(made[0].dtype(), shape, order));
+  return shape.size() == 1
+             ? *std::move(made)
+             : std::move(*made).with_layout(Layout::dense(made->dtype(), shape, order));
 }
 
 void update(const Array& target, std::string_view formula, const Operand& operand,
@@ -193,15 +193,15 @@ Array astype(const Array& array, DType dtype, const ExecutorOptions& options) {
 
 Array arange(const CommandQueue& queue, std::int64_t count, const Number& start, const Number& step,
              DType dtype, const ExecutorOptions& options) {
-  const Kernel kernel = ops::remembered_kernel({"arange"}, [] {
+  const auto make = [] {
     return make_kernel("{[i]: 0 <= i < n}", "result[i] = start + i*step", {}, {.name = "arange"});
-  });
+  };
   const DType wide = dtype.is_integer()           ? int64
                      : queue.target().has_float64 ? promote(dtype, float64)
                                                   : dtype;
   Array result(queue, {count}, dtype);
-  Executor(kernel, options)(
-      queue, {{"result", result}, {"start", start.as(wide)}, {"step", step.as(wide)}});
+  const Arguments arguments{{"result", result}, {"start", start.as(wide)}, {"step", step.as(wide)}};
+  ops::call_kernel({"arange"}, make, queue, runtime::PassedList(arguments), options);
   return result;
 }
 

@@ -151,10 +151,9 @@ void PhiloxGenerator::fill(const Array& array, Distribution distribution, const 
   // Fills `length` elements of type `stored`, from the start of a block.
   const auto draw = [&](DType stored, std::int64_t from, std::int64_t length) {
     const bool has_tail = length * stored.lanes % entries != 0;
-    const Kernel kernel = ops::remembered_kernel(
-        {is_normal ? "normal" : "uniform", {}, {work, stored}, {has_tail ? 1 : 0}}, [&] {
-          return make_generator(work, stored, is_normal ? normal_entry : uniform_entry, has_tail);
-        });
+    const auto make = [&] {
+      return make_generator(work, stored, is_normal ? normal_entry : uniform_entry, has_tail);
+    };
     static const std::array<Symbol, 6> names{"result", "shift", "scale", "last", "first", "seed"};
     const std::int64_t stride = stored.bytes();
     runtime::PassedList arguments(names.size());
@@ -168,7 +167,8 @@ void PhiloxGenerator::fill(const Array& array, Distribution distribution, const 
     for (const Number* number : {&constants[0], &constants[1], &constants[2], &block, &seed}) {
       arguments.add({names[arguments.size()], number});
     }
-    runtime::call(kernel, target.queue(), arguments, options_);
+    ops::call_kernel({is_normal ? "normal" : "uniform", {}, {work, stored}, {has_tail ? 1 : 0}},
+                     std::cref(make), target.queue(), arguments, options_);
   };
   // A GPU stores a block at once only as a vector, which is worth a second launch for the rest.
   constexpr std::int64_t many = 1 << 22;

@@ -52,7 +52,7 @@ std::string unquoted(std::string_view quoted) {
 /// `array(type, shape, bytes)`, which keeps every bit.
 HostArray array_of_bytes(const std::vector<Value>& parts) {
   const DType dtype = Convert<DType>::from(parts[0]);
-  const Shape shape = Convert<Shape>::from(parts[1]);
+  const Shape shape = Convert<std::vector<std::int64_t>>::from(parts[1]);
   const std::string digits = Convert<std::string>::from(parts[2]);
   std::int64_t bytes = dtype.bytes();
   for (const std::int64_t extent : shape) {

@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <forward_list>
+#include <memory>
 
 #include "python/call.hpp"
 #include "python/convert.hpp"
@@ -17,37 +18,33 @@ namespace {
 
 using namespace nb::literals;
 
-/// An operand, with the view of another library's array that it may point to.
-class Held {
- public:
-  /// Host memory is uploaded where the queue is elsewhere, as for a kernel's argument.
-  Held(nb::handle object, const CommandQueue& queue) {
-    if (const auto* array = instance_of<Array>(object)) {
-      operand.emplace(*array);
-    } else if (const auto number = scalar_of(object)) {
-      operand.emplace(*number);
-    } else if (const auto other = to_array(object, queue)) {
-      const bool is_elsewhere = other->array.is_host() && queue.backend() != Backend::cpu;
-      operand.emplace(view_.emplace(is_elsewhere ? to_device(queue, other->array)
-                                                 : other->array.with_queue(queue)));
-    }
+/// Another library's array gets a view in `views`. As for a kernel's argument, host memory is
+/// uploaded where the queue is elsewhere.
+std::optional<Operand> to_operand(nb::handle object, const CommandQueue& queue,
+                                  std::forward_list<Array>& views) {
+  if (const auto* array = instance_of<Array>(object)) {
+    return *array;
   }
-  Held(const Held&) = delete;
-  Held& operator=(const Held&) = delete;
-  ~Held() = default;
-
-  [[nodiscard]] const Operand& required(nb::handle object) const {
-    if (!operand) {
-      refuse_type("an array or a number", object);
-    }
-    return *operand;
+  if (const auto number = scalar_of(object)) {
+    return *number;
   }
+  const auto other = to_array(object, queue);
+  if (!other) {
+    return std::nullopt;
+  }
+  const bool is_elsewhere = other->array.is_host() && queue.backend() != Backend::cpu;
+  return views.emplace_front(is_elsewhere ? to_device(queue, other->array)
+                                          : other->array.with_queue(queue));
+}
 
-  std::optional<Operand> operand;
-
- private:
-  std::optional<Array> view_;
-};
+Operand required_operand(nb::handle object, const CommandQueue& queue,
+                         std::forward_list<Array>& views) {
+  const auto operand = to_operand(object, queue, views);
+  if (!operand) {
+    refuse_type("an array or a number", object);
+  }
+  return *operand;
+}
 
 Number required_number(nb::handle object) {
   const auto number = scalar_of(object);
@@ -74,36 +71,38 @@ class ArrayOn {
   ArrayOn(nb::handle object, nb::handle queue)
       : array_(queue.is_none() ? instance_of<Array>(object) : nullptr) {
     if (array_ == nullptr) {
-      array_ = &view_.emplace(view_on(object, queue));
+      view_ = std::make_unique<Array>(view_on(object, queue));
+      array_ = view_.get();
     }
   }
-  ArrayOn(const ArrayOn&) = delete;
-  ArrayOn& operator=(const ArrayOn&) = delete;
-  ~ArrayOn() = default;
 
   const Array& operator*() const { return *array_; }
 
  private:
   const Array* array_;
-  std::optional<Array> view_;
+  std::unique_ptr<Array> view_;
 };
 
 nb::object apply_binary(std::string_view formula, const Array& self, nb::handle other) {
-  const Held held(other, self.queue());
-  if (!held.operand) {
+  std::forward_list<Array> views;
+  const auto operand = to_operand(other, self.queue(), views);
+  if (!operand) {
     return nb::not_implemented();
   }
-  return nb::cast(elementwise(formula, {self, *held.operand}, {.executor = executor_options()}));
+  return object_from(
+      [&] { return elementwise(formula, {self, *operand}, {.executor = executor_options()}); });
 }
 
 void assign(const Array& target, nb::handle value) {
   const bool is_list = nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value);
   const nb::object source =
       is_list ? nb::module_::import_("numpy").attr("asarray")(value) : nb::borrow(value);
-  fill(target, Held(source, target.queue()).required(source), executor_options());
+  std::forward_list<Array> views;
+  fill(target, required_operand(source, target.queue(), views), executor_options());
 }
 
-Array apply(std::string_view formula, const nb::args& objects, nb::handle out, nb::handle dtype,
+template <class Objects>
+Array apply(std::string_view formula, const Objects& objects, nb::handle out, nb::handle dtype,
             nb::handle queue) {
   if (const auto* only = objects.size() == 1 ? instance_of<Array>(objects[0]) : nullptr;
       only != nullptr && out.is_none() && queue.is_none()) {
@@ -117,13 +116,13 @@ Array apply(std::string_view formula, const nb::args& objects, nb::handle out, n
   }
   const ArrayOn chosen(out.is_none() ? *first : out, queue);
   const Array& leader = *chosen;
-  std::forward_list<Held> held;
+  std::forward_list<Array> views;
   std::vector<Operand> operands;
   operands.reserve(objects.size());
   for (auto object = objects.begin(); object != objects.end(); ++object) {
     operands.push_back(object == first && out.is_none()
                            ? leader
-                           : held.emplace_front(*object, leader.queue()).required(*object));
+                           : required_operand(*object, leader.queue(), views));
   }
   return elementwise(formula, operands,
                      {out.is_none() ? nullptr : &leader, to_dtype(dtype), executor_options()});
@@ -132,13 +131,13 @@ Array apply(std::string_view formula, const nb::args& objects, nb::handle out, n
 /// Python's look-up of `__add__` and its like takes a fifth of an operation on a few elements.
 template <char Sign>
 PyObject* operate_directly(PyObject* left, PyObject* right) noexcept {
-  static constexpr std::array<char, 4> forward{'a', Sign, 'b'};
-  static constexpr std::array<char, 4> reflected{'b', Sign, 'a'};
+  static constexpr std::array forward{'a', Sign, 'b'};
+  static constexpr std::array reflected{'b', Sign, 'a'};
   return guarded([&] {
     const auto* self = instance_of<Array>(left);
     const auto* other = self == nullptr ? instance_of<Array>(right) : nullptr;
-    return self != nullptr    ? apply_binary(forward.data(), *self, right)
-           : other != nullptr ? apply_binary(reflected.data(), *other, left)
+    return self != nullptr    ? apply_binary({forward.data(), forward.size()}, *self, right)
+           : other != nullptr ? apply_binary({reflected.data(), reflected.size()}, *other, left)
                               : nb::not_implemented();
   });
 }
@@ -170,7 +169,8 @@ void bind_operators(nb::class_<Array>& array) {
     def_binary(fmt::format("__r{}__", name), fmt::format("b{}a", sign));
     array.def(fmt::format("__i{}__", name).c_str(), [formula](nb::object self, nb::handle other) {
       const auto& target = nb::cast<const Array&>(self);
-      update(target, formula, Held(other, target.queue()).required(other), executor_options());
+      std::forward_list<Array> views;
+      update(target, formula, required_operand(other, target.queue(), views), executor_options());
       return self;
     });
   }
@@ -231,9 +231,11 @@ void bind_methods(nb::module_& module, nb::class_<Array>& array) {
       .def(
           "astype",
           [](nb::handle self, nb::handle dtype, nb::handle queue) {
-            return astype(*ArrayOn(self, queue), to_dtype(dtype), executor_options());
+            return object_from(
+                [&] { return astype(*ArrayOn(self, queue), to_dtype(dtype), executor_options()); });
           },
-          "dtype"_a, "queue"_a = nb::none());
+          "dtype"_a, "queue"_a = nb::none(),
+          nb::sig("def astype(self, dtype: object, queue: object | None = None) -> Array"));
 
   using Whole = Array (*)(const Array&, const ArrayOptions&);
   for (const auto& [name, reduce] : std::initializer_list<std::pair<const char*, Whole>>{
@@ -275,15 +277,24 @@ const Bindings bindings(Stage::features, [](nb::module_& module) {
   auto array = nb::borrow<nb::class_<Array>>(nb::type<Array>());
   bind_operators(array);
   bind_methods(module, array);
-  module.def("elementwise", apply, "formula"_a, "operands"_a, "out"_a = nb::none(),
+  module.def("elementwise", apply<nb::args>, "formula"_a, "operands"_a, "out"_a = nb::none(),
              "dtype"_a = nb::none(), "queue"_a = nb::none(),
              "Evaluates a formula such as 'a*sin(b) + c', whose names are the operands in order.");
-  module.def("elementwise_function", [](const std::string& name, const std::string& formula) {
+  module.def("unary_function", [](const std::string& name, const std::string& formula) {
     return nb::cpp_function(
-        [formula](const nb::args& objects, nb::handle out, nb::handle queue) {
-          return apply(formula, objects, out, nb::none(), queue);
+        [formula](nb::handle a, nb::handle queue, nb::handle out) {
+          return object_from([&] { return apply(formula, std::array{a}, out, nb::none(), queue); });
         },
-        nb::name(name.c_str()), "operands"_a, "out"_a = nb::none(), "queue"_a = nb::none(),
+        nb::name(name.c_str()), "a"_a, "queue"_a = nb::none(), "out"_a = nb::none(),
+        (formula + ", for each element.").c_str());
+  });
+  module.def("binary_function", [](const std::string& name, const std::string& formula) {
+    return nb::cpp_function(
+        [formula](nb::handle a, nb::handle b, nb::handle queue, nb::handle out) {
+          return object_from(
+              [&] { return apply(formula, std::array{a, b}, out, nb::none(), queue); });
+        },
+        nb::name(name.c_str()), "a"_a, "b"_a, "queue"_a = nb::none(), "out"_a = nb::none(),
         (formula + ", for each element.").c_str());
   });
   module.def("arange", [](nb::handle queue, std::int64_t count, nb::handle start, nb::handle step,

@@ -31,7 +31,7 @@ Buffer required_buffer(nb::handle object, const CommandQueue& queue) {
 
 Array allocate(const CommandQueue& queue, Layout layout, nb::handle allocator) {
   if (allocator.is_none() || layout.size() == 0) {
-    return {queue, std::move(layout)};
+    return {queue, layout};
   }
   return {queue, required_buffer(allocator(layout.range().last), queue), layout};
 }
@@ -76,7 +76,7 @@ Array select(Array array, nb::handle index) {
       array = array.slice(axis++, first, static_cast<std::int64_t>(count), step);
     } else if (PyIndex_Check(part.ptr()) != 0 && PySequence_Check(part.ptr()) == 0 &&
                !nb::isinstance<nb::bool_>(part)) {
-      array = array.at(axis, to_shape(part)[0]);
+      array = array.at(axis, to_integer(part));
     } else {
       refuse_type("an integer, a slice, None or ... as an index", part);
     }
@@ -326,7 +326,7 @@ void bind_makers(nb::module_& module) {
         const CommandQueue chosen = to_queue(queue);
         if (const auto bare = bare_numpy({}, source); bare && allocator.is_none()) {
           if (Layout layout = bare->layout(); layout.is_contiguous()) {
-            Array array(chosen, std::move(layout));
+            Array array(chosen, layout);
             upload(array, bare->offset);
             return from_array(std::move(array), queue);
           }

@@ -95,7 +95,7 @@ class CopyKeywords {
   std::int64_t number(std::initializer_list<const char*> names, std::int64_t otherwise = 0) {
     for (const char* name : names) {
       if (const nb::object value = take(name); !value.is_none()) {
-        return to_shape(value).at(0);
+        return to_integer(value);
       }
     }
     return otherwise;
@@ -277,7 +277,7 @@ void bind_buffers(nb::module_& module) {
       .def(
           "__init__",
           [](Buffer* self, nb::handle context, unsigned flags, nb::handle size, nb::handle host) {
-            new (self) Buffer(make_buffer(to_context(context), flags, to_shape(size).at(0), host));
+            new (self) Buffer(make_buffer(to_context(context), flags, to_integer(size), host));
           },
           "context"_a, "flags"_a = read_write, "size"_a = 0, "hostbuf"_a = nb::none())
       .def_prop_ro("context", &Buffer::context, nb::rv_policy::copy)

@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "python/runtime.hpp"
 #include "support/format.hpp"
 #include "support/overloaded.hpp"
 #include "transform/convert.hpp"
@@ -26,8 +27,6 @@ nb::object helper(const char* name) { return nb::module_::import_("treadle._conv
 bool is_instance(nb::handle object, nb::handle type) {
   return PyObject_IsInstance(object.ptr(), type.ptr()) == 1;
 }
-
-nb::tuple to_tuple(const Shape& shape) { return nb::tuple(nb::cast(shape)); }
 
 Value to_value(nb::handle object, int depth) {
   if (object.is_none()) {
@@ -85,7 +84,12 @@ DType to_dtype(nb::handle object) {
   }
   // The keys are held for ever, so that no other object gets the address of one.
   static auto& seen = *new std::unordered_map<PyObject*, DType>;
+  static const std::pair<PyObject* const, DType>* latest = nullptr;
+  if (latest != nullptr && latest->first == object.ptr()) {
+    return latest->second;
+  }
   if (const auto found = seen.find(object.ptr()); found != seen.end()) {
+    latest = &*found;
     return found->second;
   }
   const DType type = Convert<DType>::from({text_of(helper("type_name")(object))});
@@ -123,20 +127,20 @@ nb::object from_dtype(DType type) {
 HostArray to_host_array(nb::handle object) {
   const nb::object array = helper("dense")(object);
   const nb::object bytes = array.attr("reshape")(-1).attr("view")("uint8");
-  return {to_dtype(array.attr("dtype")), nb::cast<Shape>(array.attr("shape")),
+  return {to_dtype(array.attr("dtype")), to_shape(array.attr("shape")),
           nb::cast<nb::ndarray<nb::ro>>(bytes).data()};
 }
 
 nb::object from_host_array(const HostArray& array) {
   const nb::object dtype = from_dtype(array.dtype());
   if (array.bytes() == 0) {
-    return numpy("empty")(to_tuple(array.shape()), dtype);
+    return numpy("empty")(from_shape(array.shape()), dtype);
   }
   auto* copy = new HostArray(array);
   const nb::capsule owner(copy, [](void* held) noexcept { delete static_cast<HostArray*>(held); });
   const nb::ndarray<nb::numpy, std::uint8_t> bytes(
       array.data(), {static_cast<std::size_t>(array.bytes())}, owner);
-  return nb::cast(bytes).attr("view")(dtype).attr("reshape")(to_tuple(array.shape()));
+  return nb::cast(bytes).attr("view")(dtype).attr("reshape")(from_shape(array.shape()));
 }
 
 Value to_value(nb::handle object) { return to_value(object, 0); }

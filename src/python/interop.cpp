@@ -122,7 +122,7 @@ Array view_of_pyopencl(nb::handle object, const CommandQueue& queue) {
                 nb::cast<std::int64_t>(nb::int_(object.attr("offset")))};
   const nb::object data = object.attr("base_data");
   if (data.is_none()) {
-    return {user, std::move(layout)};
+    return {user, layout};
   }
   const bool is_svm = is_pyopencl(data, &PyOpenCl::svm);
   const nb::object memory = is_svm ? data.attr("as_buffer")(context) : data;
@@ -167,14 +167,18 @@ HostBytes::HostBytes(nb::handle object, MemoryAccess access) {
   }
 }
 
+std::int64_t to_integer(nb::handle object, std::string_view wanted) {
+  const Py_ssize_t value = PyNumber_AsSsize_t(object.ptr(), nullptr);
+  if (value == -1 && PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    refuse_type(wanted, object);
+  }
+  return value;
+}
+
 Shape to_shape(nb::handle object) {
-  const auto extent = [&](nb::handle item) {
-    const Py_ssize_t value = PyNumber_AsSsize_t(item.ptr(), nullptr);
-    if (value == -1 && PyErr_Occurred() != nullptr) {
-      PyErr_Clear();
-      refuse_type("an integer or a tuple of integers", item);
-    }
-    return value;
+  const auto extent = [](nb::handle item) {
+    return to_integer(item, "an integer or a tuple of integers");
   };
   if (PySequence_Check(object.ptr()) == 0) {
     return {extent(object)};
@@ -187,11 +191,14 @@ Shape to_shape(nb::handle object) {
 }
 
 nb::tuple from_shape(std::span<const std::int64_t> shape) {
-  nb::list extents;
-  for (const std::int64_t extent : shape) {
-    extents.append(extent);
+  auto extents = nb::steal<nb::tuple>(PyTuple_New(std::ssize(shape)));
+  if (!extents.is_valid()) {
+    nb::raise_python_error();
   }
-  return nb::tuple(extents);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    PyTuple_SET_ITEM(extents.ptr(), axis, nb::int_(shape[axis]).release().ptr());
+  }
+  return extents;
 }
 
 Order to_order(nb::handle object) {
@@ -312,7 +319,7 @@ std::vector<Event> to_events(nb::handle wait_for) {
 
 nb::object from_array(Array array, nb::handle queue) {
   if (!is_pyopencl_queue(queue)) {
-    return nb::cast(std::move(array));
+    return object_from([&] { return std::move(array); });
   }
   using namespace nb::literals;
   const nb::handle module = imported("pyopencl");

@@ -141,7 +141,7 @@ void bind_kernels(nb::module_& module) {
   nb::class_<LocalMemory>(module, "LocalMemory", "The argument for a `local` pointer, in bytes.")
       .def(
           "__init__",
-          [](LocalMemory* self, nb::handle size) { new (self) LocalMemory{to_shape(size).at(0)}; },
+          [](LocalMemory* self, nb::handle size) { new (self) LocalMemory{to_integer(size)}; },
           "size"_a)
       .def_ro("size", &LocalMemory::bytes);
   nb::class_<PythonKernel>(module, "ProgramKernel", "A function of a hand-written program.")

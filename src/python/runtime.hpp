@@ -56,6 +56,17 @@ template <class T>
   return is_one ? nb::inst_ptr<T>(object) : nullptr;
 }
 
+/// As `nb::cast` of a temporary, without looking up the type and the address.
+template <class Make>
+[[nodiscard]] nb::object object_from(const Make& make) {
+  using T = decltype(make());
+  static const nb::handle type = nb::type<T>();
+  nb::object object = nb::inst_alloc(type);
+  new (nb::inst_ptr<T>(object)) T(make());
+  nb::inst_mark_ready(object);
+  return object;
+}
+
 /// What `work` gives, for a slot of a type that Python calls without nanobind.
 template <class Work>
 [[nodiscard]] PyObject* guarded(const Work& work) noexcept {
@@ -81,6 +92,7 @@ void compare_by(nb::class_<T>& type, Identity identity) {
 
 [[noreturn]] void refuse_type(std::string_view wanted, nb::handle object);
 
+[[nodiscard]] std::int64_t to_integer(nb::handle object, std::string_view wanted = "an integer");
 /// From an integer or a sequence of them.
 [[nodiscard]] Shape to_shape(nb::handle object);
 [[nodiscard]] nb::tuple from_shape(std::span<const std::int64_t> shape);

@@ -73,15 +73,17 @@ void check_assignment(const Array& to, const Array& from) {
 
 }  // namespace
 
-Array::Array(CommandQueue queue, Shape shape, DType dtype, Order order)
-    : Array(std::move(queue), Layout::dense(dtype, std::move(shape), order)) {}
+Array::Array(const CommandQueue& queue, Shape shape, DType dtype, Order order)
+    : Array(queue, Layout::dense(dtype, std::move(shape), order)) {}
 
-Array::Array(CommandQueue queue, Layout layout)
-    : queue_(std::move(queue)), layout_(std::move(layout)) {
-  layout_.offset = 0;
-  const auto [first, last] = layout_.range();
-  layout_.offset = -first;
-  buffer_ = MemoryPool::of(queue_.context()).allocate(last - first);
+Array::Array(const CommandQueue& queue, const Layout& layout)
+    : Array(queue, layout, layout.range()) {}
+
+Array::Array(const CommandQueue& queue, const Layout& layout, Layout::Range range)
+    : queue_(queue),
+      buffer_(MemoryPool::of(queue.context()).allocate(range.last - range.first)),
+      layout_(layout) {
+  layout_.offset = range.last > range.first ? layout.offset - range.first : 0;
 }
 
 Array::Array(CommandQueue queue, Buffer buffer, Layout layout)
@@ -189,7 +191,11 @@ Array Array::copy(Order order) const {
 
 Array Array::with_queue(CommandQueue queue) const { return {std::move(queue), buffer_, layout_}; }
 
-Array Array::with_layout(Layout layout) const { return {queue_, buffer_, std::move(layout)}; }
+Array Array::with_layout(Layout layout) const& { return {queue_, buffer_, std::move(layout)}; }
+
+Array Array::with_layout(Layout layout) && {
+  return {std::move(queue_), std::move(buffer_), std::move(layout)};
+}
 
 Array empty(const CommandQueue& queue, Shape shape, DType dtype, Order order) {
   return {queue, std::move(shape), dtype, order};

@@ -142,7 +142,7 @@ class Stream {
 
   /// Orders this stream after the one that last used some memory, and takes its place.
   void claim(LastUser& user) {
-    if (user.load(std::memory_order_relaxed) != id_) {
+    if (can_be_pending_ && user.load(std::memory_order_relaxed) != id_) {
       take_over(user);
     }
   }
@@ -182,6 +182,7 @@ class Stream {
   [[nodiscard]] std::vector<std::shared_ptr<void>> take_held();
 
   const std::uint64_t id_;
+  const bool can_be_pending_;  ///< A command may outlast its call.
   std::mutex mutex_;
   std::array<FaultMessages, fault_slots> messages_;
   int next_slot_ = 0;

@@ -16,6 +16,12 @@ namespace {
                           fmt::join(layout.shape, ", ")));
 }
 
+[[noreturn]] void refuse_axes(const Layout& layout) {
+  throw Error(ErrorCode::argument_value,
+              fmt::format("no array has shape ({}) and strides ({})", fmt::join(layout.shape, ", "),
+                          fmt::join(layout.strides, ", ")));
+}
+
 void check_axis(const Array& array, std::size_t axis) {
   if (axis >= array.ndim()) {
     throw Error(ErrorCode::bounds,
@@ -76,26 +82,28 @@ Order Layout::order() const {
 }
 
 Layout::Range Layout::range() const {
-  if (strides.size() != shape.size() || std::ranges::any_of(shape, [](auto n) { return n < 0; })) {
-    throw Error(ErrorCode::argument_value,
-                fmt::format("no array has shape ({}) and strides ({})", fmt::join(shape, ", "),
-                            fmt::join(strides, ", ")));
+  if (strides.size() != shape.size()) {
+    refuse_axes(*this);
   }
-  Range range{offset, 0};
-  bool overflows = __builtin_add_overflow(offset, dtype.bytes(), &range.last);
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 0) {
-      return {};
+  std::int64_t first = offset;
+  std::int64_t last = 0;
+  bool overflows = __builtin_add_overflow(offset, dtype.bytes(), &last);
+  bool is_empty = false;
+  const std::int64_t* stride = strides.data();
+  for (const std::int64_t extent : shape) {
+    if (extent < 0) {
+      refuse_axes(*this);
     }
     std::int64_t reach = 0;
-    std::int64_t& end = strides[axis] < 0 ? range.first : range.last;
-    overflows = overflows || __builtin_mul_overflow(shape[axis] - 1, strides[axis], &reach) ||
-                __builtin_add_overflow(end, reach, &end);
+    is_empty |= extent == 0;
+    overflows |= __builtin_mul_overflow(extent - 1, *stride++, &reach);
+    overflows |= __builtin_add_overflow(first, std::min<std::int64_t>(reach, 0), &first);
+    overflows |= __builtin_add_overflow(last, std::max<std::int64_t>(reach, 0), &last);
   }
-  if (overflows) {
+  if (overflows && !is_empty) {
     refuse_size(*this);
   }
-  return range;
+  return is_empty ? Range{} : Range{first, last};
 }
 
 Array Array::slice(std::size_t axis, std::int64_t first, std::int64_t count,
@@ -125,10 +133,10 @@ Array Array::at(std::size_t axis, std::int64_t index) const {
 
 Array Array::transpose(const std::vector<int>& axes) const {
   const int rank = static_cast<int>(ndim());
-  std::vector<int> all(rank);
+  Shape all(rank);
   std::iota(all.rbegin(), all.rend(), 0);
-  std::vector<int> order = axes.empty() ? all : axes;
-  for (int& axis : order) {
+  Shape order = axes.empty() ? all : Shape(axes.begin(), axes.end());
+  for (std::int64_t& axis : order) {
     axis += axis < 0 ? rank : 0;
   }
   if (!std::ranges::is_permutation(order, all)) {

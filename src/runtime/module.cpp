@@ -13,7 +13,7 @@ namespace treadle {
 namespace {
 
 void check_grid(const runtime::Entry& entry, const Grid& grid) {
-  const Device& device = entry.context.device();
+  const Device& device = entry.context.driver()->device;
   std::int64_t items = 1;
   bool group_fits = true;
   for (std::size_t axis = 0; axis < 3; ++axis) {
@@ -43,11 +43,12 @@ void check_grid(const runtime::Entry& entry, const Grid& grid) {
 template <class Resource>
 void claim(const CommandQueue& queue, Resource& resource, const runtime::Entry& entry,
            std::size_t position) {
-  if (resource.context != queue.context()) {
+  runtime::Stream& stream = *queue.stream();
+  if (resource.context != stream.context) {
     runtime::expect_same_context(queue, resource.context,
                                  fmt::format("argument {} of '{}'", position + 1, entry.name));
   }
-  queue.stream()->claim(resource.user);
+  stream.claim(resource.user);
 }
 
 void claim_arguments(const CommandQueue& queue, const runtime::Entry& entry,
@@ -81,24 +82,30 @@ std::shared_ptr<runtime::Entry> find_entry(runtime::Binary& binary, const std::s
 Event Function::launch(const CommandQueue& queue, const Grid& grid,
                        std::span<const LaunchArgument> arguments,
                        const FaultMessages& faults) const {
+  return {queue.stream(), enqueue(queue, grid, arguments, faults)};
+}
+
+runtime::MarkerPointer Function::enqueue(const CommandQueue& queue, const Grid& grid,
+                                         std::span<const LaunchArgument> arguments,
+                                         const FaultMessages& faults) const {
   runtime::Stream& stream = *queue.stream();
   if (entry_->context != stream.context) {
     runtime::expect_same_context(queue, entry_->context, fmt::format("kernel '{}'", name()));
   }
   if (std::ranges::min(grid.groups) <= 0) {
-    return queue.marker();
+    return stream.mark();
   }
   check_grid(*entry_, grid);
   claim_arguments(queue, *entry_, arguments);
   const int slot = faults ? stream.fault_slot(faults) : runtime::Stream::no_faults;
-  Event event(queue.stream(), stream.launch(*entry_, grid, arguments, slot));
+  auto marker = stream.launch(*entry_, grid, arguments, slot);
   if (faults) {
     stream.watch(slot);
     if (stream.is_borrowed) {
       stream.finish();
     }
   }
-  return event;
+  return marker;
 }
 
 const std::string& Function::name() const { return entry_->name; }

@@ -7,12 +7,6 @@
 
 namespace treadle {
 
-Event Event::spanning(const Event& first, const Event& last) {
-  Event whole = last;
-  whole.first_ = first.first_ ? first.first_ : first.marker_;
-  return whole;
-}
-
 void Event::wait() const {
   if (stream_ && (!marker_ || stream_->may_have_faulted())) {
     stream_->finish();

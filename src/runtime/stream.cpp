@@ -24,10 +24,13 @@ std::atomic<std::uint64_t> last_id = 0;
 }  // namespace
 
 Stream::Stream(Context context, QueueOptions options)
-    : context(std::move(context)), options(options), id_(++last_id) {}
+    : context(std::move(context)),
+      options(options),
+      id_(++last_id),
+      can_be_pending_(this->context.device().backend() != Backend::cpu) {}
 
 Stream::~Stream() {
-  if (context.device().backend() != Backend::cpu) {
+  if (can_be_pending_) {
     const std::lock_guard lock(registry().mutex);
     registry().streams.erase(id_);
   }
@@ -64,9 +67,6 @@ void Stream::drain() noexcept {
 }
 
 void Stream::take_over(LastUser& user) {
-  if (context.device().backend() == Backend::cpu) {
-    return;  // Nothing is ever pending.
-  }
   if (const auto earlier = find(user.exchange(id_))) {
     follow(*earlier);
   }

@@ -15,26 +15,25 @@ namespace {
 struct ScalarFacts {
   std::string_view name;
   std::string_view opencl_name;
-  int bytes;
 };
 
 constexpr std::array scalars = std::to_array<ScalarFacts>({
-    {"unknown", "", 0},
-    {"bool", "", 1},
-    {"int8", "char", 1},
-    {"int16", "short", 2},
-    {"int32", "int", 4},
-    {"int64", "long", 8},
-    {"uint8", "uchar", 1},
-    {"uint16", "ushort", 2},
-    {"uint32", "uint", 4},
-    {"uint64", "ulong", 8},
-    {"float16", "half", 2},
-    {"bfloat16", "", 2},
-    {"float32", "float", 4},
-    {"float64", "double", 8},
-    {"complex64", "", 8},
-    {"complex128", "", 16},
+    {"unknown", ""},
+    {"bool", ""},
+    {"int8", "char"},
+    {"int16", "short"},
+    {"int32", "int"},
+    {"int64", "long"},
+    {"uint8", "uchar"},
+    {"uint16", "ushort"},
+    {"uint32", "uint"},
+    {"uint64", "ulong"},
+    {"float16", "half"},
+    {"bfloat16", ""},
+    {"float32", "float"},
+    {"float64", "double"},
+    {"complex64", ""},
+    {"complex128", ""},
 });
 static_assert(scalars.size() == static_cast<std::size_t>(Scalar::record));
 
@@ -130,10 +129,6 @@ DType DType::real_part() const {
     return *this;
   }
   return (scalar == Scalar::complex64 ? float32 : float64).with_lanes(lanes);
-}
-
-std::int64_t DType::bytes() const {
-  return is_record() ? record->bytes : std::int64_t{facts(scalar).bytes} * (lanes == 3 ? 4 : lanes);
 }
 
 DType record_type(const Record& record) {

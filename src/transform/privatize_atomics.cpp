@@ -26,7 +26,7 @@ Symbols group_loops(const Kernel& kernel, const Statement& statement) {
 /// The extents of the copy.
 Shape lengths_of(const Kernel& kernel, const Variable& array, const Value& capacity) {
   Shape lengths = std::holds_alternative<Value::List>(capacity.data)
-                      ? Convert<Shape>::from(capacity)
+                      ? Shape(Convert<std::vector<std::int64_t>>::from(capacity))
                       : Shape{Convert<std::int64_t>::from(capacity)};
   if (lengths.empty() || lengths.size() != array.axes.size() || std::ranges::min(lengths) < 1 ||
       std::ranges::any_of(array.axes, &Expr::null, &Axis::extent)) {
@@ -190,7 +190,7 @@ Kernel privatize_atomics(const Kernel& kernel, Symbol array, std::int64_t capaci
 
 Kernel privatize_atomics(const Kernel& kernel, Symbol array, const Shape& capacity,
                          const std::string& within) {
-  return definition(kernel, {array, Convert<Shape>::to(capacity), within});
+  return definition(kernel, {array, Convert<std::vector<std::int64_t>>::to(capacity), within});
 }
 
 }  // namespace treadle

@@ -1,5 +1,7 @@
 """Arrays: views, arithmetic, reductions, random numbers and vector types."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import treadle as tr
@@ -102,10 +104,26 @@ def test_updates_in_place(queue):
         array + array[1:]
 
 
+def test_operations_repeat_on_changing_operands_in_threads(queue):
+    def work(seed):
+        rng = np.random.default_rng(seed)
+        for _ in range(60):
+            shape = rng.choice([1, 2], rng.choice([1, 2, 6]))
+            host = rng.integers(9, size=(2, *shape)).astype(rng.choice(["f4", "i2"]))
+            x, y = tr.array.to_device(queue, host[0]), tr.array.to_device(queue, host)[1]
+            assert_same(x + y, host[0] + host[1])
+            x *= y
+            assert_same(x, host[0] * host[1])
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(6)))
+
+
 def test_functions(queue):
     host = RNG.random(33)
     x = tr.array.to_device(queue, host)
     assert_same(tr.clmath.exp(x), np.exp(host), rtol=1e-14)
+    assert_same(tr.clmath.hypot(2, x, queue), np.hypot(2, host), rtol=1e-14)
     assert_same(tr.array.if_positive(x - 0.5, x, 0), np.where(host > 0.5, host, 0))
     assert_same(tr.array.arange(queue, 3, 20, 4, dtype=np.int32), np.arange(3, 20, 4, np.int32))
     assert_same(tr.array.stack([x, x], axis=1), np.stack([host, host], axis=1))

@@ -43,9 +43,9 @@ struct Layout {
 class Array {
  public:
   /// Uninitialised and dense, from the context's pool.
-  Array(CommandQueue queue, Shape shape, DType dtype, Order order = Order::row_major);
+  Array(const CommandQueue& queue, Shape shape, DType dtype, Order order = Order::row_major);
   /// Uninitialised, with these strides, from the context's pool. The offset is chosen to fit.
-  Array(CommandQueue queue, Layout layout);
+  Array(const CommandQueue& queue, const Layout& layout);
   /// A view of `buffer`. Throws Error if it reaches outside, or the buffer is of another context.
   Array(CommandQueue queue, Buffer buffer, Layout layout);
   /// A view of host memory, on `cpu`. `data` is the element whose subscripts are all 0, and the
@@ -95,7 +95,8 @@ class Array {
   // Views. Each throws Error for an axis or an index out of range.
 
   [[nodiscard]] Array with_queue(CommandQueue queue) const;
-  [[nodiscard]] Array with_layout(Layout layout) const;
+  [[nodiscard]] Array with_layout(Layout layout) const&;
+  [[nodiscard]] Array with_layout(Layout layout) &&;
   /// `count` entries along `axis`, from `first`, `step` apart.
   [[nodiscard]] Array slice(std::size_t axis, std::int64_t first, std::int64_t count,
                             std::int64_t step = 1) const;
@@ -111,6 +112,8 @@ class Array {
   [[nodiscard]] Array broadcast_to(const Shape& shape) const;
 
  private:
+  Array(const CommandQueue& queue, const Layout& layout, Layout::Range range);
+
   CommandQueue queue_;
   Buffer buffer_;
   Layout layout_;

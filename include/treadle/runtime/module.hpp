@@ -71,6 +71,10 @@ class Function {
   /// The count and the sizes of the arguments are the caller's care. Allocates nothing.
   Event launch(const CommandQueue& queue, const Grid& grid,
                std::span<const LaunchArgument> arguments, const FaultMessages& faults = {}) const;
+  /// The same, giving only what an event would be made from.
+  std::shared_ptr<runtime::Marker> enqueue(const CommandQueue& queue, const Grid& grid,
+                                           std::span<const LaunchArgument> arguments,
+                                           const FaultMessages& faults) const;
 
   [[nodiscard]] const std::string& name() const;
 

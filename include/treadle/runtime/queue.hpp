@@ -18,10 +18,10 @@ class Marker;
 class Event {
  public:
   Event() = default;
-  Event(std::shared_ptr<runtime::Stream> stream, std::shared_ptr<runtime::Marker> marker)
-      : stream_(std::move(stream)), marker_(std::move(marker)) {}
-  /// An event that starts with `first` and ends with `last`, a later one of the same queue.
-  [[nodiscard]] static Event spanning(const Event& first, const Event& last);
+  /// Its profile starts with `first`, if that is given.
+  Event(std::shared_ptr<runtime::Stream> stream, std::shared_ptr<runtime::Marker> marker,
+        std::shared_ptr<runtime::Marker> first = {})
+      : stream_(std::move(stream)), marker_(std::move(marker)), first_(std::move(first)) {}
   /// Shares a `cl_event` that others made.
   [[nodiscard]] static Event from_opencl(void* event);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <complex>
 #include <cstddef>
 #include <cstdint>
@@ -78,6 +79,14 @@ struct Record {
   std::int64_t bytes = 0;
   friend bool operator==(const Record&, const Record&) = default;
 };
+
+inline std::int64_t DType::bytes() const {
+  static constexpr std::array<std::int64_t, 16> sizes{0, 1, 1, 2, 4, 8, 1, 2,
+                                                      4, 8, 2, 2, 4, 8, 8, 16};
+  static_assert(sizes.size() == static_cast<std::size_t>(Scalar::record));
+  return is_record() ? record->bytes
+                     : sizes[static_cast<std::size_t>(scalar)] * (lanes == 3 ? 4 : lanes);
+}
 
 inline constexpr DType boolean{Scalar::boolean};
 inline constexpr DType int8{Scalar::int8};

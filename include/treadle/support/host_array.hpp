@@ -7,10 +7,9 @@
 #include <vector>
 
 #include "treadle/support/dtype.hpp"
+#include "treadle/support/shape.hpp"
 
 namespace treadle {
-
-using Shape = std::vector<std::int64_t>;
 
 /// A dense row-major array in host memory. Copies share the elements.
 class HostArray {

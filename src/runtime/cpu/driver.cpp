@@ -144,16 +144,17 @@ void* address_of(const LaunchArgument& argument) {
 
 void fill_bytes(std::byte* to, std::span<const std::byte> pattern, std::int64_t bytes) {
   constexpr std::int64_t line = 128;
+  if (std::equal(pattern.begin() + 1, pattern.end(), pattern.begin())) {
+    parallel_for(bytes, 1 << 20, [&](std::int64_t first, std::int64_t last) {
+      std::memset(to + first, std::to_integer<int>(pattern[0]), last - first);
+    });
+    return;
+  }
   std::array<std::byte, line> repeated{};
   for (std::size_t k = 0; k < line; ++k) {
     repeated[k] = pattern[k & (pattern.size() - 1)];
   }
-  const bool is_uniform = std::ranges::count(repeated, repeated[0]) == line;
   parallel_for(bytes / line, (1 << 20) / line, [&](std::int64_t first, std::int64_t last) {
-    if (is_uniform) {
-      std::memset(to + first * line, std::to_integer<int>(repeated[0]), (last - first) * line);
-      return;
-    }
     for (std::int64_t k = first; k < last; ++k) {
       std::memcpy(to + k * line, repeated.data(), line);
     }

@@ -299,6 +299,25 @@ Outcome runtime::call(const Kernel& kernel, const CommandQueue& queue,
   return outcome;
 }
 
+std::optional<Array> runtime::Caller::operator()(const CommandQueue& queue,
+                                                 std::span<const Passed> arguments,
+                                                 const ExecutorOptions& options) {
+  const Plan* plan = plans_->find_ready({queue, arguments, options.auto_schedule}, latest_);
+  if (plan == nullptr) {
+    std::vector<Array> made = call_afresh(kernel_, queue, owning(arguments), options).made;
+    return made.empty() ? std::nullopt : std::optional(std::move(made[0]));
+  }
+  const LongWork work(options, plan->is_long);
+  if (plan->outputs[0].given >= 0) {
+    start_plan(*plan, queue, arguments, {});
+    return std::nullopt;
+  }
+  std::optional<Array> made(std::in_place, queue, plan->outputs[0].layout);
+  ready_output(plan->outputs[0], *made);
+  start_plan(*plan, queue, arguments, {&*made, 1});
+  return made;
+}
+
 const Array& Results::operator[](Symbol name) const {
   std::vector<std::string> valid;
   for (const auto& [output, array] : outputs) {

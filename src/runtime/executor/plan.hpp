@@ -91,10 +91,15 @@ struct Plan {
   return type.is_record() ? 1 : type.element().real_part().bytes();
 }
 
+/// Gives a new array for this output the values that it starts with.
+void ready_output(const Plan::Output& output, const Array& array);
 /// The outputs that are not given.
 [[nodiscard]] std::vector<Array> make_outputs(const Plan& plan, const CommandQueue& queue);
 
 /// Starts the launches.
+void start_plan(const Plan& plan, const CommandQueue& queue, std::span<const Passed> arguments,
+                std::span<const Array> made);
+/// The same, with an event for their end.
 Event run_plan(const Plan& plan, const CommandQueue& queue, std::span<const Passed> arguments,
                std::span<const Array> made);
 

@@ -148,6 +148,7 @@ bool are_met(const std::vector<Access>& accesses, const Plans::Request& request)
 }  // namespace
 
 struct Plans::Known : Plan {
+  std::string signature{};
   std::vector<Access> accesses{};
 };
 
@@ -188,7 +189,7 @@ std::shared_ptr<const Plan> Plans::find_or_make(const Request& request,
   if (auto known = find(signature.bytes())) {
     return known;
   }
-  auto made = std::make_shared<Known>(Known{make()});
+  auto made = std::make_shared<Known>(Known{make(), std::string(signature.bytes())});
   made->accesses = accesses_of(*this, *made, request.arguments);
   Table dropped;
   const std::scoped_lock lock(mutex_);
@@ -196,17 +197,23 @@ std::shared_ptr<const Plan> Plans::find_or_make(const Request& request,
   if (known_.size() >= most_plans) {
     dropped.swap(known_);
   }
-  latest_ = &*known_.emplace(signature.bytes(), made).first;
+  latest_ = &*known_.emplace(made->signature, made).first;
   return made;
 }
 
 std::shared_ptr<const Plan> Plans::find_ready(const Request& request) {
-  auto known = find(Signature(*this, request).bytes());
-  if (!known || !known->variant || known->has_separate_outputs ||
-      !are_met(known->accesses, request)) {
-    return nullptr;
+  std::shared_ptr<const Known> known;
+  return find_ready(request, known) != nullptr ? std::move(known) : nullptr;
+}
+
+const Plan* Plans::find_ready(const Request& request, std::shared_ptr<const Known>& latest) {
+  if (const Signature signature(*this, request);
+      !latest || latest->signature != signature.bytes()) {
+    latest = find(signature.bytes());
   }
-  return known;
+  const bool is_ready = latest && latest->variant && !latest->has_separate_outputs &&
+                        are_met(latest->accesses, request);
+  return is_ready ? latest.get() : nullptr;
 }
 
 }  // namespace treadle::runtime

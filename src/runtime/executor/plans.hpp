@@ -4,8 +4,8 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
-#include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
@@ -44,13 +44,14 @@ class Plans {
   /// Null for outputs with a `sep` axis, which Python gives in another form.
   [[nodiscard]] std::shared_ptr<const Plan> find_ready(const Request& request);
 
- private:
   struct Known;
-  struct Hash : std::hash<std::string_view> {
-    using is_transparent = void;
-  };
-  using Table =
-      std::unordered_map<std::string, std::shared_ptr<const Known>, Hash, std::equal_to<>>;
+  /// The same for a caller that keeps `latest`, which then holds the plan. If the call is like the
+  /// one that set `latest`, no lock is taken and no reference is counted.
+  [[nodiscard]] const Plan* find_ready(const Request& request,
+                                       std::shared_ptr<const Known>& latest);
+
+ private:
+  using Table = std::unordered_map<std::string_view, std::shared_ptr<const Known>>;
 
   [[nodiscard]] std::shared_ptr<const Known> find(std::string_view signature);
 
@@ -59,6 +60,21 @@ class Plans {
   SpinLock mutex_;
   Table known_;
   const Table::value_type* latest_ = nullptr;
+};
+
+/// Calls a kernel that has one output, for one thread, at less cost than `call`.
+class Caller {
+ public:
+  explicit Caller(Kernel kernel) : kernel_(std::move(kernel)), plans_(&Plans::of(kernel_)) {}
+
+  /// The output, unless it is among the arguments.
+  std::optional<Array> operator()(const CommandQueue& queue, std::span<const Passed> arguments,
+                                  const ExecutorOptions& options);
+
+ private:
+  Kernel kernel_;
+  Plans* plans_;
+  std::shared_ptr<const Plans::Known> latest_;
 };
 
 }  // namespace treadle::runtime

@@ -1,4 +1,4 @@
-#include <optional>
+#include <memory>
 #include <utility>
 
 #include "runtime/executor/plan.hpp"
@@ -62,12 +62,12 @@ class Run {
     loop_arguments_.resize(plan.host_loops.size());
   }
 
-  Event run() {
+  void start() {
     for_each_start(plan_, loops_, [this](std::size_t index) { launch(index); });
-    if (!last_) {
-      return queue_.marker();
-    }
-    return first_ ? Event::spanning(*first_, *last_) : *std::move(last_);
+  }
+
+  [[nodiscard]] Event event() const {
+    return has_launched_ ? Event(queue_.stream(), last_, first_) : queue_.marker();
   }
 
  private:
@@ -138,11 +138,11 @@ class Run {
                           ? grid_of(variant.program().launches[index],
                                     [&](Symbol name) { return value_of(name, plan_, loops_); })
                           : planned.grid;
-    if (last_ && !first_) {
+    last_ = variant.function(index).enqueue(queue_, grid, arguments,
+                                            planned.can_fault ? variant.faults() : no_faults_);
+    if (!std::exchange(has_launched_, true)) {
       first_ = last_;
     }
-    last_ = variant.function(index).launch(queue_, grid, arguments,
-                                           planned.can_fault ? variant.faults() : no_faults_);
   }
 
   const Plan& plan_;
@@ -155,8 +155,9 @@ class Run {
   LoopValues loops_;
   const Buffer absent_;
   const FaultMessages no_faults_;
-  std::optional<Event> first_;
-  std::optional<Event> last_;
+  bool has_launched_ = false;
+  std::shared_ptr<Marker> first_;
+  std::shared_ptr<Marker> last_;
 };
 
 }  // namespace
@@ -179,25 +180,34 @@ Grid grid_of(const lowered::Launch& launch, const std::function<std::int64_t(Sym
   return grid;
 }
 
+void ready_output(const Plan::Output& output, const Array& array) {
+  if (output.starts_as_zeros && array.size() > 0) {
+    const std::array<std::byte, 1> zero{};
+    enqueue_fill_buffer(array.queue(), array.buffer(), zero, 0, array.layout().range().last);
+  }
+}
+
 std::vector<Array> make_outputs(const Plan& plan, const CommandQueue& queue) {
   std::vector<Array> made;
   for (const Plan::Output& output : plan.outputs) {
-    if (output.given >= 0) {
-      continue;
-    }
-    made.reserve(plan.outputs.size());
-    const Array& array = made.emplace_back(queue, output.layout);
-    if (output.starts_as_zeros && array.size() > 0) {
-      const std::array<std::byte, 1> zero{};
-      enqueue_fill_buffer(queue, array.buffer(), zero, 0, array.layout().range().last);
+    if (output.given < 0) {
+      made.reserve(plan.outputs.size());
+      ready_output(output, made.emplace_back(queue, output.layout));
     }
   }
   return made;
 }
 
+void start_plan(const Plan& plan, const CommandQueue& queue, std::span<const Passed> arguments,
+                std::span<const Array> made) {
+  Run(plan, queue, arguments, made).start();
+}
+
 Event run_plan(const Plan& plan, const CommandQueue& queue, std::span<const Passed> arguments,
                std::span<const Array> made) {
-  return Run(plan, queue, arguments, made).run();
+  Run run(plan, queue, arguments, made);
+  run.start();
+  return run.event();
 }
 
 }  // namespace treadle::runtime
