@@ -23,7 +23,7 @@ from bench.unscheduled.case import Case, Draw
 Make = Callable[[Bench, int, Path], Job]
 
 LIBRARIES = {"cpu": "numpy", "opencl": "pyopencl", "cuda": "cupy"}
-ELEMENTS = 2_210_009
+ELEMENTS = 2_590_013
 
 
 def backend(bench: Bench) -> str:
@@ -393,11 +393,11 @@ loopy.set_caching_enabled(False); generate(loopy, 'array_chain', statements={siz
 
 
 def on_elements(make: Make, backends: str = "cpu opencl cuda") -> Feature:
-    return Feature(make, 149, ELEMENTS, backends)
+    return Feature(make, 163, ELEMENTS, backends)
 
 
 FEATURES = {
-    "scheduled": Feature(scheduled, 9, 19_013),
+    "scheduled": Feature(scheduled, 11, 21_011),
     "scheduled_transpose": on_elements(scheduled_transpose),
     "unscheduled": on_elements(unscheduled(studied.Convolve2d)),
     "unscheduled_filter": on_elements(unscheduled(studied.Filter, lambda size: (size, 17))),
@@ -415,17 +415,17 @@ FEATURES = {
     "upload": on_elements(transfer("upload")),
     "download": on_elements(transfer("download")),
     "program": on_elements(program, "opencl cuda"),
-    "operator": Feature(constant_operator, 48, 48 * 811),
-    "matrix_product": Feature(matrix_product, 21**3, 661**3),
-    "sparse_product": Feature(sparse_product, 53, 191_021),
-    "sparse_conversion": Feature(sparse_conversion, 53, 191_021),
+    "operator": Feature(constant_operator, 48, 48 * 929),
+    "matrix_product": Feature(matrix_product, 23**3, 709**3),
+    "sparse_product": Feature(sparse_product, 59, 223_007),
+    "sparse_conversion": Feature(sparse_conversion, 59, 223_007),
     "generation": Feature(generation, 2, 10, "cpu"),
     "kernel_file": Feature(kernel_file, 2, 10, "cpu"),
     "npy": on_elements(npy("C", "=f8"), "cpu"),
     "npy_foreign": on_elements(npy("F", ">f8"), "cpu"),
-    "matrix_market": Feature(matrix_market, 53, 26_003, "cpu"),
+    "matrix_market": Feature(matrix_market, 59, 29_009, "cpu"),
     "command_run": on_elements(command_run),
-    "command_spmv": Feature(command_spmv, 53, 26_003),
+    "command_spmv": Feature(command_spmv, 59, 29_009),
     "command_operator": Feature(command_operator, 20, 1500, "cpu"),
     "command_emit": Feature(command_emit, 2, 10, "cpu"),
 }
