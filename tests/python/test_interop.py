@@ -1,6 +1,8 @@
 """Other libraries' queues and arrays, without copies."""
 
 import gc
+import mmap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,6 +52,22 @@ def test_pyopencl_context_buffer_and_image(cl, their_queue):
     image = cl.image_from_array(context, host)
     tr.Program(context, source).build().pixels(queue, (6,), None, image, buffer)
     assert_array_equal(tr.Array(queue, (2, 3), np.float32, data=buffer).get(), host)
+
+
+def test_large_buffer_lasts_as_long_as_pyopencl_holds_it(cl, their_queue):
+    def mapped_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+
+    queue, host = tr.CommandQueue(their_queue.context), np.arange(1 << 22, dtype=np.int32)
+    for turn in range(40):
+        if turn == 8:
+            before = mapped_bytes()
+        ours = tr.Buffer(queue.context, tr.mem_flags.COPY_HOST_PTR, hostbuf=host)
+        theirs = cl.Buffer.from_int_ptr(ours.int_ptr)
+        del ours
+        back = cl.array.Array(their_queue, host.shape, host.dtype, data=theirs).get()
+        assert np.array_equal(back, host)
+    assert mapped_bytes() - before < 16 * host.nbytes
 
 
 def test_dlpack_with_numpy_shares_memory(cpu_queue):

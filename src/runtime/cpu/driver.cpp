@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 
 #include "runtime/cpu/compiler.hpp"
 #include "runtime/cpu/pace.hpp"
+#include "runtime/huge_pages.hpp"
 #include "runtime/pool.hpp"
 #include "support/host_copy.hpp"
 #include "treadle/support/error.hpp"
@@ -19,40 +19,6 @@
 
 namespace treadle::runtime {
 namespace {
-
-constexpr std::int64_t huge_page = 2 << 20;
-
-std::int64_t round_up(std::int64_t bytes, std::int64_t step) {
-  return (bytes + step - 1) / step * step;
-}
-
-/// Large blocks start at different places in their first page. Otherwise element k of every array
-/// would fall in one set of the cache.
-constexpr std::int64_t stagger_step = 4096 + 256;
-constexpr std::int64_t stagger_count = 16;
-
-std::int64_t mapped_length(std::int64_t bytes) {
-  return round_up(bytes + stagger_step * stagger_count, huge_page);
-}
-
-void* map_huge_pages(std::int64_t bytes) {
-  const std::int64_t length = mapped_length(bytes);
-  void* region =
-      mmap(nullptr, length + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (region == MAP_FAILED) {
-    return nullptr;
-  }
-  const auto address = reinterpret_cast<std::intptr_t>(region);
-  const std::int64_t lead = round_up(address, huge_page) - address;
-  std::byte* start = static_cast<std::byte*>(region) + lead;
-  if (lead > 0) {
-    munmap(region, lead);
-  }
-  munmap(start + length, huge_page - lead);
-  madvise(start, length, MADV_HUGEPAGE);
-  static std::atomic<std::int64_t> count = 0;
-  return start + count++ % stagger_count * stagger_step;
-}
 
 /// This thread's scratch memory, which only grows.
 void* scratch_of(std::int64_t bytes) {
@@ -239,12 +205,11 @@ class CpuDriver final : public Driver {
 
   void* allocate(std::int64_t bytes, MemoryAccess /*access*/) override {
     return bytes >= huge_page ? map_huge_pages(bytes)
-                              : std::aligned_alloc(128, round_up(bytes, 128));
+                              : std::aligned_alloc(128, (bytes + 127) & -128);
   }
   void release(void* memory, std::int64_t bytes) noexcept override {
     if (bytes >= huge_page) {
-      const auto stagger = reinterpret_cast<std::intptr_t>(memory) % huge_page;
-      munmap(static_cast<std::byte*>(memory) - stagger, mapped_length(bytes));
+      unmap_huge_pages(memory, bytes);
     } else {
       std::free(memory);
     }

@@ -26,7 +26,7 @@ namespace treadle::runtime::opencl {
   X(GetProgramInfo) X(GetSupportedImageFormats) X(ReleaseCommandQueue) X(ReleaseContext) \
   X(ReleaseEvent) X(ReleaseKernel) X(ReleaseMemObject) X(ReleaseProgram) X(RetainCommandQueue) \
   X(RetainContext) X(RetainDevice) X(RetainEvent) X(RetainMemObject) X(SetKernelArg) \
-  X(WaitForEvents)
+  X(SetMemObjectDestructorCallback) X(WaitForEvents)
 // clang-format on
 
 struct Api {

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <map>
+#include <tuple>
 #include <utility>
 
+#include "runtime/huge_pages.hpp"
 #include "runtime/opencl/api.hpp"
 #include "runtime/pool.hpp"
 #include "treadle/support/error.hpp"
@@ -30,6 +32,12 @@ struct ClTexture final : Texture {
   OwnedMemory owned;
 };
 
+struct PagesReleaser {
+  void operator()(void* block) const { unmap_huge_pages(block, bytes); }
+  std::int64_t bytes;
+};
+using HostPages = std::unique_ptr<void, PagesReleaser>;
+
 class ClDriver final : public Driver {
  public:
   /// Takes over one reference to the context.
@@ -37,6 +45,9 @@ class ClDriver final : public Driver {
   ~ClDriver() override { pool->free_held(); }
 
   void* allocate(std::int64_t bytes, MemoryAccess access) override {
+    if (!device.target.is_gpu && bytes >= huge_page && device.offset_alignment <= 256) {
+      return allocate_in_huge_pages(bytes, access);
+    }
     cl_int status = CL_SUCCESS;
     cl_mem memory = cl().CreateBuffer(context_.get(), flags_for(access), bytes, nullptr, &status);
     if (status != CL_MEM_OBJECT_ALLOCATION_FAILURE && status != CL_OUT_OF_RESOURCES &&
@@ -97,6 +108,23 @@ class ClDriver final : public Driver {
   }
 
  private:
+  /// A driver for a processor takes small pages, and starts every buffer alike within them.
+  void* allocate_in_huge_pages(std::int64_t bytes, MemoryAccess access) {
+    auto pages = std::make_unique<HostPages>(map_huge_pages(bytes), PagesReleaser{bytes});
+    if (*pages == nullptr) {
+      return nullptr;
+    }
+    OwnedMemory memory(create("allocate a buffer", cl().CreateBuffer, context_.get(),
+                              flags_for(access) | CL_MEM_USE_HOST_PTR,
+                              static_cast<std::size_t>(bytes), pages->get()));
+    // Queued work and other libraries may hold the buffer for longer than Treadle does.
+    const auto drop = [](cl_mem, void* held) { delete static_cast<HostPages*>(held); };
+    check(cl().SetMemObjectDestructorCallback(memory.get(), drop, pages.get()),
+          "allocate a buffer");
+    std::ignore = pages.release();
+    return memory.release();
+  }
+
   static cl_mem_object_type type_for(int rank) {
     return rank == 3 ? CL_MEM_OBJECT_IMAGE3D : CL_MEM_OBJECT_IMAGE2D;
   }
