@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _core
+from ._core import Expr
 from .diagnostic import error
 
 
@@ -65,8 +65,8 @@ def plain(value: Any) -> Any:
         return type_name(value)
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, complex | _core.Expr):
-        return str(_core.Expr(complex(value)) if isinstance(value, complex) else value)
+    if isinstance(value, complex | Expr):
+        return str(Expr(complex(value)) if isinstance(value, complex) else value)
     if hasattr(value, "_plain"):
         return value._plain()
     if isinstance(value, str) or type(value).__module__.startswith(("pymbolic", "islpy")):

@@ -29,7 +29,7 @@ Buffer required_buffer(nb::handle object, const CommandQueue& queue) {
   return *std::move(buffer);
 }
 
-Array allocate(const CommandQueue& queue, Layout layout, nb::handle allocator) {
+Array allocate(const CommandQueue& queue, const Layout& layout, nb::handle allocator) {
   if (allocator.is_none() || layout.size() == 0) {
     return {queue, layout};
   }
@@ -45,7 +45,7 @@ Array make_array(nb::handle owner, nb::handle shape, nb::handle dtype, nb::handl
     layout.strides = to_shape(strides);
   }
   layout.offset = offset;
-  return data.is_none() ? allocate(queue, std::move(layout), allocator)
+  return data.is_none() ? allocate(queue, layout, allocator)
                         : Array(queue, required_buffer(data, queue), std::move(layout));
 }
 

@@ -23,7 +23,7 @@ class Shape {
   Shape() = default;
   explicit Shape(std::size_t rank, value_type value = 0) { resize(rank, value); }
   template <std::input_iterator Iterator>
-  Shape(Iterator first, Iterator last) {
+  Shape(Iterator first, const Iterator& last) {
     for (; first != last; ++first) {
       push_back(static_cast<value_type>(*first));
     }
