@@ -11,6 +11,12 @@ bool has_anywhere(const Work& work, bool (*test)(const Assign&)) {
                              [&](const Node& node) { return has_assignment(node, test); });
 }
 
+bool has_barrier(const Work& work) {
+  return std::ranges::any_of(work.body(), [](const Node& node) {
+    return cpu::any_of_nodes(node, [](const Node& part) { return as<Barrier>(part) != nullptr; });
+  });
+}
+
 /// A warp that is compact in a tile reads fewer different elements of its operands.
 void arrange_for_tiles(Work& work) {
   const auto& size = work.launch().group_size;
@@ -27,6 +33,9 @@ void optimize(Work& work) {
   if (has_products || has_fills) {
     inline_indices(work);
     hoist_flags(work);
+  } else if (!work.target().is_gpu && has_barrier(work)) {
+    // On a processor, a variable that outlives a barrier becomes an array over the work items.
+    inline_indices(work);
   }
   if (has_fills) {
     share_fills(work);
