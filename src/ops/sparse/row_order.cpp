@@ -32,16 +32,19 @@ class Sorter {
   }
 
   RowOrder arrange() && {
-    if (padding_of(order_.rows) <= sorting_threshold * entries_) {
+    double padding = padding_of(order_.rows);
+    if (padding <= sorting_threshold * entries_) {
       return std::move(order_);
     }
     Rows by_length = sort_by_length();
     if (const int limit = longest_affordable(by_length); limit < longest_) {
       cut_longer_than(limit);
       by_length = sort_by_length();
+      padding = padding_of(order_.rows);
     }
-    const double enough = std::max(sorting_threshold * entries_, padding_of(by_length));
-    if (padding_of(order_.rows) <= enough) {
+    const double enough =
+        std::max(sorting_threshold * entries_, slots_when_sorted(by_length) - entries_);
+    if (padding <= enough) {
       return std::move(order_);
     }
     Rows best;
@@ -86,24 +89,37 @@ class Sorter {
     return dealt(placed, std::move(starts), key);
   }
 
-  [[nodiscard]] double padding_of(std::span<const Row> rows) const {
-    std::int64_t padding = 0;
+  /// The slots of the slices of `rows`, where `steps_of` gives those of one slice.
+  template <class Steps>
+  [[nodiscard]] double slots_of(std::span<const Row> rows, const Steps& steps_of) const {
+    std::int64_t steps = 0;
     for (std::size_t first = 0; first < rows.size(); first += height_) {
-      int longest = 0;
-      for (const Row& row : rows.subspan(first, std::min(height_, rows.size() - first))) {
-        longest = std::max(longest, row.length);
-        padding -= row.length;
-      }
-      padding += longest * static_cast<std::int64_t>(height_);
+      steps += steps_of(rows.subspan(first, std::min(height_, rows.size() - first)));
     }
-    return static_cast<double>(padding);
+    return static_cast<double>(steps) * static_cast<double>(height_);
+  }
+
+  /// Of all the rows, in any order.
+  [[nodiscard]] double padding_of(std::span<const Row> rows) const {
+    const auto longest = [](std::span<const Row> slice) {
+      return std::transform_reduce(
+          slice.begin(), slice.end(), 0, [](int a, int b) { return std::max(a, b); },
+          [](Row row) { return row.length; });
+    };
+    return slots_of(rows, longest) - entries_;
+  }
+
+  [[nodiscard]] double slots_when_sorted(std::span<const Row> by_length) const {
+    return slots_of(by_length, [](std::span<const Row> slice) { return slice.front().length; });
   }
 
   [[nodiscard]] int longest_affordable(std::span<const Row> by_length) const {
     int limit = longest_;
-    while (limit > shortest_cut && padding_of(by_length) > allowed_padding_) {
+    double entries = entries_;
+    while (limit > shortest_cut && slots_when_sorted(by_length) - entries > allowed_padding_) {
       limit = std::max(shortest_cut, by_length.front().length * 3 / 4);
       while (!by_length.empty() && by_length.front().length > limit) {
+        entries -= by_length.front().length;
         by_length = by_length.subspan(1);
       }
     }
