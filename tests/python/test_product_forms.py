@@ -146,12 +146,15 @@ def test_results_on_the_cpu(cpu_queue, name):
         np.testing.assert_allclose(knl(cpu_queue, **inputs)[1][0], want, atol=1e-9)
 
 
-@pytest.mark.parametrize("transform", [tr.tile_product, tr.pack_panels])
-def test_an_update_keeps_its_order_and_its_type(queue, transform):
+@pytest.mark.parametrize(
+    ("transform", "options"), [(tr.tile_product, {}), (tr.pack_panels, {"row_tiles": 8})]
+)
+def test_an_update_keeps_its_order_and_its_type(queue, transform, options):
     knl = tr.make_kernel(
         "{[i, j, k]: 0<=i<m and 0<=j<n and 0<=k<p}", "c[i, j] = c[i, j] + a[i, k]*b[k, j]"
     )
-    knl = transform(tr.add_dtypes(knl, {"a, b": np.float32, "c": np.int32}), rows=4, depth=8)
+    knl = tr.add_dtypes(knl, {"a, b": np.float32, "c": np.int32})
+    knl = transform(knl, rows=4, depth=8, **options)
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-9, 9, shape).astype(np.float32) / 2 for shape in [(5, 21), (21, 7)])
     want = c = rng.integers(-9, 9, (5, 7), np.int32)
