@@ -125,24 +125,6 @@ Code in_unsigned(Printer& printer, const Expr& expr, DType type) {
              : apply(expr->op, std::move(left), in_unsigned(printer, expr.operand(1), type));
 }
 
-Code integer_division(Printer& printer, const Expr& expr, DType type) {
-  const bool gives_rest = expr.is(Op::modulo) || expr.is(Op::remainder);
-  const std::int64_t divisor = as_integer(expr.operand(1)).value_or(0);
-  if (divisor > 0 && std::has_single_bit(static_cast<std::uint64_t>(divisor))) {
-    const Expr right = gives_rest ? integer(divisor - 1, type)
-                                  : integer(std::countr_zero(static_cast<std::uint64_t>(divisor)));
-    return native(printer, gives_rest ? Op::bit_and : Op::shift_right, {expr.operand(0), right});
-  }
-  if (expr.is(Op::modulo) || expr.is(Op::floor_divide)) {
-    return library_call(printer, name_of(expr->op), type, expr->operands);
-  }
-  // Unsigned division is cheaper.
-  const DType word = arithmetic_word(type);
-  return c_cast(
-      printer.type_name(type),
-      native(printer, expr->op, {cast(word, expr.operand(0)), cast(word, expr.operand(1))}));
-}
-
 /// A helper that has inline PTX on NVIDIA's devices, and returns `portable` on others.
 std::string helper_in_ptx(Printer& printer, const std::string& key, DType result,
                           std::string_view parameters, const std::string& body,
@@ -152,6 +134,11 @@ std::string helper_in_ptx(Printer& printer, const std::string& key, DType result
       printer.program().target.backend == Backend::cuda
           ? body
           : fmt::format("#ifdef __NV_CL_C_VERSION\n{}\n#else\nreturn {};\n#endif", body, portable));
+}
+
+/// Gives back an `int`, of which NVIDIA's compiler then knows nothing.
+std::string opaque_helper(Printer& printer) {
+  return helper_in_ptx(printer, "opaque", int32, "int a", "asm(\"\" : \"+r\"(a));\nreturn a;", "a");
 }
 
 /// NVIDIA's assembler 13.0 drops the sign when it fuses `max(max(a, -b), c)` into one instruction
@@ -185,9 +172,7 @@ Code integer_extreme(Printer& printer, const Expr& expr, DType type) {
 /// `abs.s16`, which NVVM makes of many patterns, so on a GPU it must compute all 32 bits.
 Code wrapped(Printer& printer, Code code, DType type) {
   if (type.bytes() < 4 && printer.program().target.is_gpu) {
-    const std::string helper =
-        helper_in_ptx(printer, "opaque", int32, "int a", "asm(\"\" : \"+r\"(a));\nreturn a;", "a");
-    code = {fmt::format("{}({})", helper, code.text), Precedence::postfix};
+    code = {fmt::format("{}({})", opaque_helper(printer), code.text), Precedence::postfix};
   }
   return c_cast(printer.type_name(type), std::move(code));
 }
@@ -202,6 +187,47 @@ Code wrapping_abs(Printer& printer, const Expr& expr, DType type) {
   return printer.call(helper_in_ptx(printer, fmt::format("wrapping_abs_{}", type), type,
                                     name + " a", body, fmt::format("({})abs(a)", name)),
                       expr->operands);
+}
+
+/// The same assembler fuses `(-a >> k) + b` into an instruction that shifts before it negates. So
+/// what may be a negation is shifted without a sign, and with its top bit flipped.
+Code shifted_right(Printer& printer, const Expr& value, DType type, std::int64_t count) {
+  const auto may_negate = [&](const Expr& part) {
+    const auto is_negative = [](const Expr& factor) { return as_integer(factor).value_or(0) < 0; };
+    const Variable* named = part.is(Op::variable) || part.is(Op::flat)
+                                ? printer.program().kernel.find_variable(part->name)
+                                : nullptr;
+    return part.is(Op::negate) || (part.is(Op::subtract) && !is_literal(part.operand(1))) ||
+           (part.is(Op::multiply) && std::ranges::any_of(part->operands, is_negative)) ||
+           (named != nullptr && !named->is_argument());
+  };
+  if (!printer.program().target.is_gpu || type != int32 || count == 0 ||
+      !any_node(value, may_negate)) {
+    return native(printer, Op::shift_right, {value, integer(count)});
+  }
+  const std::string body =
+      fmt::format("return (int)((unsigned){}(a ^ (-2147483647 - 1)) >> b) - (1 << (31 - b));",
+                  opaque_helper(printer));
+  return printer.call(printer.helper("unfused_shift_right", int32, "int a, int b", body),
+                      {value, integer(count)});
+}
+
+Code integer_division(Printer& printer, const Expr& expr, DType type) {
+  const bool gives_rest = expr.is(Op::modulo) || expr.is(Op::remainder);
+  const std::int64_t divisor = as_integer(expr.operand(1)).value_or(0);
+  if (divisor > 0 && std::has_single_bit(static_cast<std::uint64_t>(divisor))) {
+    return gives_rest ? native(printer, Op::bit_and, {expr.operand(0), integer(divisor - 1, type)})
+                      : shifted_right(printer, expr.operand(0), type,
+                                      std::countr_zero(static_cast<std::uint64_t>(divisor)));
+  }
+  if (expr.is(Op::modulo) || expr.is(Op::floor_divide)) {
+    return library_call(printer, name_of(expr->op), type, expr->operands);
+  }
+  // Unsigned division is cheaper.
+  const DType word = arithmetic_word(type);
+  return c_cast(
+      printer.type_name(type),
+      native(printer, expr->op, {cast(word, expr.operand(0)), cast(word, expr.operand(1))}));
 }
 
 Code integer_operation(Printer& printer, const Expr& expr, DType type) {
@@ -223,7 +249,10 @@ Code integer_operation(Printer& printer, const Expr& expr, DType type) {
       if (count < 0 || count >= 8 * type.bytes()) {
         return library_call(printer, name_of(expr->op), type, expr->operands);
       }
-      return expr.is(Op::shift_right) || type == arithmetic_word(type)
+      if (expr.is(Op::shift_right)) {
+        return shifted_right(printer, expr.operand(0), type, count);
+      }
+      return type == arithmetic_word(type)
                  ? native(printer, expr->op, expr->operands)
                  : narrowed(apply(expr->op, in_unsigned(printer, expr.operand(0), type),
                                   {std::to_string(count)}));

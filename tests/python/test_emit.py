@@ -176,6 +176,24 @@ def test_the_largest_negated_integer(queue):
     assert_array_equal(run(queue, spread(knl), x=x), -x.min(axis=1))
 
 
+@pytest.mark.parametrize("shifted", ["-i // 2", "-i >> 3", "-x[i] // 4", "-x[i] >> 31"])
+def test_a_negated_integer_is_shifted_after_it_is_negated(queue, shifted):
+    x = np.r_[-(2**31), 2**31 - 1, -19:19].astype(np.int32)
+    knl = tr.make_kernel("{[i]: 0<=i<40}", f"out[i] = ({shifted}) + 8 + 0*x[i]")
+    want = eval(shifted, {"x": x, "i": np.arange(40)}) + 8
+    assert_array_equal(run(queue, tr.tag_inames(knl, {"i": "l.0"}), x=x), want)
+
+
+def test_a_bound_that_halves_a_negated_work_item(queue):
+    knl = tr.make_kernel(
+        "{[i]: 0 <= i < n and (16 - i) // 2 >= i // 2}",
+        "out[i] = 1",
+        [tr.GlobalArg("out", np.int32, shape="n"), ...],
+    )
+    knl = tr.split_iname(knl, "i", 8, outer_tag="g.0", inner_tag="l.0", slabs=(0, 1))
+    assert_array_equal(run(queue, knl, out=np.zeros(64, np.int32)), np.arange(64) < 9)
+
+
 def test_assignments_are_traced(cpu_queue, capfd):
     knl = tr.make_kernel("{[i]: 0<=i<2}", "printf[i] = i + 0.5", options="trace_assignment_values")
     knl(cpu_queue)

@@ -62,6 +62,14 @@ def test_opencl_program_from_the_cache(opencl_queue):
         assert_array_equal(x.get(), REVERSED)
 
 
+def test_opencl_program_with_a_kernel_that_has_no_parameters(opencl_queue):
+    program = tr.Program(opencl_queue.context, OPENCL + "kernel void idle() {}").build()
+    x = tr.array.to_device(opencl_queue, HOST)
+    program.idle(opencl_queue, (1,), None)
+    program.reverse(opencl_queue, (8,), (4,), x.data, tr.LocalMemory(16), np.float32(2))
+    assert_array_equal(x.get(), REVERSED)
+
+
 def test_opencl_build_log_has_the_users_line(opencl_queue):
     with pytest.raises(tr.Error, match=":3:.*undeclared"):
         tr.Program(opencl_queue.context, BROKEN).build()

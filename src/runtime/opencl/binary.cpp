@@ -13,12 +13,14 @@ namespace {
 
 using OwnedProgram = Owned<cl_program, &Api::ReleaseProgram>;
 
+constexpr std::string_view tell_parameters = "-cl-kernel-arg-info ";
+
 class ClBinary final : public Binary {
  public:
   ClBinary(Context owner, const Source& source)
       : Binary(std::move(owner)),
         device_(id_of(context.device())),
-        flags_(fmt::format("-cl-kernel-arg-info {}", fmt::join(source.compiler_flags, " "))) {
+        flags_(fmt::format("{}{}", tell_parameters, fmt::join(source.compiler_flags, " "))) {
     dump(source, "cl", source.text);
     const Device& device = context.device();
     const auto key =
@@ -99,6 +101,13 @@ class ClBinary final : public Binary {
     const cl_int status = build();
     log =
         info<std::string>(cl().GetProgramBuildInfo, program_.get(), device_, CL_PROGRAM_BUILD_LOG);
+    // With that option, NVIDIA's driver writes invalid PTX for a kernel that has no parameters.
+    if (status != CL_SUCCESS && log.find("ptxas") != std::string::npos &&
+        flags_.starts_with(tell_parameters)) {
+      flags_.erase(0, tell_parameters.size());
+      compile(text);
+      return;
+    }
     if (status == CL_INVALID_BUILD_OPTIONS) {
       log += fmt::format("\ninvalid build options: {}", flags_);
     } else if (status != CL_BUILD_PROGRAM_FAILURE) {
