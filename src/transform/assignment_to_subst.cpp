@@ -64,6 +64,12 @@ class Flow {
         read_.statement->derived) {
       fail(fmt::format("statement '{}' is not a plain assignment to a plain reader", writer_->id));
     }
+    // Whether such a copy is stale is judged at the statement that uses it, which would be gone.
+    if (!writer_->moved.empty()) {
+      fail(fmt::format("statement '{}' uses a copy of '{}', which the kernel also writes",
+                       writer_->id, writer_->moved.front().access->name),
+           "make the rule first, and the copy after it");
+    }
     const std::optional<Substitution> instance = writing_instance(kernel_, *writer_, read_);
     if (!instance) {
       fail(fmt::format("statement '{}' may not have written what is read here", writer_->id));
@@ -94,10 +100,10 @@ class Flow {
  private:
   [[nodiscard]] Expr element() const { return element_of(read_.expr->name, read_.indices); }
 
-  [[noreturn]] void fail(const std::string& reason) const {
+  [[noreturn]] void fail(const std::string& reason,
+                         const std::string& help = "keep it as a temporary") const {
     refuse(kernel_, *read_.statement,
-           fmt::format("'{}' cannot become a rule: {}", read_.expr->name, reason),
-           "keep it as a temporary");
+           fmt::format("'{}' cannot become a rule: {}", read_.expr->name, reason), help);
   }
 
   [[nodiscard]] bool is_same_iteration(Symbol iname) const {

@@ -184,14 +184,13 @@ def test_a_negated_integer_is_shifted_after_it_is_negated(queue, shifted):
     assert_array_equal(run(queue, tr.tag_inames(knl, {"i": "l.0"}), x=x), want)
 
 
-def test_a_bound_that_halves_a_negated_work_item(queue):
-    knl = tr.make_kernel(
-        "{[i]: 0 <= i < n and (16 - i) // 2 >= i // 2}",
-        "out[i] = 1",
-        [tr.GlobalArg("out", np.int32, shape="n"), ...],
-    )
-    knl = tr.split_iname(knl, "i", 8, outer_tag="g.0", inner_tag="l.0", slabs=(0, 1))
-    assert_array_equal(run(queue, knl, out=np.zeros(64, np.int32)), np.arange(64) < 9)
+@pytest.mark.parametrize(
+    ("value", "is_hidden"), [("-i // 2", True), ("t >> 1", True), ("i // 2", False)]
+)
+def test_a_shift_of_what_may_be_a_negation_is_kept_from_fusing(value, is_hidden):
+    knl = tr.make_kernel(LINE, f"<> t = -x[i]\nout[i] = ({value}) + t")
+    source = tr.runtime_source(spread(tr.add_dtypes(knl, {"x": np.int32})), "sm_90")
+    assert ("unfused_shift_right" in source) == is_hidden
 
 
 def test_assignments_are_traced(cpu_queue, capfd):

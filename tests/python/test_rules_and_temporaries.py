@@ -307,3 +307,20 @@ def test_a_filled_temporary_may_be_subscripted_by_data(queue):
     text = "for g\n<> h[p] = 0\nh[a[g, l]] = h[a[g, l]] + 1\ny[g] = h[3]\nend"
     counts = kernel(domain, text, seq_dependencies=True)
     assert run(queue, spread(counts, "g", 4), a=a)["y"].tolist() == [1, 2] * 3
+
+
+def test_an_assignment_that_uses_a_copy_of_a_written_array_stays():
+    knl = tr.make_kernel(
+        "{[i, k]: 0 <= i, k < 5}",
+        """
+        x[k, i] = 1.0*i + k  {id=write}
+        <> t = x[i, k]  {id=read, dep=write}
+        y[i, k] = 3*t
+        """,
+    )
+    with pytest.raises(tr.Error, match="uses a copy of 'x'"):
+        tr.assignment_to_subst(tr.add_prefetch(knl, "x"), "t")
+    # In the other order, the checks still see that the interchange changes what is read.
+    copied = tr.add_prefetch(tr.assignment_to_subst(knl, "t"), "x")
+    with pytest.raises(tr.Error, match="reordered"):
+        tr.runtime_source(tr.reorder_loops(copied, "k,i"), "cpu")
