@@ -9,6 +9,7 @@ import functools
 import os
 import tempfile
 
+import numpy as np
 import pytest
 
 NAMED_DEVICES = os.environ.get("TREADLE_TEST_DEVICES", "").replace(",", " ").split()
@@ -20,6 +21,19 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="treadle-tests-", ignore_cleanup_errors=True)
         config.add_cleanup(folder.cleanup)
         os.environ["TREADLE_CACHE_DIR"] = folder.name
+
+
+@pytest.fixture(autouse=True)
+def _same_data_in_any_order(request):
+    """Rewinds the module's generators, so a test's data does not depend on earlier tests."""
+    states = [
+        (value.bit_generator, value.bit_generator.state)
+        for value in vars(request.module).values()
+        if isinstance(value, np.random.Generator)
+    ]
+    yield
+    for generator, state in states:
+        generator.state = state
 
 
 @functools.cache

@@ -260,7 +260,9 @@ def test_inline_functions_are_within_two_units_on_their_whole_range(cpu, name, d
     knl = on_items(kernel("{[i]: 0<=i<n}", f"y[i] = {name}(x[i])"))
     y = run(cpu, knl, x=x)["y"]
     is_finite = np.isfinite(exact)
-    is_library = name == "log" and cpu.device.id == "cpu:avx2"
+    typed = tr.add_dtypes(knl, {"x": dtype})
+    is_avx2 = tr.runtime_source(typed, cpu) == tr.runtime_source(typed, "avx2")
+    is_library = name == "log" and is_avx2
     np.testing.assert_array_equal(y[~is_finite], exact[~is_finite])
     np.testing.assert_array_max_ulp(y[is_finite], exact[is_finite], 4 if is_library else 2)
 
