@@ -43,6 +43,7 @@ add_executable(treadle::command ALIAS treadle_command)
 set_target_properties(treadle_command PROPERTIES OUTPUT_NAME treadle)
 target_include_directories(treadle_command PRIVATE src)
 target_link_libraries(treadle_command PRIVATE treadle fmt::fmt)
+target_precompile_headers(treadle_command PRIVATE src/precompiled.hpp)
 target_compile_definitions(treadle_command PRIVATE TREADLE_VERSION="${PROJECT_VERSION}")
 
 include(cmake/treadle_add_kernel.cmake)

@@ -8,6 +8,7 @@ file(GLOB module_sources CONFIGURE_DEPENDS src/python/*.cpp)
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${module_sources})
 target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE treadle fmt::fmt)
+target_precompile_headers(_core PRIVATE src/precompiled.hpp)
 set_source_files_properties(src/python/numpy.cpp PROPERTIES
   COMPILE_OPTIONS "-isystem;${Python_NumPy_INCLUDE_DIRS}")
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY python/treadle)

@@ -35,16 +35,29 @@ def inputs_by_source(build: Path) -> dict[Path, set[Path]]:
     return {source: files for source, files in inputs.items() if all(map(Path.exists, files))}
 
 
-def check(build: Path, version: str, source: Path, inputs: set[Path]) -> bool:
+def flags(build: Path) -> list[str]:
+    """clang cannot read gcc's precompiled header. As a module, it is parsed once all the same."""
+    header, modules = ROOT / "src/precompiled.hpp", build / "tidy.modulemap"
+    modules.write_text(f'module precompiled {{ header "{header}" export * }}\n')
+    return [
+        "-w",  # The compiler reports its own warnings, and clang does not know all of its flags.
+        "-fmodules",
+        "-fno-implicit-module-maps",
+        f"-fmodule-map-file={modules}",
+        f"-fmodules-cache-path={build / 'tidy-modules'}",
+        f"-I{ROOT / 'src'}",
+        f"-include{header}",
+    ]
+
+
+def check(command: list[str], version: str, source: Path, inputs: set[Path]) -> bool:
     digest = hashlib.sha256(version.encode())
     for file in sorted({*inputs, ROOT / ".clang-tidy"}):
         digest.update(file.read_bytes())
     stamp = PASSED / digest.hexdigest()
     if stamp.exists():
         return True
-    # The compiler reports its own warnings, and clang does not know all of its flags.
-    command = ["clang-tidy", "--quiet", "-p", str(build), "--extra-arg=-w", str(source)]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run([*command, source], capture_output=True, text=True)
     if result.returncode == 0:
         stamp.touch()
     else:
@@ -58,7 +71,8 @@ def main(folder: str, *only: str) -> int:
     if only:
         inputs = {source: inputs[source] for source in map(Path.resolve, map(Path, only))}
     PASSED.mkdir(parents=True, exist_ok=True)
-    run = functools.partial(check, build, output_of("clang-tidy", "--version"))
+    command = ["clang-tidy", "--quiet", f"-p={build}", *(f"--extra-arg={f}" for f in flags(build))]
+    run = functools.partial(check, command, output_of("clang-tidy", "--version"))
     with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
         results = list(pool.map(run, inputs, inputs.values()))
     print(f"clang-tidy: {sum(results)} of {len(results)} sources are clean")

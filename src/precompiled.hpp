@@ -1,12 +1,13 @@
 #pragma once
 
-// Parsed once for the whole library. Each file still includes what it uses.
+// Parsed once for each target, and for clang-tidy. Each file still includes what it uses.
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <chrono>
 #include <cmath>
 #include <complex>
@@ -19,6 +20,7 @@
 #include <mutex>
 #include <numeric>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <span>
 #include <string>
@@ -26,3 +28,9 @@
 #include <unordered_set>
 #include <variant>
 #include <vector>
+
+#include "support/format.hpp"
+#include "treadle/ir/kernel.hpp"
+#include "treadle/ir/linear.hpp"
+#include "treadle/support/error.hpp"
+#include "treadle/support/target.hpp"

@@ -12,29 +12,30 @@ namespace {
 
 constexpr std::int64_t bytes_for_a_thread = 1 << 20;
 
-struct Axis {
+struct CopyAxis {
   std::int64_t extent;
   std::int64_t to_stride;
   std::int64_t from_stride;
 };
 
 template <std::int64_t Bytes>
-void copy_line(std::byte* to, const std::byte* from, Axis axis, std::int64_t bytes) {
+void copy_line(std::byte* to, const std::byte* from, CopyAxis axis, std::int64_t bytes) {
   for (std::int64_t k = 0; k < axis.extent; ++k) {
     std::memcpy(to + k * axis.to_stride, from + k * axis.from_stride, Bytes != 0 ? Bytes : bytes);
   }
 }
 
 /// Copies pieces of `bytes` each. The axes are in the destination's order, the slowest first.
-void copy_block(std::byte* to, const std::byte* from, std::span<Axis> axes, std::int64_t bytes) {
-  Axis& outer = axes.front();
+void copy_block(std::byte* to, const std::byte* from, std::span<CopyAxis> axes,
+                std::int64_t bytes) {
+  CopyAxis& outer = axes.front();
   if (axes.size() == 1) {
     (bytes == 4 ? copy_line<4> : bytes == 8 ? copy_line<8> : copy_line<0>)(to, from, outer, bytes);
     return;
   }
   // In a transposition, short runs keep the source's lines in the cache for the next row.
   constexpr std::int64_t run = 32;
-  Axis& inner = axes.back();
+  CopyAxis& inner = axes.back();
   if (inner.extent > run && std::abs(inner.from_stride) > std::abs(outer.from_stride)) {
     const std::int64_t whole = inner.extent;
     for (std::int64_t first = 0; first < whole; first += run) {
@@ -66,7 +67,7 @@ void copy_bytes(std::byte* to, const std::byte* from, std::int64_t bytes) {
 
 void copy_strided(std::byte* to, const Shape& to_strides, const std::byte* from,
                   const Shape& from_strides, const Shape& shape, std::int64_t bytes) {
-  std::vector<Axis> axes;
+  std::vector<CopyAxis> axes;
   std::int64_t total = bytes;
   for (std::size_t k = 0; k < shape.size(); ++k) {
     total *= shape[k];
@@ -77,7 +78,7 @@ void copy_strided(std::byte* to, const Shape& to_strides, const std::byte* from,
   if (total == 0) {
     return;
   }
-  std::ranges::sort(axes, std::greater(), [](Axis axis) { return std::abs(axis.to_stride); });
+  std::ranges::sort(axes, std::greater(), [](CopyAxis axis) { return std::abs(axis.to_stride); });
   while (!axes.empty() && axes.back().to_stride == bytes && axes.back().from_stride == bytes) {
     bytes *= axes.back().extent;
     axes.pop_back();
@@ -86,10 +87,10 @@ void copy_strided(std::byte* to, const Shape& to_strides, const std::byte* from,
     copy_bytes(to, from, bytes);
     return;
   }
-  const Axis outer = axes.front();
+  const CopyAxis outer = axes.front();
   const std::int64_t grain = bytes_for_a_thread / 4 * outer.extent / total;
   parallel_for(outer.extent, grain, [&](std::int64_t first, std::int64_t last) {
-    std::vector<Axis> part = axes;
+    std::vector<CopyAxis> part = axes;
     part.front().extent = last - first;
     copy_block(to + first * outer.to_stride, from + first * outer.from_stride, part, bytes);
   });
