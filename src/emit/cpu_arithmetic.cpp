@@ -73,6 +73,31 @@ std::optional<Code> integer_widening(Printer& printer, const Expr& expr) {
                   from.bytes() < 8 ? "m" : "v"));
 }
 
+/// Two shuffles of bytes with AVX2, where gcc would go lane by lane.
+std::optional<Code> integer_narrowing(Printer& printer, const Expr& expr) {
+  const DType from = expr.operand(0)->type;
+  const Target& target = printer.program().target;
+  if (target.instruction_set != InstructionSet::avx2 || !widens_integers(expr->type, from) ||
+      from.bytes() != 32 || expr->type.element().bytes() > 2) {
+    return std::nullopt;
+  }
+  // Each half of the register puts its own elements in their final places, and zeros elsewhere.
+  std::array<std::int64_t, 32> sources{};
+  sources.fill(-1);
+  const std::int64_t size = expr->type.element().bytes();
+  for (std::int64_t place = 0; place < expr->type.bytes(); ++place) {
+    const std::int64_t source = place / size * from.element().bytes() + place % size;
+    sources.at(static_cast<std::size_t>(source / 16 * 16 + place)) = source % 16;
+  }
+  return call_helper(
+      printer, "narrow", expr, expr->type,
+      fmt::format("union {{ {} half; $T low; }} r;\n"
+                  "__asm__(\"vpshufb %2, %1, %1; vextracti128 $1, %1, %0; vpor %x1, %0, %0\" : "
+                  "\"=x\"(r.half), \"+x\"(a) : \"x\"(({}){{{}}}));\nreturn r.low;",
+                  printer.type_name(int64.with_lanes(2)), printer.type_name(int8.with_lanes(32)),
+                  fmt::join(sources, ", ")));
+}
+
 std::optional<Code> vector_cast(Printer& printer, const Expr& expr) {
   const Expr& value = expr.operand(0);
   const DType from = value->type;
@@ -95,8 +120,11 @@ std::optional<Code> vector_cast(Printer& printer, const Expr& expr) {
     return conversion(printer, cast(int32.with_lanes(to.lanes), value), to);
   }
   if (from.is_float() && to.is_integer() && (to.element().bytes() < 4 || to.element() == uint32)) {
-    return conversion(
-        printer, cast((to.element() == uint32 ? int64 : int32).with_lanes(to.lanes), value), to);
+    const DType words = (to.element() == uint32 ? int64 : int32).with_lanes(to.lanes);
+    return vector_cast(printer, with_operands(expr, {cast(words, value)}));
+  }
+  if (auto code = integer_narrowing(printer, expr)) {
+    return code;
   }
   if (auto code = integer_widening(printer, expr)) {
     return code;
@@ -147,9 +175,19 @@ Code choosing(Printer& printer, std::string_view stem, const Expr& expr,
 Code real_extreme(Printer& printer, std::string_view stem, const Expr& expr, bool is_least,
                   char tested) {
   const Target& target = printer.program().target;
-  if (target.instruction_set != InstructionSet::avx512 || !fits_x86_register(target, expr->type)) {
+  if (!fits_x86_register(target, expr->type)) {
     return choosing(printer, stem, expr,
                     fmt::format("(a {0} b) | ({1} != {1})", is_least ? "<" : ">", tested));
+  }
+  if (target.instruction_set == InstructionSet::avx2) {
+    // The instruction gives `b` if either is a NaN. A lane with all its bits set is a NaN.
+    return call_helper(
+        printer, stem, expr, expr->type,
+        fmt::format("$T r;\n__asm__(\"v{}{} %2, %1, %0\" : \"=x\"(r) : \"x\"(a), \"x\"(b));\n{}",
+                    is_least ? "min" : "max", packed_suffix(expr->type),
+                    tested == 'a' ? "return ($T)(($I)r | (a != a));"
+                                  : "const $I k = b != b;\n"
+                                    "return ($T)((($I)a & k) | (($I)r & ~k));"));
   }
   return call_helper(
       printer, stem, expr, expr->type,
@@ -168,17 +206,16 @@ Code division_through_reals(Printer& printer, const Expr& expr) {
            operand.operand(0)->type.element().bytes() < 4;
   };
   const DType real = std::ranges::all_of(expr->operands, is_short) ? float32 : float64;
-  return call_helper(
-      printer, fmt::format("{}_in_{}", name_of(expr->op), real), expr, expr->type,
-      fmt::format("const $T sign = b >> 31 | 1;\n"
-                  "const {0} top = __builtin_convertvector(a, {0}) + "
-                  "0.5f * __builtin_convertvector(sign, {0});\n"
-                  "const {0} ratio = top * (1 / __builtin_convertvector(b, {0}));\n"
-                  "const $T is_negative = ((b < 0) & (a > 0)) | ((b > 0) & (a < 0));\n"
-                  "const $T whole = __builtin_convertvector(ratio, $T) + is_negative;\n"
-                  "return ({1}) & (b != 0);",
-                  printer.type_name(real.with_lanes(expr->type.lanes)),
-                  expr.is(Op::modulo) ? "a - whole * b" : "whole"));
+  return call_helper(printer, fmt::format("{}_in_{}", name_of(expr->op), real), expr, expr->type,
+                     fmt::format("const $T sign = b >> 31 | 1;\n"
+                                 "const {0} top = __builtin_convertvector(a, {0}) + "
+                                 "0.5f * __builtin_convertvector(sign, {0});\n"
+                                 "const {0} ratio = top * (1 / __builtin_convertvector(b, {0}));\n"
+                                 "const $T whole = __builtin_convertvector(ratio, $T) + ({2});\n"
+                                 "return ({1}) & (b != 0);",
+                                 printer.type_name(real.with_lanes(expr->type.lanes)),
+                                 expr.is(Op::modulo) ? "a - whole * b" : "whole",
+                                 real == float32 ? "ratio < 0" : "((a ^ b) < 0) & (a != 0)"));
 }
 
 /// One instruction on x86; nothing elsewhere.

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "emit/dialects.hpp"
 #include "lower/cpu/intrinsics.hpp"
 #include "lower/cpu/pipeline.hpp"
+#include "lower/cpu/tree.hpp"
 #include "support/format.hpp"
 
 namespace treadle::printing {
@@ -18,6 +20,7 @@ using lowered::Parameter;
 using lowered::Storage;
 
 constexpr std::int64_t scratch_alignment = 64;
+constexpr int few_registers = 16;
 
 /// gcc's default allocator spills inside the hot loops of a long function, at up to half the speed.
 /// Predictive commoning keeps the last results of a recurrence such as `y[i - 1]` in registers.
@@ -130,6 +133,43 @@ class CpuDialect final : public CDialect {
       const std::string usual = fmt::format("__builtin_expect({}, 1)", text(check->condition));
       statement(lowered::If{verbatim(usual, boolean), check->then_body, check->else_body});
     }
+  }
+
+  /// The vectors that an innermost loop carries, on a target with few registers.
+  [[nodiscard]] std::vector<std::string> scarce_totals(const lowered::For& node) {
+    std::vector<std::string> totals;
+    if (program().target.vector_registers > few_registers || cpu::has_loop(node.body)) {
+      return totals;
+    }
+    for (const lowered::Node& inner : node.body) {
+      const auto* update = cpu::as<lowered::Assign>(inner);
+      if (update != nullptr && update->target.is(Op::variable) &&
+          fits_x86_register(program().target, update->target->type) &&
+          mentions(update->value, update->target->name) &&
+          std::ranges::count(totals, name(update->target->name)) == 0) {
+        totals.push_back(name(update->target->name));
+      }
+    }
+    return totals;
+  }
+
+  /// gcc takes any loop for a short one, and then reads a tile's addresses from the stack.
+  [[nodiscard]] std::string loop_test(const lowered::For& node, std::string test) override {
+    return scarce_totals(node).empty()
+               ? test
+               : fmt::format("__builtin_expect_with_probability({}, 1, 0.998)", test);
+  }
+
+  /// gcc would spill a total of a large tile, at half the speed, to keep a value that is used only
+  /// between tiles. So the totals claim their registers before the loop, and the rest are emptied.
+  void loop(const lowered::For& node) override {
+    const std::vector<std::string> totals = scarce_totals(node);
+    if (const auto spare = few_registers - std::ssize(totals);
+        spare >= 2 && spare < few_registers / 2) {
+      line(fmt::format(R"(__asm__("" : "+x"({}) : : "xmm{}");)", fmt::join(totals, R"(), "+x"()"),
+                       fmt::join(std::views::iota(0L, spare), R"(", "xmm)")));
+    }
+    CDialect::loop(node);
   }
 
   /// A masked first assignment blends with the old value. If there is none, the compiler holds a

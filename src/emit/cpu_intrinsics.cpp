@@ -67,10 +67,7 @@ class Intrinsics {
       case Intrinsic::shuffle:
         return shuffle();
       case Intrinsic::permute:
-        return call_helper(printer_, "permute", expr_, expr_->type,
-                           fmt::format("__asm__(\"vpermi2{} %2, %1, %0\" : \"+v\"(c) : \"v\"(a), "
-                                       "\"v\"(b));\nreturn ($T)c;",
-                                       size_letter(expr_->type)));
+        return permute();
       case Intrinsic::hold:
         return call_helper(printer_, "hold", expr_, expr_->type,
                            "__asm__(\"\" : \"+v\"(a));\nreturn a;");
@@ -323,6 +320,25 @@ class Intrinsics {
       text += fmt::format(", {}", expr_.operand(k)->integer);
     }
     return {text + ")"};
+  }
+
+  Code permute() {
+    const DType type = expr_->type;
+    std::string body = fmt::format(
+        "__asm__(\"vpermi2{} %2, %1, %0\" : \"+v\"(c) : \"v\"(a), \"v\"(b));\nreturn ($T)c;",
+        size_letter(type));
+    if (masking(type) == Masking::avx2) {
+      // AVX2 permutes the words of one register, so an element of 8 bytes is a pair of words.
+      body = fmt::format(
+          "{}__asm__(\"vpermd %0, %1, %0\" : \"+x\"(a) : \"x\"(c));\n"
+          "__asm__(\"vpermd %0, %1, %0\" : \"+x\"(b) : \"x\"(c));\n"
+          "__asm__(\"vpslld $28, %1, %1; vblendvps %1, %2, %0, %0\" : \"+&x\"(a), \"+&x\"(c) : "
+          "\"x\"(b));\nreturn a;",
+          type.element().bytes() == 8 ? "__asm__(\"vpshufd $160, %0, %0; vpaddd %0, %0, %0\" : "
+                                        "\"+x\"(c));\nc |= 1l << 32;\n"
+                                      : "");
+    }
+    return call_helper(printer_, "permute", expr_, type, body);
   }
 
   Code blend() {

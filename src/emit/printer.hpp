@@ -75,6 +75,10 @@ class Printer {
   virtual void declare(const lowered::Declare& node);
   virtual void assign(const lowered::Assign& node);
   virtual void loop(const lowered::For& node);
+  /// What a loop tests before each iteration, given the comparison with its end.
+  [[nodiscard]] virtual std::string loop_test(const lowered::For& /*node*/, std::string test) {
+    return test;
+  }
   /// The pragma that unrolls the next loop `count` times; 0 leaves the count to the compiler.
   [[nodiscard]] virtual std::string unroll_pragma(std::int64_t count);
   virtual void barrier(const lowered::Barrier& node) = 0;

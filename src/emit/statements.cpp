@@ -172,7 +172,7 @@ void Printer::loop(const lowered::For& node) {
 
   const std::string step =
       node.step == 1 ? "++" + iname : fmt::format("{} += {}", iname, node.step);
-  open(fmt::format("for ({}; {} < {}; {})", start, iname, end, step));
+  open(fmt::format("for ({}; {}; {})", start, loop_test(node, iname + " < " + end), step));
   block(node.body);
   close();
 }

@@ -112,9 +112,18 @@ void choose_register_tile(const Shape& shape, const Target& target, PanelOptions
   if (options.vectors == 4 && needed <= 10 && needed % 4 != 0 && needed != 7) {
     options.vectors = needed % 5 == 0 ? 5 : 3;
   }
-  const std::int64_t most_rows = std::min((registers + 1) / options.vectors, 8);
+  // Each part of a number takes a register for the left operand and one for the right.
+  const int spare = target.vector_registers - 1 - 2 * parts;
+  const std::int64_t most_rows =
+      std::min({(registers + 1) / options.vectors, spare / parts / options.vectors, 8});
   options.rows =
       static_cast<int>(ceil_div(shape.rows.inner, ceil_div(shape.rows.inner, most_rows)));
+}
+
+/// Each block of columns packs the left operands again, and narrow panels need many to pay for
+/// that.
+bool has_narrow_panels(const Target& target) {
+  return target.backend == Backend::cpu && target.instruction_set == InstructionSet::avx2;
 }
 
 /// The panels take half of the level 2 cache. Where local memory is short, as with OpenCL, they
@@ -122,10 +131,12 @@ void choose_register_tile(const Shape& shape, const Target& target, PanelOptions
 void choose_blocks(const Shape& shape, const Target& target, PanelOptions& options) {
   const std::int64_t width = std::int64_t{options.lanes} * options.vectors;
   const std::int64_t panels = ceil_div(shape.columns.inner, width);
+  const bool is_wide = options.pack_left > 0 && has_narrow_panels(target);
   const std::int64_t room =
-      std::min(target.l2_bytes / 2, target.local_memory_bytes / 4) / shape.type.bytes() / width;
-  const std::int64_t fewest_panels = std::int64_t{options.pack_left > 0 ? 24 : 12} / options.rows *
-                                     std::max(1, 4 / options.vectors);
+      std::min(target.l2_bytes / (is_wide ? 1 : 2), target.local_memory_bytes / 4) /
+      shape.type.bytes() / width;
+  const std::int64_t reuse = is_wide ? 96 : options.pack_left > 0 ? 24 : 12;
+  const std::int64_t fewest_panels = reuse / options.rows * std::max(1, 4 / options.vectors);
   const std::int64_t strip_bytes =
       std::max<std::int64_t>(options.pack_left, 1) * shape.type.bytes() * options.rows;
   const std::int64_t deepest = std::max<std::int64_t>(
@@ -249,8 +260,9 @@ PanelOptions choose_options(const Problem& problem, const Shape& shape) {
   const bool left_stays_near = product({total(shape.rows), total(shape.terms), bytes}) <=
                                    static_cast<double>(target.l2_bytes) &&
                                is_plain(contraction.left, contraction.rows.back());
-  options.pack_left =
-      left_stays_near || is_plain(contraction.left, contraction.summed.back()) ? 0 : 8;
+  options.pack_left = left_stays_near || is_plain(contraction.left, contraction.summed.back()) ? 0
+                      : has_narrow_panels(target)                                              ? 4
+                                                                                               : 8;
   choose_blocks(shape, target, options);
   if (total(shape.rows) <= 3 * std::int64_t{options.rows} && !shape.type.is_complex() &&
       shape.columns.inner >= std::int64_t{128} * target.cores &&

@@ -29,6 +29,7 @@ struct Survey {
   std::int64_t width = 0;    ///< Those of `iname`, if constant.
   std::int64_t element_bytes = 1;
   std::int64_t operations = 0;
+  std::int64_t stores = 0;
   std::int64_t input_bytes = 0;
   std::int64_t moved_bytes = 0;
   std::int64_t live_bytes = 0;  ///< In straight-line code.
@@ -81,6 +82,7 @@ std::optional<Survey> survey_of(const Problem& problem) {
     const Node& node = column.nodes[id];
     const std::int64_t bytes = node.type.bytes();
     survey.moved_bytes += bytes * (node.kind == Node::Kind::load ? 1 : std::ssize(node.stores));
+    survey.stores += std::ssize(node.stores);
     survey.input_bytes += node.kind == Node::Kind::load ? bytes : 0;
     if (node.kind == Node::Kind::row) {
       survey.element_bytes = std::max(survey.element_bytes, bytes);
@@ -101,6 +103,7 @@ struct Blocking {
   std::int64_t looped_terms = 0;
   std::size_t kinds = 0;          ///< Of blocks, each with code of its own.
   std::int64_t widest_level = 1;  ///< In tasks.
+  std::int64_t most_stores = 0;   ///< Of a task with no loop.
   /// For each level, its looped blocks and the most rows and terms that one has.
   std::map<int, std::array<std::int64_t, 3>> looped;
 };
@@ -118,7 +121,13 @@ Blocking blocking_of(const Survey& survey, OperatorTiling tiling) {
   std::map<int, std::int64_t> widths;
   for (const fixed::Task& task : tasks) {
     blocking.widest_level = std::max(blocking.widest_level, ++widths[task.level]);
-    if (!task.loop_rows.empty()) {
+    if (task.loop_rows.empty()) {
+      std::int64_t stores = 0;
+      for (const fixed::NodeId id : task.nodes) {
+        stores += std::ssize(column.nodes[id].stores);
+      }
+      blocking.most_stores = std::max(blocking.most_stores, stores);
+    } else {
       auto& [blocks, rows, terms] = blocking.looped[task.level];
       ++blocks;
       rows = std::max(rows, std::ssize(task.loop_rows));
@@ -129,13 +138,15 @@ Blocking blocking_of(const Survey& survey, OperatorTiling tiling) {
   return blocking;
 }
 
+bool has_few_registers(const Target& target) { return target.vector_registers < 32; }
+
 /// With `vectors` vectors of columns in a block's registers, beside a coefficient for each row and
 /// some room for the compiler.
 OperatorTiling register_blocks(const Survey& survey, const Target& target, int vectors) {
   return {.lanes = std::max(1, target.vector_bytes / static_cast<int>(survey.element_bytes)),
           .lane_tag = "vec",
           .columns = vectors,
-          .rows = (target.vector_registers - 3) / (vectors + 1)};
+          .rows = (target.vector_registers - (has_few_registers(target) ? 1 : 3)) / (vectors + 1)};
 }
 
 /// Whether the entries are so scattered that they form many kinds of small blocks, which pass most
@@ -154,12 +165,43 @@ bool is_scattered(const Survey& survey, const OperatorTiling& blocked) {
   }
 }
 
+/// Whether blocks are bound by their arithmetic on a target with few registers. They then take two
+/// vectors, since with four each multiply-add would have a load of its own.
+bool wants_tall_blocks(const Survey& survey, const Target& target) {
+  return has_few_registers(target) && survey.stores >= 10 &&
+         survey.operations * survey.element_bytes > 6 * survey.moved_bytes;
+}
+
+/// With vectors shorter than a cache line, straight-line code has a part of a line under way for
+/// each row. The processor holds only a few, and streams any more at a quarter of the speed.
+std::vector<OperatorTiling> in_whole_lines(const Survey& survey, OperatorTiling straight,
+                                           OperatorTiling blocked, bool prefers_straight) {
+  constexpr std::int64_t open_lines = 8;
+  const bool has_few_rows = survey.stores <= open_lines;
+  straight.lanes *= 2;
+  straight.columns = 1;
+  straight.prefetch = 4;
+  straight.stream = straight.stream && has_few_rows;
+  if (blocked.columns == 2) {
+    blocked.lanes *= std::exchange(blocked.columns, 1);
+    blocked.prefetch /= 2;
+  } else {
+    blocked.lanes *= blocked.columns;
+    blocked.register_columns = blocked.prefetch = 1;
+    blocked.pack_from = 8;
+  }
+  const bool is_straight = is_scattered(survey, blocked) || (prefers_straight && has_few_rows) ||
+                           blocking_of(survey, blocked).most_stores > open_lines;
+  return is_straight ? std::vector{straight, blocked} : std::vector{blocked, straight};
+}
+
 /// For arrays that come from memory. Narrow tiles spread the prefetches best; wide ones keep more
 /// of the stores whole where rows are not aligned.
 std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target& target) {
   constexpr int run_bytes = 512;
   constexpr std::int64_t most_straight_operations = 800;
-  OperatorTiling narrow = register_blocks(survey, target, target.vector_registers >= 32 ? 4 : 2);
+  OperatorTiling narrow =
+      register_blocks(survey, target, wants_tall_blocks(survey, target) ? 2 : 4);
   narrow.prefetch = std::max(1, run_bytes / (narrow.columns * target.vector_bytes));
   narrow.stream = survey.fine_columns * static_cast<double>(survey.moved_bytes) >
                   static_cast<double>(target.l3_bytes);
@@ -170,6 +212,12 @@ std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target
     // From the cache, single vectors spread the prefetches between the stores.
     straight.prefetch *= std::exchange(straight.columns, 1);
   }
+  // Straight-line code stores to every row in turn, which suits only a few of them.
+  const bool is_straight =
+      survey.operations <= most_straight_operations && 2 * survey.input_bytes >= survey.moved_bytes;
+  if (has_few_registers(target)) {
+    return in_whole_lines(survey, straight, narrow, is_straight);
+  }
   OperatorTiling wide = narrow;
   wide.register_columns = narrow.columns;
   wide.columns *= std::exchange(wide.prefetch, 1);
@@ -178,27 +226,25 @@ std::vector<OperatorTiling> streaming_tilings(const Survey& survey, const Target
     return {straight, narrow, wide};
   }
   if (survey.operations * survey.element_bytes > 16 * survey.moved_bytes) {
-    OperatorTiling tall = register_blocks(survey, target, target.vector_registers >= 32 ? 3 : 2);
+    OperatorTiling tall = register_blocks(survey, target, 3);
     tall.prefetch = 2;
     tall.pack_from = 16;
     tall.stream = narrow.stream;
     return {tall, narrow, wide};
   }
   narrow.pack_from = wide.pack_from;
-  // Straight-line code stores to every row in turn, which suits only a few of them.
-  const bool is_straight =
-      survey.operations <= most_straight_operations && 2 * survey.input_bytes >= survey.moved_bytes;
   return is_straight ? std::vector{straight, narrow, wide} : std::vector{narrow, wide};
 }
 
 std::vector<OperatorTiling> cpu_tilings(const Survey& survey, const Target& target) {
   // Straight-line code takes the C compiler about half a millisecond an operation.
   constexpr std::int64_t most_straight_operations = 260;
-  OperatorTiling blocked = register_blocks(survey, target, target.vector_registers >= 32 ? 4 : 2);
+  OperatorTiling blocked =
+      register_blocks(survey, target, wants_tall_blocks(survey, target) ? 2 : 4);
   if (const std::int64_t vectors = ceil_div(survey.width, blocked.lanes);
       vectors % blocked.columns != 0) {
     const bool has_reuse = survey.operations * survey.element_bytes >= 12 * survey.input_bytes;
-    const bool takes_six = vectors % 6 == 0 && !has_reuse && target.vector_registers >= 32;
+    const bool takes_six = vectors % 6 == 0 && !has_reuse && !has_few_registers(target);
     blocked = register_blocks(survey, target,
                               takes_six          ? 6
                               : vectors % 3 == 0 ? 3

@@ -133,13 +133,13 @@ class Planner {
                        : (site.is_store ? store_cycles : load_cycles) * (plan.fast ? 1 : 0.7) +
                              (site.is_checked ? 0.3 : 0);
     }
-    if (site.is_small && !site.is_store &&
-        context_.target().instruction_set == InstructionSet::avx512) {
-      return 2 * shuffle_cycles;
+    if (site.is_small && !site.is_store && context_.target().vector_bytes >= 32) {
+      return (context_.target().instruction_set == InstructionSet::avx512 ? 2 : 4) * shuffle_cycles;
     }
     // A short loop is all tail, and a gather under a mask costs far more than scalar loads.
     if (!plan.slow && (site.irregular & bit(*plan.fast)) != 0 &&
-        !trip_count(*leaf_.loops[*plan.fast]) && trips_[*plan.fast] < 2 * plan.lanes) {
+        !trip_count(*leaf_.loops[*plan.fast]) &&
+        trips_[*plan.fast] < std::max(2 * plan.lanes, 16)) {
       return masked_gather_cycles * plan.lanes;
     }
     const auto along = stride(site, *plan.fast);

@@ -30,9 +30,40 @@ bool has_rolled_loop(const Block& block) {
   });
 }
 
+/// The pairs of sequential `unr` loops of which the outer bounds the inner. As loops they would
+/// look like full squares, and the inner one like a reduction that is worth lanes.
+NameSet small_triangles(const Block& block) {
+  const auto unrolled = [](const Node& node) {
+    const auto* loop = as<For>(node);
+    const bool suits = loop != nullptr && loop->tag.kind == TagKind::unroll && !loop->independent &&
+                       size_of(node) <= largest_tile;
+    return suits ? loop : nullptr;
+  };
+  NameSet names;
+  lowered::visit(block, [&](const Node& node) {
+    const For* outer = unrolled(node);
+    for (std::size_t k = 0; outer != nullptr && k < outer->body.size(); ++k) {
+      const For* inner = unrolled(outer->body[k]);
+      const If* bound =
+          inner != nullptr && inner->body.size() == 1 ? as<If>(inner->body[0]) : nullptr;
+      if (bound != nullptr && mentions(bound->condition, outer->iname) &&
+          mentions(bound->condition, inner->iname) &&
+          trip_count(*outer).value_or(largest_tile) * trip_count(*inner).value_or(largest_tile) *
+                  size_of(inner->body) <=
+              largest_tile) {
+        names.insert({outer->iname, inner->iname});
+      }
+    }
+  });
+  return names;
+}
+
 }  // namespace
 
 void unroll_short_loops(Context& context) {
+  if (const NameSet triangles = small_triangles(context.body()); !triangles.empty()) {
+    unroll_where(context, [&](const For& loop) { return triangles.contains(loop.iname); });
+  }
   unroll_where(context, [](const For& loop) {
     const std::int64_t trips = *trip_count(loop);
     return !loop.independent && trips <= most_short_trips && !has_loop(loop.body) &&

@@ -209,8 +209,8 @@ Expr Widener::read_from_table(const Expr& element, const Mask& mask) {
   const Expr length =
       context_.is_private(element->name) ? Expr{} : context_.length_of(element->name);
   const std::int64_t count = length.null() ? 0 : as_integer(length).value_or(0);
-  if (context_.target().instruction_set != InstructionSet::avx512 || element->type.bytes() < 4 ||
-      type.bytes() < 32 || count < 1 || count > std::int64_t{2} * lanes_) {
+  if (type.bytes() < 32 || type.bytes() > context_.target().vector_bytes ||
+      element->type.bytes() < 4 || count < 1 || count > std::int64_t{2} * lanes_) {
     return {};
   }
   std::vector<Linear> places;
