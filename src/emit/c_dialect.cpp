@@ -149,9 +149,15 @@ Code CDialect::convert_half(Code value, DType from, DType to) {
 }
 
 std::string CDialect::builtin(std::string_view function, DType type) {
+  const std::string symbol = fmt::format("{}{}", function, type == float32 ? "f" : "");
+  if (function == "jn" || function == "yn") {  // clang has no builtin for these.
+    define(symbol, [&] {
+      return fmt::format(R"(extern {0} tr_{1}(int, {0}) __asm__("{1}");)", type_name(type), symbol);
+    });
+    return "tr_" + symbol;
+  }
   if (type.is_float()) {
-    return is_c_math(function) ? fmt::format("__builtin_{}{}", function, type == float32 ? "f" : "")
-                               : "";
+    return is_c_math(function) ? "__builtin_" + symbol : "";
   }
   const bool is_wide = type == uint64;
   if (function == "count_ones") {

@@ -11,125 +11,11 @@
 namespace treadle::printing {
 namespace {
 
-bool is_real(DType type) { return type.element() == float32 || type.element() == float64; }
-
 std::string_view packed_suffix(DType type) { return type.element() == float32 ? "ps" : "pd"; }
 
 /// The literal in every lane of `operand`, or null.
 Expr filling(const Expr& operand) {
   return operand.is(Op::cast) && is_literal(operand.operand(0)) ? operand.operand(0) : Expr{};
-}
-
-Code conversion(Printer& printer, const Expr& value, DType to) {
-  return {
-      fmt::format("__builtin_convertvector({}, {})", printer.text(value), printer.type_name(to))};
-}
-
-std::optional<Code> half_conversion(Printer& printer, const Expr& expr) {
-  const DType from = expr.operand(0)->type;
-  const DType to = expr->type;
-  if (from.element() == bfloat16 && to.element() == float32) {
-    const std::string words = printer.type_name(uint32.with_lanes(to.lanes));
-    return call_helper(printer, "convert", expr, to,
-                       fmt::format("return ($T)(__builtin_convertvector(a, {}) << 16);", words));
-  }
-  if (!fits_x86_register(printer.program().target, from) ||
-      !fits_x86_register(printer.program().target, to)) {
-    return std::nullopt;
-  }
-  if (from.element() == float16 && to.element() == float32) {
-    return call_helper(printer, "convert", expr, to,
-                       "$T r;\n__asm__(\"vcvtph2ps %1, %0\" : \"=v\"(r) : \"v\"(a));\nreturn r;");
-  }
-  if (from.element() == float32 && to.element() == float16) {
-    return call_helper(
-        printer, "convert", expr, to,
-        "$T r;\n__asm__(\"vcvtps2ph $0, %1, %0\" : \"=v\"(r) : \"v\"(a));\nreturn r;");
-  }
-  return std::nullopt;
-}
-
-bool widens_integers(DType from, DType to) {
-  return from.is_integer() && to.is_integer() && from.is_vector() &&
-         from.element().bytes() < to.element().bytes();
-}
-
-/// One instruction on x86, where gcc would go through every size between, or lane by lane.
-std::optional<Code> integer_widening(Printer& printer, const Expr& expr) {
-  const Expr& value = expr.operand(0);
-  const DType from = value->type;
-  const DType to = expr->type;
-  if (!widens_integers(from, to) || !fits_x86_register(printer.program().target, to)) {
-    return std::nullopt;
-  }
-  if (value.is(Op::cast) && from.is_signed() && widens_integers(value.operand(0)->type, from)) {
-    return integer_widening(printer, cast(to, value.operand(0)));
-  }
-  // A vector of a few bytes has no register class of its own.
-  return call_helper(
-      printer, "widen", expr, to,
-      fmt::format("$T r;\n__asm__(\"vpmov{}x{}{} %1, %0\" : \"=v\"(r) : \"{}\"(a));\nreturn r;",
-                  from.is_signed() ? 's' : 'z', size_letter(from), size_letter(to),
-                  from.bytes() < 8 ? "m" : "v"));
-}
-
-/// Two shuffles of bytes with AVX2, where gcc would go lane by lane.
-std::optional<Code> integer_narrowing(Printer& printer, const Expr& expr) {
-  const DType from = expr.operand(0)->type;
-  const Target& target = printer.program().target;
-  if (target.instruction_set != InstructionSet::avx2 || !widens_integers(expr->type, from) ||
-      from.bytes() != 32 || expr->type.element().bytes() > 2) {
-    return std::nullopt;
-  }
-  // Each half of the register puts its own elements in their final places, and zeros elsewhere.
-  std::array<std::int64_t, 32> sources{};
-  sources.fill(-1);
-  const std::int64_t size = expr->type.element().bytes();
-  for (std::int64_t place = 0; place < expr->type.bytes(); ++place) {
-    const std::int64_t source = place / size * from.element().bytes() + place % size;
-    sources.at(static_cast<std::size_t>(source / 16 * 16 + place)) = source % 16;
-  }
-  return call_helper(
-      printer, "narrow", expr, expr->type,
-      fmt::format("union {{ {} half; $T low; }} r;\n"
-                  "__asm__(\"vpshufb %2, %1, %1; vextracti128 $1, %1, %0; vpor %x1, %0, %0\" : "
-                  "\"=x\"(r.half), \"+x\"(a) : \"x\"(({}){{{}}}));\nreturn r.low;",
-                  printer.type_name(int64.with_lanes(2)), printer.type_name(int8.with_lanes(32)),
-                  fmt::join(sources, ", ")));
-}
-
-std::optional<Code> vector_cast(Printer& printer, const Expr& expr) {
-  const Expr& value = expr.operand(0);
-  const DType from = value->type;
-  const DType to = expr->type;
-  if (to.is_complex() || from.is_complex() || to.is_bool() || from == to) {
-    return std::nullopt;
-  }
-  if (!from.is_vector()) {
-    // Subtracting zero keeps the sign of a zero, and compilers make it a broadcast.
-    const Code scalar = printer.expression(cast(to.element(), value));
-    return Code{fmt::format("({}){} - ({}){{}}", printer.type_name(to.element()),
-                            enclosed(scalar, Precedence::prefix), printer.type_name(to)),
-                Precedence::sum};
-  }
-  if ((from.is_float() && !is_real(from)) || (to.is_float() && !is_real(to))) {
-    return half_conversion(printer, expr);
-  }
-  if (to.is_float() && from.element().bytes() < 4) {
-    // gcc converts narrow integers one at a time.
-    return conversion(printer, cast(int32.with_lanes(to.lanes), value), to);
-  }
-  if (from.is_float() && to.is_integer() && (to.element().bytes() < 4 || to.element() == uint32)) {
-    const DType words = (to.element() == uint32 ? int64 : int32).with_lanes(to.lanes);
-    return vector_cast(printer, with_operands(expr, {cast(words, value)}));
-  }
-  if (auto code = integer_narrowing(printer, expr)) {
-    return code;
-  }
-  if (auto code = integer_widening(printer, expr)) {
-    return code;
-  }
-  return conversion(printer, value, to);
 }
 
 Code comparison(Printer& printer, const Expr& expr) {
@@ -218,6 +104,32 @@ Code division_through_reals(Printer& printer, const Expr& expr) {
                                  real == float32 ? "ratio < 0" : "((a ^ b) < 0) & (a != 0)"));
 }
 
+/// The scalar in every lane of `operand`, or null.
+Expr in_every_lane(const Expr& operand) {
+  return operand.is(Op::cast) && !operand.operand(0)->type.is_vector()
+             ? cast(operand->type.element(), operand.operand(0))
+             : Expr{};
+}
+
+/// For `n` under 256, `n / d` is the high half of `(n + 1) * (65535 / d)`. For a negative `a`,
+/// `a // d` is `~(~a / d)`.
+Code division_of_bytes(Printer& printer, const Expr& expr, const Expr& divisor) {
+  const DType shorts = int16.with_lanes(expr->type.lanes);
+  const Expr wide =
+      with_type(with_operands(expr, {cast(shorts, expr.operand(0)), cast(int16, divisor)}), shorts);
+  const Code result = call_helper(
+      printer, fmt::format("{}_of_bytes", name_of(expr->op)), wide, shorts,
+      fmt::format(
+          "const short sign = b >> 15, used = -(b != 0), d = (b ^ sign) - sign + (b == 0);\n"
+          "const $T top = (a ^ sign) - sign, k = top < 0;\n"
+          "$T whole = (top ^ k) + 1;\n"
+          "__asm__(\"vpmulhuw %1, %0, %0\" : \"+x\"(whole) : \"x\"((short)(65535 / d) - "
+          "($T){{}}));\n"
+          "whole ^= k;\nreturn ({}) & used;",
+          expr.is(Op::modulo) ? "a - whole * b" : "whole"));
+  return printer.expression(cast(expr->type, verbatim(result.text, shorts)));
+}
+
 /// One instruction on x86; nothing elsewhere.
 std::optional<Code> instruction(Printer& printer, const Expr& expr, std::string_view stem,
                                 std::string_view text) {
@@ -283,6 +195,21 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
     return with_constant(expr.is(Op::shift_left) ? "<<" : ">>", right);
   }
   const bool keeps_sign = expr.is(Op::shift_right) && type.is_signed();
+  if ((expr.is(Op::shift_left) || expr.is(Op::shift_right)) && bytes < 4) {
+    const Expr& count = expr.operand(1);
+    if (const Expr shared = in_every_lane(count); !shared.null()) {
+      const Expr once = cast(unsigned_twin(type.element()), shared);
+      return call_helper(
+          printer, fmt::format("{}_all", name_of(expr->op)),
+          with_operands(expr, {expr.operand(0), once}), type,
+          fmt::format("return b < {0} ? ($T)(a {1} b) : ($T)({2});", 8 * bytes,
+                      expr.is(Op::shift_left) ? "<<" : ">>", keeps_sign ? "a < 0" : "a ^ a"));
+    }
+    if (const DType words = int32.with_lanes(type.lanes); fits_x86_register(target, words)) {
+      return printer.expression(
+          cast(type, binary(expr->op, cast(words, expr.operand(0)), cast(words, count))));
+    }
+  }
   // These give 0, or the sign, for a count past the width, as the scalar operators do.
   if ((expr.is(Op::shift_left) || expr.is(Op::shift_right)) && fits_x86_register(target, type) &&
       bytes >= 4 &&
@@ -299,6 +226,12 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
   const bool gives_rest = expr.is(Op::modulo) || expr.is(Op::remainder);
   if (expr.is(Op::modulo) || expr.is(Op::floor_divide)) {
     const DType words = int32.with_lanes(type.lanes);
+    if (const Expr divisor = in_every_lane(expr.operand(1));
+        bytes == 1 && !divisor.null() && right < 0 &&
+        target.instruction_set == InstructionSet::avx2 &&
+        fits_x86_register(target, int16.with_lanes(type.lanes))) {
+      return division_of_bytes(printer, expr, divisor);
+    }
     if (bytes < 4 && right < 0 && fits_x86_register(target, words)) {
       return printer.expression(
           cast(type, binary(expr->op, cast(words, expr.operand(0)), cast(words, expr.operand(1)))));
@@ -448,7 +381,7 @@ std::optional<Code> cpu_arithmetic(Printer& printer, const Expr& expr) {
     return std::nullopt;
   }
   if (expr.is(Op::cast)) {
-    return vector_cast(printer, expr);
+    return cpu_conversion(printer, expr);
   }
   if (expr.is(Op::select) && !expr.operand(0)->type.is_vector()) {
     // gcc wants the attributes of both sides to agree, and arithmetic drops them.
@@ -462,6 +395,9 @@ std::optional<Code> cpu_arithmetic(Printer& printer, const Expr& expr) {
   }
   if (type.is_integer()) {
     return integer_operation(printer, expr);
+  }
+  if (type.is_float() && !is_real(type) && expr.is(Op::call) && expr->name.str() == "fabs") {
+    return call_helper(printer, "fabs", expr, type, "return ($T)(($I)a & 0x7fff);");
   }
   return is_real(type) ? real_operation(printer, expr) : std::nullopt;
 }

@@ -141,12 +141,16 @@ class CpuDialect final : public CDialect {
     if (program().target.vector_registers > few_registers || cpu::has_loop(node.body)) {
       return totals;
     }
+    cpu::NameSet seen;  // What the body declares is not carried.
     for (const lowered::Node& inner : node.body) {
+      if (const auto* own = cpu::as<lowered::Declare>(inner)) {
+        seen.insert(own->storage.name);
+      }
       const auto* update = cpu::as<lowered::Assign>(inner);
       if (update != nullptr && update->target.is(Op::variable) &&
           fits_x86_register(program().target, update->target->type) &&
           mentions(update->value, update->target->name) &&
-          std::ranges::count(totals, name(update->target->name)) == 0) {
+          seen.insert(update->target->name).second) {
         totals.push_back(name(update->target->name));
       }
     }

@@ -100,6 +100,24 @@ class Intrinsics {
                        has_bits ? " >> k & 1" : "[k]", action);
   }
 
+  /// The vector mask in parameter `mask`, which is operand `number`, with lanes as wide as
+  /// `type`'s.
+  std::string mask_like(DType type, const char* mask, std::size_t number) {
+    return printer_.text(cast(integers_like(type), verbatim(mask, expr_.operand(number)->type)));
+  }
+
+  /// Declares `lanes`, with a bit for each byte of the vector mask in parameter `mask`.
+  static std::string mask_bytes(char mask) {
+    return fmt::format(
+        "unsigned lanes;\n__asm__(\"vpmovmskb %1, %0\" : \"=r\"(lanes) : \"x\"({}));\n", mask);
+  }
+
+  /// AVX2 has no masked access to elements of under 4 bytes.
+  [[nodiscard]] bool is_narrow_in_avx2(DType type, std::size_t mask) const {
+    return target_.instruction_set == InstructionSet::avx2 && type.element().bytes() < 4 &&
+           type.bytes() >= 8 && fits_x86_register(target_, expr_.operand(mask)->type);
+  }
+
   Code in_memory(DType type) {
     return {fmt::format("*({}*){}", printer_.type_name(type), printer_.address(expr_.operand(0))),
             Precedence::prefix};
@@ -126,6 +144,16 @@ class Intrinsics {
               "$T r;\n__asm__(\"vpmaskmov{} %1, %2, %0\" : \"=x\"(r) : \"m\"(*(const memory*)a), "
               "\"x\"(__builtin_convertvector(b, $I)));",
               size_letter(type));
+    } else if (is_narrow_in_avx2(type, 1)) {
+      // A whole vector cannot fault if it lies in one page with an element that may be read.
+      body = memory_type + mask_bytes('b') +
+             fmt::format(
+                 "if (lanes != 0 && (unsigned long)a % 4096 <= 4096 - sizeof($T)) {{\n"
+                 "  {} all;\n  __asm__ volatile(\"{} %1, %0\" : \"=x\"(all.bits) : \"m\"(*(const "
+                 "memory*)a));\n"
+                 "  return ($T)(($I)all.value & {});\n}}\n{}",
+                 register_union(printer_, type), type.bytes() == 8 ? "vmovq" : "vmovdqu",
+                 mask_like(type, "b", 1), body);
     }
     return call_helper(printer_, "load", expr_, type, body + "\nreturn r;", true);
   }
@@ -149,6 +177,16 @@ class Intrinsics {
                                "%0\" : \"+m\"(*(memory*)a) "
                                ": \"x\"(b), \"x\"(k));",
                                size_letter(type));
+    } else if (is_narrow_in_avx2(type, 2)) {
+      const DType mask = expr_.operand(2)->type;
+      const std::uint32_t all = UINT32_MAX >> static_cast<unsigned>(32 - mask.bytes());
+      const std::int64_t step = mask.element().bytes();
+      body =
+          mask_bytes('c') + fmt::format(
+                                "if (lanes == {0}u) *($T*)a = b;\n"
+                                "else for (lanes &= {1}u; lanes != 0; lanes &= lanes - 1)\n"
+                                "  a[__builtin_ctz(lanes) / {2}] = b[__builtin_ctz(lanes) / {2}];",
+                                all, all / ((1U << static_cast<unsigned>(step)) - 1), step);
     }
     return call_helper(printer_, "store", expr_, type, body, true);
   }
@@ -343,8 +381,7 @@ class Intrinsics {
 
   Code blend() {
     const DType type = expr_->type;
-    std::string body =
-        "const $I k = __builtin_convertvector(a, $I);\nreturn ($T)((($I)b & k) | (($I)c & ~k));";
+    std::string body;
     if (masking(type) == Masking::avx512) {
       body = fmt::format(
           "$T r;\n__asm__(\"vpblendm{} %2, %1, %0%{{%3%}}\" : \"=v\"(r) : \"v\"(c), \"v\"(b), "
@@ -352,6 +389,9 @@ class Intrinsics {
           size_letter(type));
     } else if (!expr_.operand(0)->type.is_vector()) {
       body = for_lanes('a', "c[k] = b[k]") + "\nreturn c;";
+    } else {
+      body = fmt::format("const $I k = {};\nreturn ($T)((($I)b & k) | (($I)c & ~k));",
+                         mask_like(type, "a", 0));
     }
     return call_helper(printer_, "blend", expr_, type, body);
   }

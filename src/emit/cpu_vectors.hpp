@@ -24,6 +24,9 @@ inline constexpr std::string_view vector_library_key = "libmvec";
 /// general printer is to take it.
 [[nodiscard]] std::optional<Code> cpu_arithmetic(Printer& printer, const Expr& expr);
 
+/// A cast to a vector; nothing if the general printer is to take it.
+[[nodiscard]] std::optional<Code> cpu_conversion(Printer& printer, const Expr& expr);
+
 /// A function of the C library, such as "exp", on a vector of floats or doubles; nothing if it has
 /// no vector form.
 [[nodiscard]] std::optional<Code> cpu_function(Printer& printer, const Expr& expr,
@@ -34,6 +37,12 @@ inline constexpr std::string_view vector_library_key = "libmvec";
 
 /// Whether one x86 instruction of the target works on the whole vector.
 [[nodiscard]] bool fits_x86_register(const Target& target, DType type);
+/// The C type of a vector's `value` and of `bits` that assembly can take in a register, which
+/// compilers do not give to vectors of under 16 bytes.
+[[nodiscard]] std::string register_union(Printer& printer, DType type);
+[[nodiscard]] inline bool is_real(DType type) {
+  return type.element() == float32 || type.element() == float64;
+}
 /// What an x86 instruction calls the size of the elements.
 [[nodiscard]] char size_letter(DType type);
 /// The signed integers of the same size and number.

@@ -1,6 +1,9 @@
 """The vectoriser of the cpu back end, on each instruction set that this processor has."""
 
+import ctypes
 import functools
+import mmap
+import re
 import shutil
 import subprocess
 
@@ -17,8 +20,11 @@ def open_queue(name):
     return tr.CommandQueue(name)
 
 
-@pytest.fixture(params=["cpu", "cpu:avx2", "cpu:generic"])
-def cpu(request):
+@pytest.fixture(params=["cpu", "cpu:avx2", "cpu:generic", "clang"])
+def cpu(request, monkeypatch):
+    if request.param == "clang":
+        monkeypatch.setenv("TREADLE_CC", shutil.which("clang") or pytest.skip("no clang"))
+        return open_queue("cpu")
     try:
         return open_queue(request.param)
     except tr.Error:
@@ -189,12 +195,6 @@ def test_boundaries_and_wrapping(cpu):
     assert_close(run(cpu, on_items(knl), x=x)["y"], want)
 
 
-def test_small_tables(cpu):
-    knl = kernel("{[i]: 0<=i<n}", "y[i] = 3 + x[k[i]]", [tr.GlobalArg("x", f64, shape=11)])
-    x, k = RNG.random(11), RNG.integers(0, 11, 45, i32)
-    assert_close(run(cpu, on_items(knl), x=x, k=k)["y"], 3 + x[k])
-
-
 def test_lanes_that_are_off_are_not_checked(cpu):
     table = tr.GlobalArg("x", f64, shape=8)
     knl = kernel("{[i]: 0<=i<10}", "y[i] = x[i - 4] if k[i] > 0 else -1", [table])
@@ -357,3 +357,79 @@ def test_short_integers_on_their_whole_range(cpu, dtype):
     assert_close(got["x"], a // 9)
     assert_close(got["y"], a % 100)
     assert_close(got["z"], np.maximum(abs(a), b) - np.minimum(a, b))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_every_byte_divided_by_every_scalar(cpu, dtype):
+    knl = on_items(kernel("{[i]: 0<=i<n}", "whole[i] = x[i] // d\nrest[i] = x[i] % d"), size=64)
+    x = np.arange(300).astype(dtype)
+    for d in x[:256]:
+        out = run(cpu, knl, x=x, d=d)
+        with np.errstate(all="ignore"):
+            assert_close(out["whole"], x // d)
+            assert_close(out["rest"], x % d)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
+@pytest.mark.parametrize("count", ["c", "counts[i]"])
+def test_shifts_of_short_integers(cpu, dtype, count):
+    body = f"left[i] = x[i] << {count}\nright[i] = x[i] >> {count}"
+    knl = on_items(kernel("{[i]: 0<=i<n}", body), size=64)
+    x = RNG.integers(0, 1 << 16, 203).astype(dtype)
+    for c in np.array([-128, -1, 0, 1, 7, 8, 15, 16, 33]).astype(dtype):
+        given = {"c": c} if count == "c" else {"counts": np.full_like(x, c)}
+        out = run(cpu, knl, x=x, **given)
+        assert_close(out["left"], x << c)
+        assert_close(out["right"], x >> c)
+
+
+def between_closed_pages(dtype):
+    """A page of elements. A step off either end faults."""
+    size = mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, 3 * size), np.uint8)
+    for start in (0, 2 * size):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + start), size, 0) == 0
+    return pages[size : 2 * size].view(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float16])
+@pytest.mark.parametrize("body", ["y[i] = x[i]", "y[i] = x[i] {if=on[i] > 0}"])
+def test_short_elements_under_a_mask_stay_inside_their_arrays(cpu, dtype, body):
+    knl = on_items(kernel("{[i]: 0<=i<n}", body), size=64)
+    source, target = between_closed_pages(dtype), between_closed_pages(dtype)
+    source[:] = RNG.integers(1, 100, len(source))
+    for n in [1, 7, 9, 31, 33, 100]:
+        on = RNG.integers(0, 2, n, i32) if "on" in body else np.ones(n, i32)
+        for place in (slice(n), slice(-n, None), slice(50, 50 + n)):
+            target[:] = 0
+            run(cpu, knl, x=source[place], y=target[place], **({"on": on} if "on" in body else {}))
+            assert_close(target[place], source[place] * on)
+            assert np.count_nonzero(target) == on.sum()
+
+
+@pytest.mark.parametrize("dtype", [f32, f64, np.int64])
+def test_tables_of_up_to_two_vectors(cpu, dtype):
+    for size in [3, 8, 11, 16]:
+        knl = kernel("{[i]: 0<=i<n}", "y[i] = t[k[i]]", [tr.GlobalArg("t", dtype, shape=(size,))])
+        t, k = (1e12 * RNG.random(size)).astype(dtype), RNG.integers(0, size, 99, i32)
+        np.testing.assert_array_equal(run(cpu, on_items(knl), t=t, k=k)["y"], t[k])
+
+
+@pytest.mark.parametrize("dtype", [f32, f64])
+def test_extremes_with_nans_on_either_side(cpu, dtype):
+    names = {"min": np.minimum, "max": np.maximum, "fmin": np.fmin, "fmax": np.fmax}
+    knl = on_items(kernel("{[i]: 0<=i<n}", [f"of_{f}[i] = {f}(a[i], b[i])" for f in names]))
+    a, b = RNG.choice(np.array([np.nan, -np.inf, -2, 1, np.inf], dtype), (2, 200))
+    out = run(cpu, knl, a=a, b=b)
+    for name, function in names.items():
+        np.testing.assert_array_equal(out[f"of_{name}"], function(a, b))
+
+
+def test_a_small_triangle_is_unrolled(cpu):
+    body = "y[e, i] = (b[e, i] - sum(j, a[e, i, j]*y[e, j])) / a[e, i, i]"
+    declared = [tr.GlobalArg("a", f64, shape="n, 5, 5"), tr.GlobalArg("b, y", f64, shape="n, 5")]
+    knl = kernel("{[e, i, j]: 0<=e<n and 0<=i<5 and 0<=j<i}", body, declared)
+    knl = tr.tag_inames(tr.split_iname(knl, "e", 2, inner_tag="ilp"), "i:unr, j:unr")
+    a, b = np.tril(RNG.random((37, 5, 5))) + 2 * np.eye(5), RNG.random((37, 5))
+    assert_close(run(cpu, knl, a=a, b=b)["y"], np.linalg.solve(a, b[..., None])[..., 0])
+    assert not re.search(r"for \(long [ij][ _]", tr.runtime_source(knl, cpu))

@@ -6,13 +6,25 @@
 #include "lower/cpu/vectors.hpp"
 
 namespace treadle::cpu {
+namespace {
+
+DType mask_type(const Target& target, int lanes, int lane_bytes) {
+  if (target.instruction_set == InstructionSet::avx512) {
+    return uint32;
+  }
+  return (lanes > 16        ? int8
+          : lanes > 8       ? int16
+          : lane_bytes == 8 ? int64
+                            : int32)
+      .with_lanes(lanes);
+}
+
+}  // namespace
 
 Masks::Masks(const Target& target, int lanes, int lane_bytes)
     : lanes_(lanes),
       all_bits_(UINT32_MAX >> static_cast<unsigned>(32 - lanes)),
-      type_(target.instruction_set == InstructionSet::avx512
-                ? uint32
-                : (lane_bytes == 8 ? int64 : int32).with_lanes(lanes)) {}
+      type_(mask_type(target, lanes, lane_bytes)) {}
 
 Mask Masks::constant(std::uint32_t bits) const {
   if (!type_.is_vector()) {
@@ -37,13 +49,13 @@ Mask Masks::from_bits(const Expr& bits) const {
   if (!type_.is_vector()) {
     return {binary(Op::bit_and, bits, all().value)};
   }
+  const DType word = type_.element() == int64 ? int64 : uint32;
   Exprs lanes;
   for (int lane = 0; lane < lanes_; ++lane) {
-    lanes.push_back(integer(std::int64_t{1} << lane, type_.element()));
+    lanes.push_back(integer(std::int64_t{1} << lane, word));
   }
   const Expr each = pack(std::move(lanes));
-  return compare(Op::equal, binary(Op::bit_and, splat(cast(type_.element(), bits), lanes_), each),
-                 each);
+  return compare(Op::equal, binary(Op::bit_and, splat(cast(word, bits), lanes_), each), each);
 }
 
 Mask Masks::first_lanes(const Expr& count) const {

@@ -41,13 +41,6 @@ Work cost_of(const Expr& expr) {
                              : Work{.scalar = 0.35, .vector = 0.35};
 }
 
-/// Whether narrow integers are widened to 32 bits for it.
-bool is_computed_in_words(const Expr& expr) {
-  const bool takes_constant =
-      is_division(expr) || expr.is(Op::shift_left) || expr.is(Op::shift_right);
-  return takes_constant ? !is_literal(expr.operand(1)) : expr.is(Op::power);
-}
-
 using Times = std::unordered_map<Symbol, double>;
 
 /// When `expr` is ready, given when the scalars are. Negative if it waits for none of them.
@@ -105,8 +98,9 @@ class Surveyor {
               .executions = outer.executions * expected_trips(context_, loop),
               .divergent = outer.divergent | through_data(loop.begin) | through_data(loop.end)};
     leaf.has_vector_form = leaf.loops.size() < deepest_loop;
-    // Elsewhere, a mask has 32 bits for each lane.
-    leaf.widest_bytes = context_.target().instruction_set == InstructionSet::avx512 ? 2 : 4;
+    // A mask has at most 32 lanes. Vectors of 16 bytes keep to masks of words.
+    const int vector_bytes = context_.target().vector_bytes;
+    leaf.widest_bytes = vector_bytes < 32 ? 4 : vector_bytes / 32;
     leaf.latency = loop.independent ? 0 : carried_latency(loop.body);
     loops_of_[loop.iname] = LoopSet{1} << std::min(leaf.loops.size(), deepest_loop);
     leaf.loops.push_back(&loop);
@@ -155,9 +149,23 @@ class Surveyor {
   static void add_type(Leaf& leaf, DType type) {
     if (is_lane_type(type)) {
       // Truths are masks, and halves are computed as floats.
-      const auto bytes = std::max<std::int64_t>(type.bytes(), type.is_integer() ? 2 : 4);
+      const auto bytes = std::max<std::int64_t>(type.bytes(), type.is_integer() ? 1 : 4);
       leaf.widest_bytes = std::max(leaf.widest_bytes, static_cast<int>(bytes));
     }
+  }
+
+  /// What narrow integers are widened to for an operation.
+  [[nodiscard]] DType working_type(const Expr& expr) const {
+    if (expr.is(Op::shift_left) || expr.is(Op::shift_right)) {
+      return loops_of(expr.operand(1)) != 0 ? int32 : int8;
+    }
+    if (!is_division(expr)) {
+      return expr.is(Op::power) ? int32 : int8;
+    }
+    const bool takes_shorts =
+        is_literal(expr.operand(1)) || (expr->type.bytes() == 1 && loops_of(expr.operand(1)) == 0 &&
+                                        context_.target().instruction_set == InstructionSet::avx2);
+    return takes_shorts ? int16 : int32;
   }
 
   /// The subscript as `separate_full_tiles` will leave it, but for what is the same in all lanes.
@@ -228,9 +236,7 @@ class Surveyor {
     }
     if (loops != 0) {
       add_type(leaf, expr->type);
-      if (is_computed_in_words(expr)) {
-        add_type(leaf, int32);
-      }
+      add_type(leaf, working_type(expr));
     }
     add_work(leaf, loops, cost_of(expr));
     return loops;
