@@ -98,11 +98,14 @@ Code Printer::condition(const Expr& expr) {
     Code left = condition(expr.operand(0));
     return infix(std::move(left), "&&", condition(expr.operand(1)), Precedence::logical_and);
   }
-  const bool reads_data = any_node(expr, [&](const Expr& node) {
+  return reads_data(expr) ? expression(expr) : index(expr);
+}
+
+bool Printer::reads_data(const Expr& expr) const {
+  return any_node(expr, [&](const Expr& node) {
     return node.is(Op::flat) ||
            (node.is(Op::variable) && function_.assigned_scalars.contains(node->name));
   });
-  return reads_data ? expression(expr) : index(expr);
 }
 
 std::string Printer::address(const Expr& element) {

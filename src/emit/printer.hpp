@@ -195,6 +195,8 @@ class Printer {
 
   void begin(const lowered::Launch& launch);
   [[nodiscard]] std::string with_names(const std::string& function_name) const;
+  /// Whether it depends on memory or on a variable that may hold any value, and so may overflow.
+  [[nodiscard]] bool reads_data(const Expr& expr) const;
   void branch(const lowered::If& node);
   void trace(const lowered::Assign& node);
 

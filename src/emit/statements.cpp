@@ -10,10 +10,6 @@
 namespace treadle::printing {
 namespace {
 
-bool reads_memory(const Expr& expr) {
-  return any_node(expr, [](const Expr& node) { return node.is(Op::flat); });
-}
-
 /// An assignment to several lanes at once, such as `v.xy = e`.
 void assign_lanes(Printer& printer, const lowered::Assign& node) {
   const Expr& vector = node.target.operand(0);
@@ -74,8 +70,7 @@ void Printer::declare(const lowered::Declare& node) {
     line(declaration(node.storage) + ";");
     return;
   }
-  const bool is_data =
-      reads_memory(node.value) || program_.kernel.find_variable(declared) != nullptr;
+  const bool is_data = reads_data(node.value) || program_.kernel.find_variable(declared) != nullptr;
   if (is_data) {
     function_.assigned_scalars.insert(declared);
   }

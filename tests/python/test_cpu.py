@@ -433,3 +433,9 @@ def test_a_small_triangle_is_unrolled(cpu):
     a, b = np.tril(RNG.random((37, 5, 5))) + 2 * np.eye(5), RNG.random((37, 5))
     assert_close(run(cpu, knl, a=a, b=b)["y"], np.linalg.solve(a, b[..., None])[..., 0])
     assert not re.search(r"for \(long [ij][ _]", tr.runtime_source(knl, cpu))
+
+
+def test_strided_values_wrap_around_in_a_condition(cpu):
+    knl = on_items(kernel("{[i]: 0<=i<n}", "y[i] = 1 if -x[i, 0] < 1 else x[i, 1]"))
+    x = np.tile([np.iinfo(np.int64).min, 7], (40, 1))
+    assert (run(cpu, knl, x=x)["y"] == 1).all()

@@ -21,7 +21,7 @@ def test_random_kernels_are_right_or_rightly_refused(device, family):
     ("family", "seed"),
     [("exchanges", seed) for seed in (1, 10, 123, 252)]
     + [("indices", seed) for seed in (24000935, 24005849)]
-    + [("arithmetic", seed) for seed in (218245, 705695, 14014397, 14015141)]
+    + [("arithmetic", seed) for seed in (218245, 705695, 14014397, 14015141, 31000104)]
     + [("nests", 600240)],
 )
 def test_cases_that_gcc_pocl_and_nvrtc_have_miscompiled(device, family, seed):
