@@ -5,6 +5,8 @@
 #include <span>
 #include <utility>
 
+#include "lower/cpu/nest.hpp"
+
 namespace treadle::cpu {
 namespace {
 
@@ -42,6 +44,24 @@ void drop_local_atomics(lowered::Launch& launch) {
   });
 }
 
+/// Gives the groups that lie wholly inside their guards a copy without them. A driver would
+/// otherwise mask every access, and AMD's masked stores take dozens of cycles.
+void separate_full_groups(Context& context) {
+  const auto retag = [&](const auto& is_chosen, Tag tag) {
+    map_nodes(context.body(), [&](Node&& node, Block& result) {
+      if (auto* loop = as<For>(node);
+          loop != nullptr && trip_count(*loop) && is_chosen(loop->tag)) {
+        loop->tag = tag;
+      }
+      result.push_back(std::move(node));
+    });
+  };
+  constexpr Tag work_items{TagKind::ilp, partial_tile + 1};
+  retag([](Tag tag) { return tag.kind == TagKind::local; }, work_items);
+  separate_full_tiles(context);
+  retag([&](Tag tag) { return tag == work_items; }, {});
+}
+
 }  // namespace
 
 void serialize_work_items(lowered::Program& program) {
@@ -50,6 +70,9 @@ void serialize_work_items(lowered::Program& program) {
     Context context(program, launch);
     normalize(context);
     loop_over_work_items(context);
+    if (program.target.backend == Backend::opencl) {
+      separate_full_groups(context);
+    }
     Substitution ids;
     for (std::size_t axis = 0; axis < 3; ++axis) {
       ids.emplace(context.group(axis), Expr(ExprNode{.op = Op::group_id,
