@@ -126,8 +126,9 @@ bool has_narrow_panels(const Target& target) {
   return target.backend == Backend::cpu && target.instruction_set == InstructionSet::avx2;
 }
 
-/// The panels take half of the level 2 cache. Where local memory is short, as with OpenCL, they
-/// take a quarter of that, and so do the left strip and the block of totals.
+/// The panels take half of the level 2 cache, or all if the left operands are packed for narrow
+/// ones. Where local memory is short, as with OpenCL, they take a quarter of that, and so do the
+/// left strip and the block of totals.
 void choose_blocks(const Shape& shape, const Target& target, PanelOptions& options) {
   const std::int64_t width = std::int64_t{options.lanes} * options.vectors;
   const std::int64_t panels = ceil_div(shape.columns.inner, width);

@@ -150,8 +150,10 @@ OperatorTiling register_blocks(const Survey& survey, const Target& target, int v
 }
 
 /// Whether the entries are so scattered that they form many kinds of small blocks, which pass most
-/// values through memory, and few enough for straight-line code to compile within a second.
-bool is_scattered(const Survey& survey, const OperatorTiling& blocked) {
+/// values through memory, and few enough for straight-line code to compile within a second. So they
+/// are too if a block with no loop has more than `most_stores`.
+bool is_scattered(const Survey& survey, const OperatorTiling& blocked,
+                  std::int64_t most_stores = INT64_MAX) {
   constexpr std::int64_t most_operations = 1500;
   constexpr std::size_t few_kinds = 10;
   if (survey.operations > most_operations) {
@@ -159,7 +161,8 @@ bool is_scattered(const Survey& survey, const OperatorTiling& blocked) {
   }
   try {
     const Blocking blocking = blocking_of(survey, blocked);
-    return blocking.kinds > few_kinds || blocking.looped_terms > 2 * survey.operations;
+    return blocking.kinds > few_kinds || blocking.looped_terms > 2 * survey.operations ||
+           blocking.most_stores > most_stores;
   } catch (const Error&) {
     return true;  // There are no blocks at all, as for an update in place.
   }
@@ -182,6 +185,7 @@ std::vector<OperatorTiling> in_whole_lines(const Survey& survey, OperatorTiling 
   straight.columns = 1;
   straight.prefetch = 4;
   straight.stream = straight.stream && has_few_rows;
+  // As one loop of lanes, the vectors of a block store each row's lines whole.
   if (blocked.columns == 2) {
     blocked.lanes *= std::exchange(blocked.columns, 1);
     blocked.prefetch /= 2;
@@ -190,8 +194,8 @@ std::vector<OperatorTiling> in_whole_lines(const Survey& survey, OperatorTiling 
     blocked.register_columns = blocked.prefetch = 1;
     blocked.pack_from = 8;
   }
-  const bool is_straight = is_scattered(survey, blocked) || (prefers_straight && has_few_rows) ||
-                           blocking_of(survey, blocked).most_stores > open_lines;
+  const bool is_straight =
+      (prefers_straight && has_few_rows) || is_scattered(survey, blocked, open_lines);
   return is_straight ? std::vector{straight, blocked} : std::vector{blocked, straight};
 }
 

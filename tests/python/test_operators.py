@@ -49,6 +49,25 @@ def test_product_never_reads_c_if_beta_is_zero(queue, name):
     assert_product(c, a, b)
 
 
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+@pytest.mark.parametrize("name", ["small", "dense", "scattered", "divergence"])
+def test_schedules_for_arrays_past_the_cache(cpu_queue, target, name):
+    a = MATRICES[name]
+    b = rng.normal(size=(a.shape[1], 203))
+    c = np.full((len(a), 203), np.nan)
+    knl = tr.add_dtypes(tr.make_constant_matmul(a), {"b": a.dtype})
+    tr.auto_schedule(knl, target, n=10**7)(cpu_queue, b=b, c=c)
+    assert_product(c, a, b)
+
+
+def test_avx2_streams_only_a_few_rows_from_straight_code():
+    def streams(rows):
+        knl = tr.add_dtypes(tr.make_constant_matmul(sparse(rows, 4, 1)), {"b": np.float64})
+        return "vmovnt" in tr.runtime_source(tr.auto_schedule(knl, "avx2", n=10**8), "avx2")
+
+    assert streams(4) and not streams(12)
+
+
 @pytest.mark.parametrize(
     ("dtype", "alpha", "beta"),
     [(np.float32, -2, 1), (np.complex64, 1, 0.5), (np.complex128, 2j, 1 - 1j)],
