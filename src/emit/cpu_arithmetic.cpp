@@ -130,6 +130,23 @@ Code division_of_bytes(Printer& printer, const Expr& expr, const Expr& divisor) 
   return printer.expression(cast(expr->type, verbatim(result.text, shorts)));
 }
 
+/// Granlund and Montgomery's division of uint32 by a multiplier of 33 bits, whose top bit is added
+/// back in two shifts so that nothing overflows.
+Code division_of_unsigned_words(Printer& printer, const Expr& expr, const Expr& divisor) {
+  const DType type = expr->type;
+  const Expr high = call("mul_hi", {verbatim("a", type), cast(type, verbatim("m", uint32))}, type);
+  return call_helper(
+      printer, fmt::format("{}_by_scalar", name_of(expr->op)),
+      with_type(with_operands(expr, {expr.operand(0), divisor}), type), type,
+      fmt::format("const unsigned d = b + (b == 0), first = d > 1;\n"
+                  "const unsigned bits = 63 - __builtin_clzl(2ul * d - 1);\n"
+                  "const unsigned m = (((1ul << bits) - d) << 32) / d + 1;\n"
+                  "const $T high = {};\n"
+                  "const $T whole = (high + ((a - high) >> first)) >> (bits - first);\n"
+                  "return ({}) & -(unsigned)(b != 0);",
+                  printer.text(high), expr.is(Op::modulo) ? "a - whole * b" : "whole"));
+}
+
 /// One instruction on x86; nothing elsewhere.
 std::optional<Code> instruction(Printer& printer, const Expr& expr, std::string_view stem,
                                 std::string_view text) {
@@ -226,9 +243,11 @@ std::optional<Code> integer_operation(Printer& printer, const Expr& expr) {
   const bool gives_rest = expr.is(Op::modulo) || expr.is(Op::remainder);
   if (expr.is(Op::modulo) || expr.is(Op::floor_divide)) {
     const DType words = int32.with_lanes(type.lanes);
-    if (const Expr divisor = in_every_lane(expr.operand(1));
-        bytes == 1 && !divisor.null() && right < 0 &&
-        target.instruction_set == InstructionSet::avx2 &&
+    const Expr divisor = right < 0 ? in_every_lane(expr.operand(1)) : Expr{};
+    if (type.element() == uint32 && !divisor.null() && fits_x86_register(target, type)) {
+      return division_of_unsigned_words(printer, expr, divisor);
+    }
+    if (bytes == 1 && !divisor.null() && target.instruction_set == InstructionSet::avx2 &&
         fits_x86_register(target, int16.with_lanes(type.lanes))) {
       return division_of_bytes(printer, expr, divisor);
     }

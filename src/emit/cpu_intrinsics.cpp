@@ -148,7 +148,8 @@ class Intrinsics {
       // A whole vector cannot fault if it lies in one page with an element that may be read.
       body = memory_type + mask_bytes('b') +
              fmt::format(
-                 "if (lanes != 0 && (unsigned long)a % 4096 <= 4096 - sizeof($T)) {{\n"
+                 "if (lanes == 0) return ($T){{}};\n"
+                 "if ((unsigned long)a % 4096 <= 4096 - sizeof($T)) {{\n"
                  "  {} all;\n  __asm__ volatile(\"{} %1, %0\" : \"=x\"(all.bits) : \"m\"(*(const "
                  "memory*)a));\n"
                  "  return ($T)(($I)all.value & {});\n}}\n{}",

@@ -370,6 +370,44 @@ def test_every_byte_divided_by_every_scalar(cpu, dtype):
             assert_close(out["rest"], x % d)
 
 
+def test_unsigned_words_divided_by_a_scalar(cpu):
+    knl = on_items(kernel("{[i]: 0<=i<n}", "whole[i] = x[i] // d\nrest[i] = x[i] % d"), size=64)
+    powers = (2 ** np.arange(33)[:, None] + [-1, 0, 1]).astype(np.uint32).ravel()
+    anywhere = RNG.integers(0, 2 ** RNG.integers(1, 33, 200)).astype(np.uint32)
+    for d in [*powers, *anywhere]:
+        with np.errstate(all="ignore"):
+            multiples = np.r_[anywhere, powers] // d * d
+            x = np.r_[multiples, multiples - 1, powers, anywhere]
+            out = run(cpu, knl, x=x, d=d)
+            assert_close(out["whole"], x // d)
+            assert_close(out["rest"], x % d)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
+def test_truths_among_short_integers(cpu, dtype):
+    body = """
+        <> is_less = a[i] < b[i]
+        less[i] = is_less
+        same[i] = (a[i] == b[i]) != p[i]
+        logic[i] = (p[i] and not q[i]) or (q[i] and a[i] >= b[i])
+        chosen[i] = a[i] if is_less or p[i] else b[i]
+        kept[i] = a[i] {if=q[i]}
+        """
+    knl = on_items(kernel("{[i]: 0<=i<n}", body), size=64)
+    totals = kernel("{[i]: 0<=i<n}", "some = any(i, p[i] and a[i] > b[i])\nnone = all(i, not p[i])")
+    for n, share in [(1, 1), (31, 0.5), (200, 0), (333, 0.01), (1000, 0.5)]:
+        a, b = (RNG.integers(-2, 2, (2, n)) * (np.iinfo(dtype).max // 3)).astype(dtype)
+        p, q = RNG.random((2, n)) < share
+        out = run(cpu, knl, a=a, b=b, p=p, q=q, kept=b.copy())
+        assert_close(out["less"].view(np.uint8), a < b)
+        assert_close(out["same"].view(np.uint8), (a == b) != p)
+        assert_close(out["logic"].view(np.uint8), (p & ~q) | (q & (a >= b)))
+        assert_close(out["chosen"], np.where((a < b) | p, a, b))
+        assert_close(out["kept"], np.where(q, a, b))
+        out = run(cpu, totals, a=a, b=b, p=p)
+        assert (out["some"], out["none"]) == ((p & (a > b)).any(), not p.any())
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
 @pytest.mark.parametrize("count", ["c", "counts[i]"])
 def test_shifts_of_short_integers(cpu, dtype, count):

@@ -12,14 +12,17 @@ DType mask_type(const Target& target, int lanes, int lane_bytes) {
   if (target.instruction_set == InstructionSet::avx512) {
     return uint32;
   }
-  return (lanes > 16        ? int8
-          : lanes > 8       ? int16
-          : lane_bytes == 8 ? int64
-                            : int32)
-      .with_lanes(lanes);
+  return (lanes <= 8 && lane_bytes == 8 ? int64 : truth_type(target, lanes)).with_lanes(lanes);
 }
 
 }  // namespace
+
+DType truth_type(const Target& target, int lanes) {
+  if (target.instruction_set == InstructionSet::avx512 || lanes <= 8) {
+    return int32;
+  }
+  return lanes > 16 ? int8 : int16;
+}
 
 Masks::Masks(const Target& target, int lanes, int lane_bytes)
     : lanes_(lanes),

@@ -15,6 +15,9 @@ struct Mask {
   bool has_lane = false;                ///< Whether it is known not to be empty.
 };
 
+/// The integer that holds a truth, and that a mask of so many lanes becomes in one instruction.
+[[nodiscard]] DType truth_type(const Target& target, int lanes);
+
 /// Makes masks of one length in a target's representation, and folds the constant ones.
 class Masks {
  public:

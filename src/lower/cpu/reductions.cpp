@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "lower/cpu/intrinsics.hpp"
+#include "lower/cpu/masks.hpp"
 #include "lower/cpu/nest.hpp"
 #include "lower/cpu/survey.hpp"
 #include "lower/cpu/vectors.hpp"
@@ -58,9 +59,6 @@ Expr initial_value(const Accumulator& accumulator, std::int64_t index) {
   return element_of(accumulator.storage, index);  // The others do not mind a value twice.
 }
 
-/// Partial truths are int32, which a mask becomes in one instruction.
-DType partial_type(const Storage& storage) { return storage.type.is_bool() ? int32 : storage.type; }
-
 Op partial_op(Op op) {
   return op == Op::logical_and ? Op::bit_and : op == Op::logical_or ? Op::bit_or : op;
 }
@@ -75,7 +73,8 @@ class Splitter {
       : context_(context),
         accumulators_(accumulators),
         shape_(shape),
-        tile_(shape.lanes * shape.vectors) {}
+        tile_(shape.lanes * shape.vectors),
+        truth_(truth_type(context.target(), shape.lanes)) {}
 
   Block run(const For& loop) {
     for (const Accumulator& accumulator : accumulators_) {
@@ -100,6 +99,10 @@ class Splitter {
   }
 
  private:
+  [[nodiscard]] DType partial_type(const Storage& storage) const {
+    return storage.type.is_bool() ? truth_ : storage.type;
+  }
+
   [[nodiscard]] Expr partial(const Storage& storage, const Expr& index) const {
     return flat(partials_.at(storage.name), context_.indices().simplify(index),
                 partial_type(storage));
@@ -146,9 +149,9 @@ class Splitter {
       auto* update = as<Assign>(node);
       if (update != nullptr && update->target->type.is_bool() &&
           std::ranges::count(partials_ | std::views::values, update->target->name) > 0) {
-        update->target = with_type(update->target, int32);
+        update->target = with_type(update->target, truth_);
         update->value = binary(partial_op(update->value->op), update->target,
-                               cast(int32, update->value.operand(1)));
+                               cast(truth_, update->value.operand(1)));
       }
       result.push_back(std::move(node));
     });
@@ -188,6 +191,7 @@ class Splitter {
   const std::vector<Accumulator>& accumulators_;
   ReductionShape shape_;
   std::int64_t tile_;
+  DType truth_;
   std::unordered_map<Symbol, Symbol> partials_;
   Block result_;
 };

@@ -5,6 +5,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "lower/cpu/masks.hpp"
 #include "treadle/analysis/functions.hpp"
 
 namespace treadle::cpu {
@@ -146,10 +147,11 @@ class Surveyor {
     entry->per_lane += cost.per_lane;
   }
 
-  static void add_type(Leaf& leaf, DType type) {
+  void add_type(Leaf& leaf, DType type) const {
     if (is_lane_type(type)) {
       // Truths are masks, and halves are computed as floats.
-      const auto bytes = std::max<std::int64_t>(type.bytes(), type.is_integer() ? 1 : 4);
+      const DType held = type.is_bool() ? truth_type(context_.target(), 32) : type;
+      const auto bytes = std::max<std::int64_t>(held.bytes(), held.is_integer() ? 1 : 4);
       leaf.widest_bytes = std::max(leaf.widest_bytes, static_cast<int>(bytes));
     }
   }

@@ -72,7 +72,8 @@ Widener::Widener(Context& context, const For& loop)
       indices_(context.indices()),
       lane_(loop.iname),
       lanes_(static_cast<int>(loop.end->integer)),
-      masks_(context.target(), lanes_, lane_bytes(context, loop)) {}
+      masks_(context.target(), lanes_, lane_bytes(context, loop)),
+      truth_(truth_type(context.target(), lanes_)) {}
 
 Block Widener::run(const Block& body) {
   return nested([&] { statements(body, masks_.all()); });
@@ -264,7 +265,7 @@ Expr Widener::value(const Expr& expr, const Mask& mask) {
     return splat(uniform(expr, mask), lanes_);
   }
   if (expr->type.is_bool()) {
-    return cast(uint8.with_lanes(lanes_), value(cast(int32, expr), mask));
+    return cast(uint8.with_lanes(lanes_), value(cast(truth_, expr), mask));
   }
   if (is_narrowed(expr)) {
     return index_vector(indices_.expand(expr), expr->type, mask);
@@ -343,8 +344,8 @@ Mask Widener::condition(const Expr& expr, const Mask& mask) {
     return masks_.from_scalar(uniform(expr, mask));
   }
   const auto is_set = [&](const Expr& bytes) {
-    return masks_.compare(Op::not_equal, cast(int32.with_lanes(lanes_), bytes),
-                          splat(zero_of(int32), lanes_));
+    return masks_.compare(Op::not_equal, cast(truth_.with_lanes(lanes_), bytes),
+                          splat(zero_of(truth_), lanes_));
   };
   switch (expr->op) {
     case Op::variable:
@@ -434,8 +435,9 @@ Mask Widener::comparison(const Expr& expr, const Mask& mask) {
   }
   const auto side = [&](const Expr& operand) {
     const DType type = operand->type;
-    return value(type.bytes() >= 4 ? operand : cast(type.is_float() ? float32 : int32, operand),
-                 mask);
+    const DType least = type.is_float() ? float32 : truth_;
+    const bool fits = !type.is_bool() && type.bytes() >= least.bytes();
+    return value(fits ? operand : cast(least, operand), mask);
   };
   const Expr left = side(expr.operand(0));
   return masks_.compare(expr->op, left, side(expr.operand(1)));
@@ -452,9 +454,9 @@ Mask Widener::logic(const Expr& expr, const Mask& mask) {
   if (!is_and && !is_or) {
     Exprs numbers = expr->operands;
     std::ranges::transform(numbers, numbers.begin(),
-                           [](const Expr& operand) { return cast(int32, operand); });
+                           [&](const Expr& operand) { return cast(truth_, operand); });
     numbers[0] = op == Op::select ? expr.operand(0) : numbers[0];
-    return comparison(not_equal(with_type(with_operands(expr, numbers), int32), zero_of(int32)),
+    return comparison(not_equal(with_type(with_operands(expr, numbers), truth_), zero_of(truth_)),
                       mask);
   }
   const Mask left = bind(condition(expr.operand(0), mask));

@@ -82,6 +82,7 @@ class Widener {
   Symbol lane_;
   int lanes_;
   Masks masks_;
+  DType truth_;
   std::unordered_map<Symbol, Varying> variables_;
   NameSet varying_;  ///< The names of `variables_`.
   Exprs certain_;    ///< The elements that the present statement touches in all its lanes.
