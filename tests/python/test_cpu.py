@@ -372,6 +372,7 @@ def test_every_byte_divided_by_every_scalar(cpu, dtype):
 
 def test_unsigned_words_divided_by_a_scalar(cpu):
     knl = on_items(kernel("{[i]: 0<=i<n}", "whole[i] = x[i] // d\nrest[i] = x[i] % d"), size=64)
+    assert "modulo_by_scalar" in tr.runtime_source(tr.add_dtypes(knl, {"x,d": np.uint32}), "avx2")
     powers = (2 ** np.arange(33)[:, None] + [-1, 0, 1]).astype(np.uint32).ravel()
     anywhere = RNG.integers(0, 2 ** RNG.integers(1, 33, 200)).astype(np.uint32)
     for d in [*powers, *anywhere]:

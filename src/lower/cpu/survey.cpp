@@ -240,7 +240,10 @@ class Surveyor {
       add_type(leaf, expr->type);
       add_type(leaf, working_type(expr));
     }
-    add_work(leaf, loops, cost_of(expr));
+    const bool multiplies = is_division(expr) && expr->type == uint32 &&
+                            !is_literal(expr.operand(1)) && loops_of(expr.operand(1)) == 0 &&
+                            context_.target().vector_bytes >= 32;
+    add_work(leaf, loops, multiplies ? Work{.scalar = 8, .vector = 5} : cost_of(expr));
     return loops;
   }
 
