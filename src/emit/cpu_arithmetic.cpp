@@ -137,7 +137,7 @@ Code division_of_unsigned_words(Printer& printer, const Expr& expr, const Expr& 
   const Expr high = call("mul_hi", {verbatim("a", type), cast(type, verbatim("m", uint32))}, type);
   return call_helper(
       printer, fmt::format("{}_by_scalar", name_of(expr->op)),
-      with_type(with_operands(expr, {expr.operand(0), divisor}), type), type,
+      with_operands(expr, {expr.operand(0), divisor}), type,
       fmt::format("const unsigned d = b + (b == 0), first = d > 1;\n"
                   "const unsigned bits = 63 - __builtin_clzl(2ul * d - 1);\n"
                   "const unsigned m = (((1ul << bits) - d) << 32) / d + 1;\n"
